@@ -1,0 +1,3 @@
+//! The `opgauge` command.
+
+fn main() {}

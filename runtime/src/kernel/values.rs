@@ -1,0 +1,211 @@
+//! A method's values while it runs, and the borrow checks that make its tensors safe to hand out.
+//!
+//! A program may place any two tensors on the same bytes. So each kernel call records what it has
+//! borrowed, and a write that would overlap another borrow is refused.
+
+use std::cell::{Cell, RefCell, UnsafeCell};
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use crate::error::{ensure, error};
+use crate::tensor::resize;
+use crate::{Result, Scalar, TensorMeta, TensorMut, TensorView};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Value {
+    None,
+    Scalar(Scalar),
+    /// An index into the tensor slots.
+    Tensor(usize),
+    /// A string or list, which stays in the plan at this index.
+    Planned(usize),
+}
+
+/// The memory behind a tensor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Storage {
+    start: NonNull<u8>,
+    capacity: usize,
+    writable: bool,
+}
+
+impl Storage {
+    /// For tensors with no elements; aligned for every dtype.
+    pub const EMPTY: Self =
+        Self { start: NonNull::<u128>::dangling().cast(), capacity: 0, writable: true };
+
+    /// # Safety
+    /// `capacity` initialised bytes at `start`, aligned for the tensor's dtype, must outlive the
+    /// [`Values`] that gets this storage. While those are borrowed nothing else may write the bytes,
+    /// or read them if they are `writable`.
+    pub unsafe fn new(start: NonNull<u8>, capacity: usize, writable: bool) -> Self {
+        if capacity == 0 { Self::EMPTY } else { Self { start, capacity, writable } }
+    }
+}
+
+pub(crate) struct Slot {
+    /// Never describes more bytes than the storage has.
+    meta: UnsafeCell<TensorMeta>,
+    dynamic: bool,
+    /// Absent for a view that has not been pointed at anything, and after a free.
+    storage: Cell<Option<Storage>>,
+}
+
+impl Slot {
+    pub fn new(meta: TensorMeta, dynamic: bool, storage: Option<Storage>) -> Self {
+        assert!(storage.is_none_or(|storage| meta.byte_len() <= storage.capacity));
+        Self { meta: UnsafeCell::new(meta), dynamic, storage: Cell::new(storage) }
+    }
+}
+
+struct Borrow {
+    slot: usize,
+    addresses: Range<usize>,
+}
+
+impl Borrow {
+    #[inline]
+    fn new(slot: usize, start: NonNull<u8>, len: usize) -> Self {
+        Self { slot, addresses: start.addr().get()..start.addr().get() + len }
+    }
+
+    #[inline]
+    fn clashes(&self, other: &Self) -> bool {
+        let (a, b) = (&self.addresses, &other.addresses);
+        self.slot == other.slot || a.start.max(b.start) < a.end.min(b.end)
+    }
+}
+
+#[derive(Default)]
+struct Borrows {
+    reads: Vec<Borrow>,
+    writes: Vec<Borrow>,
+}
+
+pub(crate) struct Values {
+    table: Vec<Cell<Value>>,
+    slots: Vec<Slot>,
+    borrows: RefCell<Borrows>,
+}
+
+// SAFETY: the pointers lead into memory that the method owns or shares read-only, and the method
+// moves between threads as a whole.
+unsafe impl Send for Values {}
+
+impl Values {
+    pub fn new(table: impl Iterator<Item = Value>, slots: Vec<Slot>) -> Self {
+        Self { table: table.map(Cell::new).collect(), slots, borrows: RefCell::default() }
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Value {
+        self.table[index].get()
+    }
+
+    #[inline]
+    pub fn set(&self, index: usize, value: Value) {
+        self.table[index].set(value);
+    }
+
+    /// Forgets all borrows. Taking `&mut self` proves that no view is still alive.
+    #[inline]
+    pub fn release(&mut self) {
+        let borrows = self.borrows.get_mut();
+        borrows.reads.clear();
+        borrows.writes.clear();
+    }
+
+    pub fn free(&mut self, slot: usize) {
+        self.slots[slot].storage.set(None);
+    }
+
+    #[inline]
+    fn storage(&self, slot: usize) -> Result<Storage> {
+        self.slots[slot]
+            .storage
+            .get()
+            .ok_or_else(|| error!(InvalidProgram, "a tensor is used while it has no memory"))
+    }
+
+    #[inline]
+    pub fn read(&self, slot: usize) -> Result<TensorView<'_>> {
+        let storage = self.storage(slot)?;
+        let mut borrows = self.borrows.borrow_mut();
+        let borrow = Borrow::new(slot, storage.start, storage.capacity);
+        let free = !borrows.writes.iter().any(|other| other.clashes(&borrow));
+        ensure!(free, InvalidArgument, "an input shares memory with an output");
+        borrows.reads.push(borrow);
+        // SAFETY: neither the slot nor its bytes are borrowed for writing, and the borrow just
+        // recorded keeps it so until `release`.
+        unsafe { Ok(self.view(slot, storage)) }
+    }
+
+    /// Runs `look` on a tensor without leaving a borrow behind.
+    pub fn peek<T>(&self, slot: usize, look: impl FnOnce(TensorView) -> T) -> Result<T> {
+        let view = self.read(slot)?;
+        let position = self.borrows.borrow().reads.len() - 1;
+        let result = look(view);
+        self.borrows.borrow_mut().reads.swap_remove(position);
+        Ok(result)
+    }
+
+    /// # Safety
+    /// Nothing may write to the slot or its bytes while the view lives.
+    #[inline]
+    unsafe fn view(&self, slot: usize, storage: Storage) -> TensorView<'_> {
+        // SAFETY: by the caller's promise, and because the meta never outgrows the storage.
+        unsafe {
+            let meta = &*self.slots[slot].meta.get();
+            TensorView {
+                meta,
+                bytes: std::slice::from_raw_parts(storage.start.as_ptr(), meta.byte_len()),
+            }
+        }
+    }
+
+    #[inline]
+    fn claim(&self, borrow: Borrow) -> Result<()> {
+        let mut borrows = self.borrows.borrow_mut();
+        let free = !borrows.reads.iter().chain(&borrows.writes).any(|other| other.clashes(&borrow));
+        ensure!(free, InvalidArgument, "an output shares memory with another argument");
+        borrows.writes.push(borrow);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn write(&self, slot: usize) -> Result<TensorMut<'_>> {
+        let storage = self.storage(slot)?;
+        ensure!(storage.writable, InvalidProgram, "a constant is used as an output");
+        self.claim(Borrow::new(slot, storage.start, storage.capacity))?;
+        let Slot { meta, dynamic, .. } = &self.slots[slot];
+        // SAFETY: the claim shows that nothing else borrows the slot or its bytes, and keeps it so
+        // until `release`.
+        let (meta, capacity) = unsafe {
+            (
+                &mut *meta.get(),
+                std::slice::from_raw_parts_mut(storage.start.as_ptr(), storage.capacity),
+            )
+        };
+        Ok(TensorMut { meta, capacity, dynamic: *dynamic })
+    }
+
+    /// Makes the tensor in `target` a view, with these sizes, of the memory of `source`.
+    pub fn alias(&self, source: usize, target: usize, sizes: &[usize]) -> Result<()> {
+        let (view, storage) = (self.read(source)?, self.storage(source)?);
+        self.claim(Borrow { slot: target, addresses: 0..0 })?;
+        let slot = &self.slots[target];
+        // SAFETY: the claim shows that nothing else borrows the target's description.
+        let meta = unsafe { &mut *slot.meta.get() };
+        let mut resized = meta.clone();
+        resize(&mut resized, slot.dynamic, storage.capacity, sizes)?;
+        ensure!(
+            resized.dtype() == view.dtype() && resized.len() == view.len(),
+            InvalidArgument,
+            "{resized} cannot be a view of {}",
+            *view
+        );
+        *meta = resized;
+        slot.storage.set(Some(storage));
+        Ok(())
+    }
+}

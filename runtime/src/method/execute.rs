@@ -1,0 +1,96 @@
+//! The instruction loop.
+
+use super::Method;
+use crate::error::error;
+use crate::kernel::values::Value;
+use crate::program::plan::Instruction;
+use crate::{Bool, KernelContext, Result, Scalar};
+
+/// An execution that runs more instructions than this is taken to be looping for ever, as in ExecuTorch.
+const MAX_INSTRUCTIONS: u32 = 10_000_000;
+
+impl Method {
+    /// Runs the method from its first instruction. After a failure it can be run again.
+    pub fn execute(&mut self) -> Result<()> {
+        if let Some(index) = self.inputs_missing.iter().position(|&missing| missing) {
+            return Err(error!(InvalidState, "input {index} has not been set"));
+        }
+        self.executed = false;
+        let mut position = 0;
+        for _ in 0..=MAX_INSTRUCTIONS {
+            if position == self.plan.instructions.len() {
+                self.executed = true;
+                return Ok(());
+            }
+            position =
+                self.step(position).map_err(|error| error.within(self.describe(position)))?;
+        }
+        Err(error!(
+            InvalidProgram,
+            "stopped after {MAX_INSTRUCTIONS} instructions: the method seems to loop for ever"
+        ))
+    }
+
+    /// Runs one instruction and gives the position of the next.
+    #[inline]
+    fn step(&mut self, position: usize) -> Result<usize> {
+        match &self.plan.instructions[position] {
+            instruction @ (Instruction::Kernel { args, .. }
+            | Instruction::Delegate { args, .. }) => {
+                let context = KernelContext {
+                    plan: &self.plan,
+                    values: &self.values,
+                    args,
+                    temp: &*self.temp,
+                };
+                let result = match (&self.kernels[position], instruction) {
+                    (Some(kernel), _) => kernel(&context),
+                    (None, Instruction::Delegate { delegate, .. }) => {
+                        self.delegates[*delegate].execute(&context)
+                    }
+                    (None, _) => unreachable!("loading found a kernel for every kernel call"),
+                };
+                self.values.release();
+                self.temp.reset();
+                result?;
+            }
+            &Instruction::Move { from, to } => self.values.set(to, self.values.get(from)),
+            &Instruction::JumpFalse { condition, target } => {
+                if !self.holds(condition)? {
+                    return Ok(target);
+                }
+            }
+            &Instruction::Free { value } => match self.values.get(value) {
+                Value::Tensor(slot) => self.values.free(slot),
+                _ => return Err(error!(InvalidProgram, "only a tensor can be freed")),
+            },
+        }
+        Ok(position + 1)
+    }
+
+    fn holds(&self, condition: usize) -> Result<bool> {
+        match self.values.get(condition) {
+            Value::Scalar(Scalar::Bool(flag)) => Ok(flag),
+            Value::Tensor(slot) => self
+                .values
+                .peek(slot, |view| Ok(view.data::<Bool>()?.iter().all(|&flag| flag.into())))?,
+            _ => Err(error!(
+                InvalidProgram,
+                "the condition of a jump is neither a bool nor a tensor"
+            )),
+        }
+    }
+
+    #[cold]
+    fn describe(&self, position: usize) -> String {
+        match self.plan.instructions[position] {
+            Instruction::Kernel { operator, .. } => {
+                format!("instruction {position} ({})", self.plan.operators[operator])
+            }
+            Instruction::Delegate { delegate, .. } => {
+                format!("instruction {position} ({})", self.plan.delegates[delegate].id)
+            }
+            _ => format!("instruction {position}"),
+        }
+    }
+}
