@@ -11,15 +11,22 @@
 //! # Ok::<(), opgauge_runtime::Error>(())
 //! ```
 
+mod backend;
 mod dtype;
 mod error;
 mod kernel;
 mod kernels;
 mod memory;
 mod method;
+#[cfg(all(feature = "process", unix))]
+mod process;
 mod program;
+mod rpc;
 mod tensor;
+mod wire;
+mod worker;
 
+pub use backend::{Backend, Executable};
 pub use dtype::{Bool, DType, Element, Scalar};
 pub use error::{Error, ErrorCode, Result};
 pub use half::{bf16, f16};
@@ -32,5 +39,13 @@ pub use tensor::{MAX_RANK, Tensor, TensorMeta, TensorMut, TensorView};
 /// What the `opgauge` crate of the same version needs. It is not part of the stable interface.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(all(feature = "process", unix))]
+    pub use crate::process::{Child, Exit, Progress, take_stdio};
     pub use crate::program::{field, plan};
+    pub use crate::rpc::codec;
+
+    pub mod worker {
+        pub use crate::worker::message::{File, Reply, Request, Stop};
+        pub use crate::worker::{DESCRIBE, PROTOCOL, RUN, describe, run, serve};
+    }
 }

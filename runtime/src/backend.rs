@@ -1,0 +1,119 @@
+//! The interface between the harness and anything that runs programs.
+
+use std::sync::Arc;
+
+use crate::error::{ensure, error};
+use crate::program::plan::{Plan, Value};
+use crate::{Bool, DType, Method, MethodOptions, Program, Registry, Result, Scalar, Tensor};
+
+/// Something that runs programs. A [`Registry`] is one.
+///
+/// An error with the code `OperatorMissing` or `NotSupported` says that the program is out of the
+/// backend's scope. Any other error refuses a program that it should have run.
+pub trait Backend {
+    /// The full names of the operators that it has, or `None` if it cannot tell.
+    fn operators(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    /// Prepares one method of a program.
+    fn load(
+        &mut self,
+        program: &Program,
+        method: &str,
+        options: MethodOptions,
+    ) -> Result<Box<dyn Executable>>;
+}
+
+/// A method that a [`Backend`] has prepared.
+pub trait Executable {
+    /// Runs the method once. Numbers travel as tensors of rank 0; `None` and strings are left out.
+    fn execute(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
+
+    /// The first planned arena, if the backend has it. The harness looks there for stray writes.
+    fn planned_memory(&self) -> Option<&[u8]> {
+        None
+    }
+}
+
+impl Backend for Registry {
+    fn operators(&self) -> Option<Vec<String>> {
+        Some(Registry::operators(self).map(str::to_owned).collect())
+    }
+
+    fn load(
+        &mut self,
+        program: &Program,
+        method: &str,
+        options: MethodOptions,
+    ) -> Result<Box<dyn Executable>> {
+        let plan = program.plan(method)?;
+        Ok(Box::new(LoadedMethod {
+            method: program.load_method_with(method, self, options)?,
+            plan,
+        }))
+    }
+}
+
+struct LoadedMethod {
+    method: Method,
+    plan: Arc<Plan>,
+}
+
+impl Executable for LoadedMethod {
+    fn execute(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let plan = &self.plan;
+        let (wanted, given) = (plan.passed(&plan.inputs).count(), inputs.len());
+        ensure!(wanted == given, InvalidArgument, "the method takes {wanted} inputs, got {given}");
+        for ((index, value), tensor) in plan.passed(&plan.inputs).zip(inputs) {
+            match value {
+                Value::Tensor(_) => self.method.set_input(index, tensor)?,
+                _ => self.method.set_scalar_input(index, to_scalar(tensor)?)?,
+            }
+        }
+        self.method.execute()?;
+        let outputs = plan.passed(&plan.outputs).map(|(index, value)| match value {
+            Value::Tensor(_) => self.method.output(index),
+            _ => self.method.scalar_output(index).map(Tensor::from),
+        });
+        outputs.collect()
+    }
+
+    fn planned_memory(&self) -> Option<&[u8]> {
+        self.method.arena(0)
+    }
+}
+
+impl Plan {
+    /// The inputs or outputs that travel to and from a backend, with their positions.
+    pub fn passed<'a>(&'a self, list: &'a [usize]) -> impl Iterator<Item = (usize, &'a Value)> {
+        let values = list.iter().map(|&value| &self.values[value]).enumerate();
+        values.filter(|(_, value)| {
+            matches!(value, Value::Tensor(_) | Value::Int(_) | Value::Bool(_) | Value::Double(_))
+        })
+    }
+}
+
+impl From<Scalar> for Tensor {
+    fn from(value: Scalar) -> Self {
+        let tensor = match value {
+            Scalar::Bool(flag) => Self::from_slice(&[], &[Bool::from(flag)]),
+            Scalar::Int(number) => Self::from_slice(&[], &[number]),
+            Scalar::Double(number) => Self::from_slice(&[], &[number]),
+        };
+        tensor.expect("rank 0 holds one element")
+    }
+}
+
+fn to_scalar(tensor: &Tensor) -> Result<Scalar> {
+    match (tensor.meta().dtype(), tensor.meta().len()) {
+        (DType::Bool, 1) => Ok(Scalar::Bool(tensor.to_vec::<Bool>()?[0].into())),
+        (DType::I64, 1) => Ok(Scalar::Int(tensor.to_vec()?[0])),
+        (DType::F64, 1) => Ok(Scalar::Double(tensor.to_vec()?[0])),
+        _ => Err(error!(
+            InvalidArgument,
+            "a number is passed as one bool, i64 or f64, not as {}",
+            tensor.meta()
+        )),
+    }
+}

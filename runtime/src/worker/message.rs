@@ -1,0 +1,198 @@
+//! The argument and the result of `opgauge.run`.
+//!
+//! Each is a series of sections: a `u32` tag, a `u64` length and the contents. Unknown tags are
+//! skipped. A tensor is its dtype and rank (a byte each), its sizes (`u32`), its dimension order
+//! (a byte each) and its elements in that order.
+
+#![allow(missing_docs)]
+
+use std::borrow::Cow;
+
+use crate::error::{ensure, error};
+use crate::tensor::Dims;
+use crate::wire::{Reader, put, put_blob, put_sized, text};
+use crate::{DEFAULT_MEMORY_LIMIT, DType, MAX_RANK, Result, Tensor, TensorMeta};
+
+mod asks {
+    pub const PROGRAM: u32 = 1;
+    pub const PROGRAM_PATH: u32 = 2;
+    pub const WEIGHTS: u32 = 3;
+    pub const WEIGHTS_PATH: u32 = 4;
+    pub const METHOD: u32 = 5;
+    pub const INPUTS: u32 = 6;
+    pub const POISON: u32 = 7;
+    pub const MEMORY_LIMIT: u32 = 8;
+}
+
+mod tells {
+    pub const OUTPUTS: u32 = 1;
+    pub const NOT_LOADED: u32 = 2;
+    pub const REFUSED: u32 = 3;
+    pub const UNSUPPORTED: u32 = 4;
+    pub const MEMORY: u32 = 5;
+    pub const DIED: u32 = 6;
+}
+
+/// A program or weights file. A worker on the same machine maps a path instead of taking a copy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum File<'a> {
+    Bytes(&'a [u8]),
+    Path(&'a str),
+}
+
+/// Load a method, execute it once for each set of inputs, and unload it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request<'a> {
+    pub program: File<'a>,
+    pub weights: Option<File<'a>>,
+    pub method: &'a str,
+    pub executions: Cow<'a, [Vec<Tensor>]>,
+    /// Fill planned memory with this byte first, and send the first arena back.
+    pub poison: Option<u8>,
+    pub memory_limit: u64,
+}
+
+/// Why a request was not carried out to its end.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stop {
+    NotLoaded(String),
+    Refused(String),
+    Unsupported(String),
+    /// From an adapter that forks: its child ended by this signal or, if not positive, minus this exit code.
+    Died(i32),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reply {
+    /// The outputs of each execution that finished.
+    pub executions: Vec<Vec<Tensor>>,
+    pub stop: Option<Stop>,
+    pub memory: Option<Vec<u8>>,
+}
+
+fn put_section(out: &mut Vec<u8>, tag: u32, contents: &[u8]) {
+    put(out, tag);
+    put_blob(out, contents);
+}
+
+fn put_tensors(out: &mut Vec<u8>, tag: u32, tensors: &[Tensor]) {
+    put(out, tag);
+    put_sized(out, |out| {
+        for tensor in tensors {
+            let meta = tensor.meta();
+            out.extend([meta.dtype() as u8, meta.rank() as u8]);
+            meta.sizes().iter().for_each(|&size| put(out, size as u32));
+            out.extend_from_slice(meta.dim_order());
+            out.extend_from_slice(tensor.bytes());
+        }
+    });
+}
+
+fn tensors(contents: &[u8]) -> Result<Vec<Tensor>> {
+    let (mut reader, mut tensors) = (Reader(contents), Vec::new());
+    while !reader.is_empty() {
+        let [code, rank] = reader.number::<[u8; 2]>()?;
+        let dtype = DType::from_code(code.into())
+            .ok_or_else(|| error!(NotSupported, "dtype {code} is not supported"))?;
+        ensure!(
+            usize::from(rank) <= MAX_RANK,
+            InvalidArgument,
+            "rank {rank} is above the limit of {MAX_RANK}"
+        );
+        let sizes =
+            (0..rank).map(|_| Ok(reader.number::<u32>()? as usize)).collect::<Result<Dims>>()?;
+        let meta = TensorMeta::with_dim_order(dtype, &sizes, reader.take(rank.into())?)?;
+        let bytes = reader.take(meta.byte_len())?.to_vec();
+        tensors.push(Tensor::from_bytes(meta, bytes)?);
+    }
+    Ok(tensors)
+}
+
+impl File<'_> {
+    fn encode(self, out: &mut Vec<u8>, bytes_tag: u32, path_tag: u32) {
+        match self {
+            Self::Bytes(bytes) => put_section(out, bytes_tag, bytes),
+            Self::Path(path) => put_section(out, path_tag, path.as_bytes()),
+        }
+    }
+}
+
+impl<'a> Request<'a> {
+    /// Runs `forward` with the default memory limit.
+    pub fn new(program: File<'a>, executions: &'a [Vec<Tensor>]) -> Self {
+        let (executions, memory_limit) = (executions.into(), DEFAULT_MEMORY_LIMIT as u64);
+        Self { program, weights: None, method: "forward", executions, poison: None, memory_limit }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.program.encode(out, asks::PROGRAM, asks::PROGRAM_PATH);
+        if let Some(weights) = self.weights {
+            weights.encode(out, asks::WEIGHTS, asks::WEIGHTS_PATH);
+        }
+        put_section(out, asks::METHOD, self.method.as_bytes());
+        put_section(out, asks::MEMORY_LIMIT, &self.memory_limit.to_le_bytes());
+        if let Some(byte) = self.poison {
+            put_section(out, asks::POISON, &[byte]);
+        }
+        self.executions.iter().for_each(|inputs| put_tensors(out, asks::INPUTS, inputs));
+    }
+
+    pub fn decode(bytes: &'a [u8]) -> Result<Self> {
+        let (mut reader, mut request) = (Reader(bytes), Self::new(File::Bytes(&[]), &[]));
+        while !reader.is_empty() {
+            match (reader.number()?, reader.blob()?) {
+                (asks::PROGRAM, contents) => request.program = File::Bytes(contents),
+                (asks::PROGRAM_PATH, contents) => request.program = File::Path(text(contents)?),
+                (asks::WEIGHTS, contents) => request.weights = Some(File::Bytes(contents)),
+                (asks::WEIGHTS_PATH, contents) => {
+                    request.weights = Some(File::Path(text(contents)?))
+                }
+                (asks::METHOD, contents) => request.method = text(contents)?,
+                (asks::INPUTS, contents) => request.executions.to_mut().push(tensors(contents)?),
+                (asks::POISON, contents) => request.poison = Some(Reader(contents).number()?),
+                (asks::MEMORY_LIMIT, contents) => {
+                    request.memory_limit = Reader(contents).number()?
+                }
+                _ => {}
+            }
+        }
+        Ok(request)
+    }
+}
+
+impl Reply {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        self.executions.iter().for_each(|outputs| put_tensors(out, tells::OUTPUTS, outputs));
+        match &self.stop {
+            Some(Stop::NotLoaded(why)) => put_section(out, tells::NOT_LOADED, why.as_bytes()),
+            Some(Stop::Refused(why)) => put_section(out, tells::REFUSED, why.as_bytes()),
+            Some(Stop::Unsupported(why)) => put_section(out, tells::UNSUPPORTED, why.as_bytes()),
+            Some(Stop::Died(status)) => put_section(out, tells::DIED, &status.to_le_bytes()),
+            None => {}
+        }
+        if let Some(memory) = &self.memory {
+            put_section(out, tells::MEMORY, memory);
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let (mut reader, mut reply) = (Reader(bytes), Self::default());
+        let why = |contents| String::from_utf8_lossy(contents).into_owned();
+        while !reader.is_empty() {
+            match (reader.number()?, reader.blob()?) {
+                (tells::OUTPUTS, contents) => reply.executions.push(tensors(contents)?),
+                (tells::NOT_LOADED, contents) => reply.stop = Some(Stop::NotLoaded(why(contents))),
+                (tells::REFUSED, contents) => reply.stop = Some(Stop::Refused(why(contents))),
+                (tells::UNSUPPORTED, contents) => {
+                    reply.stop = Some(Stop::Unsupported(why(contents)))
+                }
+                (tells::DIED, contents) => {
+                    reply.stop = Some(Stop::Died(Reader(contents).number()?))
+                }
+                (tells::MEMORY, contents) => reply.memory = Some(contents.to_vec()),
+                _ => {}
+            }
+        }
+        Ok(reply)
+    }
+}
