@@ -203,6 +203,11 @@ impl<'a> KernelContext<'a> {
         self.values.peek(self.slot(arg)?, look)
     }
 
+    /// Whether one of two tensors could not be read while the other is written.
+    pub(crate) fn overlap(&self, first: usize, second: usize) -> Result<bool> {
+        self.values.overlap(self.slot(first)?, self.slot(second)?)
+    }
+
     /// Points the tensor `target` at the memory of the tensor `source`.
     pub(crate) fn alias(&self, source: usize, target: usize, sizes: &[usize]) -> Result<()> {
         self.values.alias(self.slot(source)?, self.slot(target)?, sizes)

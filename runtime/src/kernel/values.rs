@@ -140,6 +140,13 @@ impl Values {
         unsafe { Ok(self.view(slot, storage)) }
     }
 
+    pub fn overlap(&self, first: usize, second: usize) -> Result<bool> {
+        let borrow = |slot| {
+            self.storage(slot).map(|storage| Borrow::new(slot, storage.start, storage.capacity))
+        };
+        Ok(borrow(first)?.clashes(&borrow(second)?))
+    }
+
     /// Runs `look` on a tensor without leaving a borrow behind.
     pub fn peek<T>(&self, slot: usize, look: impl FnOnce(TensorView) -> T) -> Result<T> {
         let view = self.read(slot)?;
@@ -203,6 +210,13 @@ impl Values {
             InvalidArgument,
             "{resized} cannot be a view of {}",
             *view
+        );
+        ensure!(
+            (resized.is_row_major() && view.is_row_major()) || resized == *view,
+            NotSupported,
+            "a view cannot change the dimension order {:?} to {:?} without a copy",
+            view.dim_order(),
+            resized.dim_order()
         );
         *meta = resized;
         slot.storage.set(Some(storage));
