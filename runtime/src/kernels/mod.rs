@@ -1,10 +1,76 @@
 //! The portable kernels: plain code for every operator, dtype and dimension order.
+//!
+//! They behave as PyTorch's operators do on a CPU. Each family lists its operators in a table.
+
+mod activation;
+mod binary;
+mod bitwise;
+mod clamp;
+mod compare;
+mod convolution;
+mod copy;
+mod create;
+mod distance;
+mod fourier;
+mod gemm;
+mod grid;
+mod indexing;
+mod join;
+mod mask;
+mod matrix;
+mod normalise;
+mod pad;
+mod pool;
+mod primitive;
+mod random;
+mod reduce;
+mod resample;
+mod scan;
+mod scatter;
+mod select;
+mod support;
+mod unary;
+mod view;
 
 use crate::Registry;
+
+const FAMILIES: &[support::Family] = &[
+    activation::KERNELS,
+    binary::KERNELS,
+    bitwise::KERNELS,
+    clamp::KERNELS,
+    compare::KERNELS,
+    convolution::KERNELS,
+    copy::KERNELS,
+    create::KERNELS,
+    distance::KERNELS,
+    fourier::KERNELS,
+    grid::KERNELS,
+    indexing::KERNELS,
+    join::KERNELS,
+    mask::KERNELS,
+    matrix::KERNELS,
+    normalise::KERNELS,
+    pad::KERNELS,
+    pool::KERNELS,
+    primitive::KERNELS,
+    random::KERNELS,
+    reduce::KERNELS,
+    resample::KERNELS,
+    scan::KERNELS,
+    scatter::KERNELS,
+    select::KERNELS,
+    unary::KERNELS,
+    view::KERNELS,
+];
 
 impl Registry {
     /// A registry with a fallback kernel for every operator that the runtime knows.
     pub fn portable() -> Self {
-        Self::new()
+        let mut registry = Self::new();
+        for &(operator, kernel) in FAMILIES.iter().copied().flatten() {
+            registry.register(operator, kernel).expect("each operator is in one family");
+        }
+        registry
     }
 }
