@@ -113,7 +113,7 @@ impl Geometry {
     fn add_axis(&mut self, axis: usize, window: Window, size: usize, extra: i128) -> Result<()> {
         let (image, response) = if self.transposed {
             require!(
-                extra < window.stride.max(window.dilation),
+                extra < window.stride.max(window.dilation) || self.batch == 0,
                 "output padding {extra} must be less than the stride or the dilation"
             );
             let image =
