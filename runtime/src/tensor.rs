@@ -253,7 +253,8 @@ impl TensorMut<'_> {
     /// of the same rank that fit its planned memory.
     #[inline]
     pub fn resize(&mut self, sizes: &[usize]) -> Result<()> {
-        if self.meta.sizes() == sizes {
+        // Compared one by one, because for a few numbers a call of `memcmp` costs more.
+        if self.meta.sizes().iter().eq(sizes) {
             return Ok(());
         }
         resize(self.meta, self.dynamic, self.capacity.len(), sizes)

@@ -52,14 +52,31 @@ impl<'a> Operand<'a> {
         dtype: DType,
         sizes: &[usize],
     ) -> Result<&'a [T]> {
-        let own = converted(cx, self.dense(cx, dtype)?, dtype, T::DTYPE)?;
-        if self.sizes().iter().eq(sizes) {
-            return Ok(cast_slice(own));
+        match self {
+            // The usual case is kept apart so that it inlines: on tiny tensors, calls are the cost.
+            Self::Tensor(tensor)
+                if tensor.dtype() == dtype
+                    && dtype == T::DTYPE
+                    && tensor.is_row_major()
+                    && tensor.sizes().iter().eq(sizes) =>
+            {
+                Ok(cast_slice(tensor.bytes()))
+            }
+            _ => self.stretched(cx, dtype, T::DTYPE, sizes).map(cast_slice),
         }
-        self.stretch(own, T::DTYPE, sizes)?.load(cx)
     }
 
-    #[inline]
+    fn stretched(
+        &self,
+        cx: &KernelContext<'a>,
+        dtype: DType,
+        work: DType,
+        sizes: &[usize],
+    ) -> Result<&'a [u8]> {
+        let own = converted(cx, self.dense(cx, dtype)?, dtype, work)?;
+        self.stretch(own, work, sizes)?.dense(cx, work)
+    }
+
     fn dense(&self, cx: &KernelContext<'a>, dtype: DType) -> Result<&'a [u8]> {
         match *self {
             Self::Tensor(tensor) => dense(cx, tensor, dtype),
