@@ -1,1 +1,49 @@
-//! opgauge.
+//! A conformance harness for machine-learning backends: it generates ExecuTorch programs, runs them
+//! in a worker process, judges the results, and shrinks each bug to a fixture.
+//!
+//! The product is the `opgauge` command; the README describes it.
+
+mod array;
+mod backend;
+mod bound;
+mod case;
+mod check;
+mod cli;
+mod dtypes;
+mod edit;
+mod features;
+mod files;
+mod findings;
+mod fixture;
+mod float;
+mod folder;
+mod generate;
+mod interrupt;
+mod judge;
+mod lower;
+mod model;
+mod ops;
+mod oracle;
+mod report;
+mod rng;
+mod run;
+mod shrink;
+mod spelling;
+mod tensor_file;
+mod tolerance;
+mod trial;
+mod verdict;
+
+pub use cli::main;
+
+/// Settings for a property test that tries the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,3 +1,5 @@
 //! The `opgauge` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    opgauge::main()
+}

@@ -14,6 +14,7 @@
 mod backend;
 mod dtype;
 mod error;
+mod faulty;
 mod kernel;
 mod kernels;
 mod memory;
@@ -43,6 +44,10 @@ pub mod internal {
     pub use crate::process::{Child, Exit, Progress, take_stdio};
     pub use crate::program::{field, plan};
     pub use crate::rpc::codec;
+
+    pub mod faulty {
+        pub use crate::faulty::{BUGS, Bug, registry};
+    }
 
     pub mod worker {
         pub use crate::worker::message::{File, Reply, Request, Stop};

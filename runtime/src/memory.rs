@@ -25,11 +25,14 @@ unsafe impl Send for Arena {}
 unsafe impl Sync for Arena {}
 
 impl Arena {
+    /// Bytes after the end, so that a kernel which runs over by a vector damages nothing else.
+    pub const SLACK: usize = 64;
+
     pub fn new(len: usize) -> Result<Self> {
         let failed = || error!(MemoryAllocationFailed, "could not allocate {len} bytes");
         // Aligned by hand: with a small alignment the allocator hands out untouched zero pages,
         // and with a large one it clears them all itself.
-        let padded = len.checked_add(ARENA_ALIGNMENT).ok_or_else(failed)?;
+        let padded = len.checked_add(ARENA_ALIGNMENT + Self::SLACK).ok_or_else(failed)?;
         let layout = Layout::array::<u8>(padded).map_err(|_| failed())?;
         // SAFETY: the layout's size is not zero.
         let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(failed)?;

@@ -196,6 +196,21 @@ impl Values {
         Ok(TensorMut { meta, capacity, dynamic: *dynamic })
     }
 
+    /// Fills bytes counted from a tensor's start, as a planted bug does. Constants are spared.
+    ///
+    /// # Safety
+    /// No view of any tensor may be alive, and the range must end within `Arena::SLACK` of the tensor's memory.
+    pub unsafe fn scribble(&self, slot: usize, bytes: Range<usize>, byte: u8) {
+        if let Some(storage) = self.slots[slot]
+            .storage
+            .get()
+            .filter(|storage| storage.writable && storage.capacity > 0)
+        {
+            // SAFETY: writable storage lies in an arena, which has that much slack after its end.
+            unsafe { storage.start.add(bytes.start).write_bytes(byte, bytes.len()) }
+        }
+    }
+
     /// Makes the tensor in `target` a view, with these sizes, of the memory of `source`.
     pub fn alias(&self, source: usize, target: usize, sizes: &[usize]) -> Result<()> {
         let (view, storage) = (self.read(source)?, self.storage(source)?);

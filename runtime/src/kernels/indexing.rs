@@ -226,7 +226,8 @@ fn index(cx: &KernelContext) -> Result<()> {
 fn repeat_positions(cx: &KernelContext) -> Result<()> {
     let input = cx.tensor(0)?;
     require!(input.rank() == 1, "the repeats {} must have one dimension", *input);
-    let counts = load_indices(cx, input)?;
+    require!(is_integral(input.dtype()), "the repeats {} must be integers", *input);
+    let counts = load::<i64>(cx, input)?;
     let total = counts
         .iter()
         .try_fold(0, |total, &count| to_size(count).map(|count| count.saturating_add(total)))?;

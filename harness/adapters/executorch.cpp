@@ -1,0 +1,364 @@
+// The `executorch` backend: a worker for the real runtime, built against the installed wheel.
+// It speaks the part of TVM RPC that the harness uses. The first process only forks, and its child
+// serves, so a crash costs a fork. The only argument is ExecuTorch's version.
+
+#include <executorch/extension/data_loader/buffer_data_loader.h>
+#include <executorch/extension/data_loader/mmap_data_loader.h>
+#include <executorch/extension/flat_tensor/flat_tensor_data_map.h>
+#include <executorch/extension/memory_allocator/malloc_memory_allocator.h>
+#include <executorch/extension/threadpool/threadpool_guard.h>
+#include <executorch/runtime/backend/interface.h>
+#include <executorch/runtime/executor/method.h>
+#include <executorch/runtime/executor/program.h>
+#include <executorch/runtime/kernel/operator_registry.h>
+#include <executorch/runtime/platform/runtime.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
+
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace {
+
+namespace et = executorch::runtime;
+namespace ext = executorch::extension;
+using executorch::aten::ScalarType;
+using executorch::aten::Tensor;
+using executorch::aten::TensorImpl;
+using Bytes = std::string_view;
+
+enum Code : int32_t { kShutdown = 1, kInit = 2, kCall = 3, kReturn = 4, kException = 5, kGetGlobal = 9 };
+enum Tag : int32_t { kNone = 0, kInt = 1, kPointer = 4, kText = 8, kBytes = 9, kOwnedText = 65, kOwnedBytes = 66 };
+enum Function : uint64_t { kDescribe = 1, kRun, kRenew };
+enum Asks : uint32_t { kProgram = 1, kProgramPath, kWeights, kWeightsPath, kMethod, kInputs, kPoison };
+enum Tells : uint32_t { kOutputs = 1, kNotLoaded, kRefused, kUnsupported, kMemory, kDied };
+// Exit codes by which the child tells its parent that it ended on purpose.
+enum Status : int { kFinished = 90, kRenewed };
+
+template <typename T>
+T take(Bytes& bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.remove_prefix(sizeof value);
+  return value;
+}
+
+Bytes take_bytes(Bytes& bytes, size_t size) {
+  Bytes taken = bytes.substr(0, size);
+  bytes.remove_prefix(taken.size());
+  return taken;
+}
+
+template <typename... T>
+void put(std::string& out, T... values) {
+  (out.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
+}
+
+void put_section(std::string& out, Tells tag, Bytes contents) {
+  put(out, tag, uint64_t{contents.size()});
+  out += contents;
+}
+
+// Memory with unmapped pages on both sides, so that a kernel which strays far crashes on its own
+// case and does not spoil a later one. Near misses land in the slack, which XNNPACK also reads.
+class Fenced {
+ public:
+  Fenced() = default;
+  Fenced(const Fenced&) = delete;
+  ~Fenced() { release(); }
+
+  uint8_t* filled(size_t size, uint8_t byte) {
+    if (size > capacity_ || !mapping_) {
+      release();
+      capacity_ = (size / kFence + 1) * kFence;
+      void* mapping = mmap(nullptr, span(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (mapping == MAP_FAILED) return nullptr;
+      mapping_ = static_cast<uint8_t*>(mapping);
+      if (mprotect(mapping_ + kFence, span() - 2 * kFence, PROT_READ | PROT_WRITE) != 0) return release(), nullptr;
+      if (byte == 0) return start();
+    }
+    std::memset(start() - kSlack, byte, size + 2 * kSlack);
+    return start();
+  }
+
+ private:
+  static constexpr size_t kFence = 1 << 20, kSlack = 4096;
+  size_t span() const { return capacity_ + 4 * kFence; }
+  uint8_t* start() const { return mapping_ + kFence + kSlack; }
+  void release() {
+    if (mapping_) munmap(mapping_, span());
+    mapping_ = nullptr;
+  }
+  uint8_t* mapping_ = nullptr;
+  size_t capacity_ = 0;
+};
+
+// Ends a request early.
+struct Stop {
+  Tells tag;
+  std::string why;
+};
+
+void check(et::Error error, Tells stage, const char* doing) {
+  if (error == et::Error::Ok) return;
+  const Tells tag = error == et::Error::OperatorMissing ? kUnsupported : stage;
+  throw Stop{tag, std::string(et::to_string(error)) + doing};
+}
+
+// Hands out the same blocks again for each request.
+class Blocks {
+ public:
+  uint8_t* filled(size_t size, uint8_t byte = 0) {
+    if (used_ == blocks_.size()) blocks_.emplace_back();
+    uint8_t* block = blocks_[used_++].filled(size, byte);
+    if (!block) check(et::Error::MemoryAllocationFailed, kNotLoaded, " for planned memory");
+    return block;
+  }
+  uint8_t* copy(Bytes bytes) { return static_cast<uint8_t*>(std::memcpy(filled(bytes.size()), bytes.data(), bytes.size())); }
+  void reuse() { used_ = 0; }
+
+ private:
+  std::deque<Fenced> blocks_;
+  size_t used_ = 0;
+};
+
+Blocks blocks;
+
+struct Request {
+  std::unique_ptr<et::DataLoader> program, weights;
+  std::string method = "forward";
+  std::vector<Bytes> executions;
+  std::optional<uint8_t> poison;
+};
+
+std::unique_ptr<et::DataLoader> open_file(Bytes contents, bool is_path) {
+  if (!is_path) return std::make_unique<ext::BufferDataLoader>(blocks.copy(contents), contents.size());
+  auto loader = ext::MmapDataLoader::from(std::string(contents).c_str(), ext::MmapDataLoader::MlockConfig::NoMlock);
+  check(loader.error(), kNotLoaded, " opening a file");
+  return std::make_unique<ext::MmapDataLoader>(std::move(*loader));
+}
+
+Request parse_request(Bytes bytes) {
+  Request request;
+  while (!bytes.empty()) {
+    const auto tag = take<uint32_t>(bytes);
+    const Bytes contents = take_bytes(bytes, take<uint64_t>(bytes));
+    if (tag == kProgram || tag == kProgramPath) request.program = open_file(contents, tag == kProgramPath);
+    if (tag == kWeights || tag == kWeightsPath) request.weights = open_file(contents, tag == kWeightsPath);
+    if (tag == kMethod) request.method = contents;
+    if (tag == kInputs) request.executions.push_back(contents);
+    if (tag == kPoison) request.poison = contents[0];
+  }
+  return request;
+}
+
+// A tensor from the wire. It lives until the execution ends, as an unplanned input is only borrowed.
+struct Input {
+  explicit Input(Bytes& wire) : dtype(static_cast<ScalarType>(take<uint8_t>(wire))), sizes(take<uint8_t>(wire)) {
+    for (auto& size : sizes) size = take<int32_t>(wire);
+    for (size_t dim = 0; dim < sizes.size(); dim++) order.push_back(take<uint8_t>(wire));
+    strides.resize(sizes.size());
+    size_t count = 1, stride = 1;
+    for (size_t place = sizes.size(); place-- > 0;) {
+      strides[order[place]] = stride;
+      stride *= std::max(sizes[order[place]], 1);
+      count *= sizes[order[place]];
+    }
+    const Bytes bytes = take_bytes(wire, count * et::elementSize(dtype));
+    data.resize(bytes.size() / sizeof data[0] + 8);
+    std::memcpy(data.data(), bytes.data(), bytes.size());
+  }
+
+  et::EValue as(et::Tag tag) {
+    Bytes number(reinterpret_cast<const char*>(data.data()), sizeof data[0]);
+    if (tag == et::Tag::Int) return take<int64_t>(number);
+    if (tag == et::Tag::Double) return take<double>(number);
+    if (tag == et::Tag::Bool) return take<uint8_t>(number) != 0;
+    return Tensor(&impl.emplace(dtype, sizes.size(), sizes.data(), data.data(), order.data(), strides.data()));
+  }
+
+  ScalarType dtype;
+  std::vector<int32_t> sizes, strides;
+  std::vector<uint8_t> order;
+  std::vector<std::max_align_t> data;
+  std::optional<TensorImpl> impl;
+};
+
+void put_output(std::string& out, const et::EValue& value) {
+  if (value.isInt()) put(out, ScalarType::Long, uint8_t{0}, value.toInt());
+  if (value.isDouble()) put(out, ScalarType::Double, uint8_t{0}, value.toDouble());
+  if (value.isBool()) put(out, ScalarType::Bool, uint8_t{0}, value.toBool());
+  if (!value.isTensor()) return;
+  const Tensor& tensor = value.toTensor();
+  put(out, tensor.scalar_type(), static_cast<uint8_t>(tensor.dim()));
+  for (int32_t size : tensor.sizes()) put(out, size);
+  for (uint8_t dim : tensor.dim_order()) put(out, dim);
+  out.append(tensor.const_data_ptr<char>(), tensor.nbytes());
+}
+
+std::string execute(et::Method& method, Bytes wire) {
+  std::deque<Input> inputs;
+  const et::MethodMeta meta = method.method_meta();
+  for (size_t index = 0; index < method.inputs_size(); index++) {
+    const et::Tag tag = *meta.input_tag(index);
+    const bool is_passed = tag == et::Tag::Tensor || tag == et::Tag::Int || tag == et::Tag::Double || tag == et::Tag::Bool;
+    const et::EValue value = is_passed ? inputs.emplace_back(wire).as(tag) : method.get_input(index);
+    check(method.set_input(value, index), kRefused, " setting an input");
+  }
+  check(method.execute(), kRefused, "");
+  std::string outputs;
+  for (size_t index = 0; index < method.outputs_size(); index++) put_output(outputs, method.get_output(index));
+  return outputs;
+}
+
+void carry_out(const Request& request, std::string& reply) {
+  auto program = et::Program::load(request.program.get(), et::Program::Verification::InternalConsistency);
+  check(program.error(), kNotLoaded, " loading the program");
+  auto meta = program->method_meta(request.method.c_str());
+  check(meta.error(), kNotLoaded, " finding the method");
+  for (size_t index = 0; index < meta->num_backends(); index++) {
+    const char* name = *meta->get_backend_name(index);
+    if (!et::get_backend_class(name)) throw Stop{kUnsupported, std::string("the delegate ") + name + " is not registered"};
+  }
+  std::optional<ext::FlatTensorDataMap> weights;
+  if (request.weights) {
+    auto loaded = ext::FlatTensorDataMap::load(request.weights.get());
+    check(loaded.error(), kNotLoaded, " loading the weights");
+    weights.emplace(std::move(*loaded));
+  }
+  std::vector<et::Span<uint8_t>> arenas;
+  for (size_t index = 0; index < meta->num_memory_planned_buffers(); index++) {
+    const size_t size = *meta->memory_planned_buffer_size(index);
+    arenas.emplace_back(blocks.filled(size, request.poison.value_or(0)), size);
+  }
+  et::HierarchicalAllocator planned({arenas.data(), arenas.size()});
+  ext::MallocMemoryAllocator lasting, temporary;
+  et::MemoryManager memory(&lasting, &planned, &temporary);
+  auto method = program->load_method(request.method.c_str(), &memory, nullptr, weights ? &*weights : nullptr);
+  check(method.error(), kNotLoaded, " loading the method");
+  for (size_t index = 0; index < method->outputs_size(); index++) {
+    const et::EValue& output = method->get_output(index);
+    if (!output.isTensor() || meta->output_tensor_meta(index)->is_memory_planned()) continue;
+    const size_t size = output.toTensor().nbytes();
+    check(method->set_output_data_ptr(blocks.filled(size), size, index), kNotLoaded, " giving an output memory");
+  }
+  for (Bytes inputs : request.executions) put_section(reply, kOutputs, execute(*method, inputs));
+  if (request.poison && !arenas.empty()) {
+    put_section(reply, kMemory, Bytes(reinterpret_cast<const char*>(arenas[0].data()), arenas[0].size()));
+  }
+}
+
+std::string run(Bytes request) {
+  std::string reply;
+  blocks.reuse();
+  try {
+    carry_out(parse_request(request), reply);
+  } catch (const Stop& stop) {
+    put_section(reply, stop.tag, stop.why);
+  }
+  return reply;
+}
+
+std::string describe(const char* version) {
+  std::string text = std::string("protocol 1\nname ExecuTorch ") + version + "\n";
+  for (const et::Kernel& kernel : et::get_registered_kernels()) text += std::string("operator ") + kernel.name_ + "\n";
+  return text;
+}
+
+void send(int output, Code code, int32_t count, Bytes head, Bytes tail = {}) {
+  // What a kernel printed must reach the harness before the reply that it belongs to.
+  std::fflush(stdout);
+  std::string packet;
+  put(packet, uint64_t{8 + head.size() + tail.size()}, code, count);
+  packet.append(head).append(tail);
+  for (Bytes left = packet; !left.empty();) {
+    const ssize_t written = write(output, left.data(), left.size());
+    if (written <= 0) _exit(kFinished);
+    left.remove_prefix(written);
+  }
+}
+
+template <typename... T>
+std::string packed(T... values) {
+  std::string bytes;
+  put(bytes, values...);
+  return bytes;
+}
+
+void send_result(int output, Tag kind, Tag tag, Bytes contents) {
+  send(output, kReturn, 2, packed(kInt, int64_t{kind}, tag, uint64_t{contents.size()}), contents);
+}
+
+Status answer(FILE* input, int output, const char* version) {
+  const ext::threadpool::NoThreadPoolGuard single_threaded;
+  std::string buffer;
+  for (uint64_t size; std::fread(&size, sizeof size, 1, input) == 1;) {
+    buffer.resize(size);
+    if (size < sizeof(Code) || std::fread(buffer.data(), size, 1, input) != 1) break;
+    Bytes body = buffer;
+    const auto code = take<Code>(body);
+    const uint64_t function = code == kCall ? take<uint64_t>(body) : 0;
+    // A list of one string or bytes value: its count, tag and length come first.
+    const Bytes argument = body.substr(std::min<size_t>(16, body.size()));
+    if (code == kShutdown) break;
+    if (code == kInit) {
+      send(output, kReturn, 1, packed(kNone));
+    } else if (code == kGetGlobal) {
+      const uint64_t handle = argument == "opgauge.describe" ? kDescribe : argument == "opgauge.run" ? kRun : argument == "opgauge.renew" ? kRenew : uint64_t{0};
+      send(output, kReturn, 1, packed(kPointer, handle));
+    } else if (function == kDescribe) {
+      send_result(output, kOwnedText, kText, describe(version));
+    } else if (function == kRun) {
+      send_result(output, kOwnedBytes, kBytes, run(argument));
+    } else if (function == kRenew) {
+      send(output, kReturn, 2, packed(kInt, int64_t{kNone}, kNone));
+      return kRenewed;
+    } else {
+      const Bytes message = "a worker does not take this packet";
+      send(output, kException, 1, packed(kText, uint64_t{message.size()}), message);
+    }
+  }
+  return kFinished;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  // Kernels print, so the protocol moves off the standard streams. The parent never reads, so each
+  // child starts with an empty buffer.
+  FILE* input = fdopen(dup(STDIN_FILENO), "rb");
+  const int output = dup(STDOUT_FILENO);
+  if (argc != 2 || !input || dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 2;
+  static char input_buffer[1 << 16];
+  std::setvbuf(input, input_buffer, _IOFBF, sizeof input_buffer);
+  et::runtime_init();
+  for (;;) {
+    const pid_t child = fork();
+    if (child == 0) {
+#ifdef __linux__
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
+      _exit(answer(input, output, argv[1]));
+    }
+    int status = 0;
+    if (child < 0 || waitpid(child, &status, 0) < 0) return 2;
+    const int32_t died = WIFSIGNALED(status) ? WTERMSIG(status) : -WEXITSTATUS(status);
+    if (died == -kFinished) return 0;
+    if (died == -kRenewed) continue;
+    std::string reply;
+    put_section(reply, kDied, packed(died));
+    send_result(output, kOwnedBytes, kBytes, reply);
+  }
+}

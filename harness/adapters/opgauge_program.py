@@ -1,0 +1,136 @@
+"""Reads one method of a `.pte` file. The harness has verified the file already."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+NULL, INT, BOOL, DOUBLE, TENSOR, STRING, INT_LIST, DOUBLE_LIST, BOOL_LIST, TENSOR_LIST, OPTIONAL_LIST = range(1, 12)
+KERNEL, DELEGATE, MOVE, JUMP_FALSE, FREE = range(1, 6)
+
+_U32 = struct.Struct("<I").unpack_from
+_I32 = struct.Struct("<i").unpack_from
+_U16 = struct.Struct("<H").unpack_from
+
+
+class Table:
+    """A FlatBuffers table. An absent field reads as zero or empty."""
+
+    __slots__ = ("at", "data", "offsets")
+
+    def __init__(self, data: bytes, pointer: int) -> None:
+        self.data = data
+        self.at: int = pointer + _U32(data, pointer)[0]
+        vtable = self.at - _I32(data, self.at)[0]
+        self.offsets: tuple[int, ...] = struct.unpack_from(f"<{_U16(data, vtable)[0] // 2 - 2}H", data, vtable + 4)
+
+    def _position(self, field: int) -> int:
+        offset = self.offsets[field] if field < len(self.offsets) else 0
+        return offset and self.at + offset
+
+    def number(self, field: int, kind: str) -> Any:
+        at = self._position(field)
+        return struct.unpack_from("<" + kind, self.data, at)[0] if at else struct.unpack("<" + kind, bytes(struct.calcsize(kind)))[0]
+
+    def table(self, field: int) -> Table | None:
+        at = self._position(field)
+        return Table(self.data, at) if at else None
+
+    def _vector(self, field: int) -> tuple[int, int]:
+        at = self._position(field)
+        if not at:
+            return 0, 0
+        at += _U32(self.data, at)[0]
+        return at + 4, _U32(self.data, at)[0]
+
+    def numbers(self, field: int, kind: str) -> tuple[Any, ...]:
+        at, count = self._vector(field)
+        return struct.unpack_from(f"<{count}{kind}", self.data, at)
+
+    def text(self, field: int) -> str:
+        at, count = self._vector(field)
+        return self.data[at : at + count].decode()
+
+    def tables(self, field: int) -> list[Table]:
+        at, count = self._vector(field)
+        return [Table(self.data, at + 4 * index) for index in range(count)]
+
+    def union(self) -> tuple[int, Table]:
+        return self.number(0, "B"), Table(self.data, self._position(1))
+
+
+@dataclass
+class TensorSpec:
+    dtype: int
+    sizes: tuple[int, ...]
+    dim_order: tuple[int, ...]
+    dynamic: bool
+    # The arena, and the offset in it.
+    place: tuple[int, int] | None
+    # The file that holds its constant or initial elements, and the offset in it.
+    data: tuple[bytes, int] | None
+
+
+class References(NamedTuple):
+    """A list whose items are other values; -1 is None."""
+
+    indices: tuple[int, ...]
+
+
+class Method:
+    """Values are Python objects, a `TensorSpec` or `References`. An instruction is its tag and two operands."""
+
+    def __init__(self, program: bytes, name: str, weights: bytes | None = None) -> None:
+        self._program, self._weights, self._root = program, weights, Table(program, 0)
+        plan = next(plan for plan in self._root.tables(1) if plan.text(0) == name)
+        self.values: list[Any] = [self._value(*entry.union()) for entry in plan.tables(2)]
+        self.inputs: tuple[int, ...] = plan.numbers(3, "i")
+        self.outputs: tuple[int, ...] = plan.numbers(4, "i")
+        self.operators = [f"{entry.text(0)}.{entry.text(1)}".rstrip(".") for entry in plan.tables(6)]
+        self.delegates = [entry.text(0) for entry in plan.tables(7)]
+        self.arena_sizes: tuple[int, ...] = plan.numbers(8, "q")[1:]
+        self.chains = [[self._instruction(*entry.union()) for entry in chain.tables(2)] for chain in plan.tables(5)]
+
+    @staticmethod
+    def _instruction(tag: int, member: Table) -> tuple[int, int, Any]:
+        return tag, member.number(0, "i"), member.numbers(1, "i") if tag in (KERNEL, DELEGATE) else member.number(1, "i")
+
+    def _value(self, tag: int, member: Table) -> Any:
+        if tag == TENSOR:
+            return self._tensor(member)
+        if tag in (INT, BOOL, DOUBLE):
+            return member.number(0, {INT: "q", BOOL: "?", DOUBLE: "d"}[tag])
+        if tag in (INT_LIST, TENSOR_LIST, OPTIONAL_LIST):
+            return References(member.numbers(0, "q" if tag == INT_LIST else "i"))
+        if tag in (DOUBLE_LIST, BOOL_LIST):
+            return list(member.numbers(0, "d" if tag == DOUBLE_LIST else "?"))
+        return member.text(0) if tag == STRING else None
+
+    def _tensor(self, table: Table) -> TensorSpec:
+        allocation, extra, index = table.table(6), table.table(9), table.number(5, "I")
+        place = data = None
+        if allocation:
+            place = allocation.number(0, "I") - 1, allocation.number(1, "I") | allocation.number(2, "I") << 32
+        if extra and extra.number(2, "B") == 1:
+            data = self._external(extra.text(1))
+        elif index:
+            offsets = self._root.tables(6)[extra.number(0, "Q") if extra else 0] if place else self._root.table(5)
+            if offsets is None:
+                raise ValueError("the program keeps its constants inline, which only old files do")
+            start = _segment_start(self._program, 24, self._root.tables(4)[offsets.number(0, "I")])
+            data = self._program, start + offsets.numbers(1, "Q")[index]
+        sizes, dim_order = table.numbers(2, "i"), table.numbers(3, "B")
+        return TensorSpec(table.number(0, "b"), sizes, dim_order, table.number(8, "B") != 0, place, data)
+
+    def _external(self, key: str) -> tuple[bytes, int]:
+        if self._weights is None:
+            raise ValueError(f"weight {key} is kept in a .ptd file, and none was given")
+        root = Table(self._weights, 0)
+        entry = next(entry for entry in root.tables(2) if entry.text(0) == key)
+        return self._weights, _segment_start(self._weights, 32, root.tables(1)[entry.number(1, "I")])
+
+
+def _segment_start(file: bytes, base_at: int, segment: Table) -> int:
+    start: int = struct.unpack_from("<Q", file, base_at)[0] + segment.number(0, "Q")
+    return start

@@ -1,0 +1,183 @@
+"""The worker's side of the opgauge protocol: the part of TVM RPC that the harness uses.
+
+The process that has done the slow imports only forks. Its child serves, so a crash costs a fork.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import signal
+import struct
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO, NamedTuple, NoReturn
+
+ITEM_SIZES = {0: 1, 1: 1, 2: 2, 3: 4, 4: 8, 5: 2, 6: 4, 7: 8, 9: 8, 10: 16, 11: 1, 15: 2, 27: 2, 28: 4, 29: 8}
+
+# Packet codes and value tags of TVM RPC.
+SHUTDOWN, INIT, CALL, RETURN, EXCEPTION, GET_GLOBAL = 1, 2, 3, 4, 5, 9
+NONE, INT, POINTER, TEXT, BYTES, OWNED_TEXT, OWNED_BYTES = 0, 1, 4, 8, 9, 65, 66
+DESCRIBE, RUN, RENEW = 1, 2, 3
+HANDLES = {b"opgauge.describe": DESCRIBE, b"opgauge.run": RUN, b"opgauge.renew": RENEW}
+
+# Sections of a request, and of a reply.
+PROGRAM, PROGRAM_PATH, WEIGHTS, WEIGHTS_PATH, METHOD, INPUTS = range(1, 7)
+OUTPUTS, NOT_LOADED, REFUSED, UNSUPPORTED, _MEMORY, DIED = range(1, 7)
+
+# Exit codes by which the child tells its parent that it ended on purpose.
+FINISHED, RENEWED = 90, 91
+
+
+class Tensor(NamedTuple):
+    """Elements in memory order; `dtype` is PyTorch's number for it."""
+
+    dtype: int
+    sizes: tuple[int, ...]
+    dim_order: tuple[int, ...]
+    data: bytes
+
+
+@dataclass
+class Request:
+    program: bytes = b""
+    weights: bytes | None = None
+    method: str = "forward"
+    executions: list[list[Tensor]] = field(default_factory=list)
+
+
+class UnsupportedError(Exception):
+    """The program is out of the backend's scope."""
+
+
+Execute = Callable[[list[Tensor]], list[Tensor]]
+Load = Callable[[Request], Execute]
+
+
+def _section(tag: int, contents: bytes) -> bytes:
+    return struct.pack("<IQ", tag, len(contents)) + contents
+
+
+def _decode_tensors(data: bytes) -> Iterator[Tensor]:
+    at = 0
+    while at < len(data):
+        dtype, rank = data[at], data[at + 1]
+        sizes = struct.unpack_from(f"<{rank}I", data, at + 2)
+        start = at + 2 + 5 * rank
+        at = start + math.prod(sizes) * ITEM_SIZES[dtype]
+        yield Tensor(dtype, sizes, tuple(data[start - rank : start]), data[start:at])
+
+
+def _encode_tensor(tensor: Tensor) -> bytes:
+    rank = len(tensor.sizes)
+    return struct.pack(f"<BB{rank}I{rank}B", tensor.dtype, rank, *tensor.sizes, *tensor.dim_order) + tensor.data
+
+
+def _decode_request(data: bytes) -> Request:
+    request, at = Request(), 0
+    while at < len(data):
+        tag, size = struct.unpack_from("<IQ", data, at)
+        contents = data[at + 12 : at + 12 + size]
+        at += 12 + size
+        if tag in (PROGRAM_PATH, WEIGHTS_PATH):
+            with open(contents, "rb") as file:
+                contents = file.read()
+        if tag in (PROGRAM, PROGRAM_PATH):
+            request.program = contents
+        elif tag in (WEIGHTS, WEIGHTS_PATH):
+            request.weights = contents
+        elif tag == METHOD:
+            request.method = contents.decode()
+        elif tag == INPUTS:
+            request.executions.append(list(_decode_tensors(contents)))
+    return request
+
+
+def _run(load: Load, data: bytes) -> bytes:
+    sections, stage = [], NOT_LOADED
+    try:
+        request = _decode_request(data)
+        execute = load(request)
+        stage = REFUSED
+        for inputs in request.executions:
+            sections.append(_section(OUTPUTS, b"".join(map(_encode_tensor, execute(inputs)))))
+    except Exception as error:  # Whatever a backend raises is its way of refusing.
+        tag = UNSUPPORTED if isinstance(error, UnsupportedError) else stage
+        sections.append(_section(tag, (str(error) or type(error).__name__).encode(errors="replace")))
+    return b"".join(sections)
+
+
+def _send(output: BinaryIO, code: int, count: int, values: bytes) -> None:
+    # What a kernel printed must reach the harness before the reply that it belongs to.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    output.write(struct.pack("<Qii", 8 + len(values), code, count) + values)
+    output.flush()
+
+
+def _send_result(output: BinaryIO, kind: int, tag: int, contents: bytes) -> None:
+    _send(output, RETURN, 2, struct.pack("<iqiQ", INT, kind, tag, len(contents)) + contents)
+
+
+def _answer(source: BinaryIO, output: BinaryIO, description: str, load: Load) -> int:
+    while len(header := source.read(8)) == 8:
+        body = source.read(int.from_bytes(header, "little"))
+        code = int.from_bytes(body[:4], "little")
+        function = int.from_bytes(body[4:12], "little") if code == CALL else 0
+        if code == SHUTDOWN:
+            break
+        if code == INIT:
+            _send(output, RETURN, 1, struct.pack("<i", NONE))
+        elif code == GET_GLOBAL:
+            _send(output, RETURN, 1, struct.pack("<iQ", POINTER, HANDLES.get(body[20:], 0)))
+        elif function == DESCRIBE:
+            _send_result(output, OWNED_TEXT, TEXT, description.encode())
+        elif function == RUN:
+            _send_result(output, OWNED_BYTES, BYTES, _run(load, body[28:]))
+        elif function == RENEW:
+            _send(output, RETURN, 2, struct.pack("<iqi", INT, NONE, NONE))
+            return RENEWED
+        else:
+            message = b"a worker does not take this packet"
+            _send(output, EXCEPTION, 1, struct.pack("<iQ", TEXT, len(message)) + message)
+    return FINISHED
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def take_stdio() -> tuple[int, int]:
+    """Keeps stdin and stdout for the protocol, and sends everything that is printed to stderr."""
+    channel = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return channel
+
+
+def serve(channel: tuple[int, int], name: str, operators: Iterable[str], load: Load) -> NoReturn:
+    """Answers the harness until it closes the channel."""
+    description = f"protocol 1\nname {name}\n" + "".join(f"operator {operator}\n" for operator in operators)
+    # The parent never reads, so each child starts with an empty buffer.
+    source, output = os.fdopen(channel[0], "rb"), os.fdopen(channel[1], "wb")
+    while True:
+        child = os.fork()
+        if child == 0:
+            status = 1
+            try:
+                _die_with_parent()
+                status = _answer(source, output, description, load)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(status)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if status == FINISHED:
+            os._exit(0)
+        if status != RENEWED:
+            _send_result(output, OWNED_BYTES, BYTES, _section(DIED, struct.pack("<i", -status)))

@@ -1,0 +1,163 @@
+//! The adapters for ExecuTorch and PyTorch. Their source is in the binary, and is unpacked and
+//! built in the cache on first use.
+
+use std::ffi::OsString;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail};
+use opgauge_runtime::internal::{Child, Exit, Progress};
+
+use crate::files;
+use crate::interrupt::{self, Interrupted};
+
+macro_rules! sources {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../adapters/", $name)))),*] };
+}
+
+const SOURCES: [(&str, &str); 7] = sources![
+    "executorch.cpp",
+    "opgauge_executorch.py",
+    "opgauge_locate.py",
+    "opgauge_program.py",
+    "opgauge_tensors.py",
+    "opgauge_torch.py",
+    "opgauge_worker.py"
+];
+
+const TOOL_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub fn torch(python: &Path) -> Result<Vec<OsString>> {
+    let folder = unpack()?;
+    locate(python, &folder, "torch", "torch")?;
+    Ok(vec![python.into(), folder.join("opgauge_torch.py").into()])
+}
+
+/// The C++ adapter where the wheel has a runtime library and there is a compiler, else the Python one.
+pub fn executorch(python: &Path) -> Result<Vec<OsString>> {
+    let folder = unpack()?;
+    let (version, package) = locate(python, &folder, "executorch", "executorch==1.6.0")?;
+    if package.join("lib/libexecutorch.so").is_file() {
+        match build(&folder, &package, &version) {
+            Ok(adapter) => return Ok(vec![adapter.into(), version.into()]),
+            Err(error) if error.is::<Interrupted>() => return Err(error),
+            Err(error) => eprintln!(
+                "note: using ExecuTorch's slower Python bindings, as the C++ adapter cannot be built: {error:#}"
+            ),
+        }
+    }
+    Ok(vec![python.into(), folder.join("opgauge_executorch.py").into(), version.into()])
+}
+
+fn digest(value: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
+fn cache() -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user_cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let folder = variable("OPGAUGE_CACHE").or_else(|| Some(user_cache?.join("opgauge")));
+    folder.context("there is no home folder for the cache; name one in OPGAUGE_CACHE")
+}
+
+fn unpack() -> Result<PathBuf> {
+    let folder = cache()?.join(format!("adapters-{}", digest(SOURCES)));
+    for (name, source) in SOURCES {
+        let path = folder.join(name);
+        if fs::read(&path).ok().as_deref() != Some(source.as_bytes()) {
+            files::write(&path, source.as_bytes())
+                .context("cannot fill the cache; name another folder in OPGAUGE_CACHE")?;
+        }
+    }
+    Ok(folder)
+}
+
+/// Runs a tool to its end and gives its stdout.
+fn output_of(command: Command) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let mut child = Child::spawn(command).with_context(|| format!("cannot run {name}"))?;
+    child.close_stdin();
+    let (mut output, deadline) = (Vec::new(), Instant::now() + TOOL_TIMEOUT);
+    loop {
+        match child.pump(&mut &[][..], &mut output, deadline)? {
+            _ if interrupt::is_requested() => bail!(Interrupted),
+            Progress::Running => {}
+            Progress::Late => bail!("{name} did not finish in {} s", TOOL_TIMEOUT.as_secs()),
+            Progress::Ended => match child.stop() {
+                Exit::Code(0) => return Ok(String::from_utf8_lossy(&output).into_owned()),
+                exit => bail!("{name} {exit}\n{}", child.take_stderr().trim()),
+            },
+        }
+    }
+}
+
+/// A package's version and folder, found without importing it.
+fn locate(
+    python: &Path,
+    adapters: &Path,
+    package: &str,
+    requirement: &str,
+) -> Result<(String, PathBuf)> {
+    let advice = format!(
+        "Install it with\n    pip install {requirement}\nor name an interpreter that has it with --python or OPGAUGE_PYTHON."
+    );
+    let mut command = Command::new(python);
+    command.arg(adapters.join("opgauge_locate.py")).arg(package);
+    let output = match output_of(command) {
+        Err(error) if !error.is::<Interrupted>() => {
+            bail!("{error:#}\nThis backend needs Python with {package}. {advice}")
+        }
+        other => other?,
+    };
+    let found = output.lines().find_map(|line| line.strip_prefix("found ")?.split_once(' '));
+    let (version, folder) =
+        found.with_context(|| format!("{} has no {package}. {advice}", python.display()))?;
+    Ok((version.into(), folder.into()))
+}
+
+fn build(adapters: &Path, package: &Path, version: &str) -> Result<PathBuf> {
+    let (include, libraries) = (package.join("include"), package.join("lib"));
+    let compiler =
+        env::var_os("CXX").filter(|name| !name.is_empty()).unwrap_or_else(|| "c++".into());
+    let installed = fs::metadata(libraries.join("libexecutorch.so"))
+        .and_then(|library| library.modified())
+        .ok();
+    let adapter =
+        adapters.join(format!("executorch-{}", digest((package, version, installed, &compiler))));
+    if adapter.is_file() {
+        return Ok(adapter);
+    }
+    let scratch = tempfile::tempdir_in(adapters).with_context(|| adapters.display().to_string())?;
+    let built = scratch.path().join("adapter");
+    let mut command = Command::new(compiler);
+    command.args([
+        "-std=c++17",
+        "-O1",
+        "-DC10_USING_CUSTOM_GENERATED_MACROS",
+        "-DET_EVENT_TRACER_ENABLED",
+        "-DET_USE_THREADPOOL",
+    ]);
+    command.arg(adapters.join("executorch.cpp")).arg("-o").arg(&built);
+    command
+        .arg("-I")
+        .arg(&include)
+        .arg("-I")
+        .arg(include.join("executorch/runtime/core/portable_type/c10"));
+    command.arg("-L").arg(&libraries).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(&libraries);
+    // Kernels and backends register themselves when their library is loaded, so none may be dropped.
+    command.args([
+        "-Wl,--no-as-needed",
+        "-lexecutorch",
+        "-lexecutorch_threadpool",
+        "-lexecutorch_kernels_optimized",
+        "-lexecutorch_backend_xnnpack",
+    ]);
+    output_of(command)?;
+    fs::rename(built, &adapter).with_context(|| adapter.display().to_string())?;
+    Ok(adapter)
+}

@@ -1,0 +1,92 @@
+//! Backends by name, and the worker processes that run them.
+
+mod adapters;
+mod session;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use opgauge_runtime::Registry;
+use opgauge_runtime::internal::{faulty, take_stdio, worker};
+pub use session::{Ending, Outcome, Session};
+
+use crate::spelling::suggestion;
+
+const NAMES: [&str; 4] = ["portable", "faulty", "executorch", "torch"];
+
+/// How to start a backend's workers.
+#[derive(Clone, Debug)]
+pub struct Backend {
+    /// As the user gave it.
+    pub name: String,
+    /// The interpreter, if the user chose one and the backend needs it.
+    pub python: Option<PathBuf>,
+    /// How long one generated case may take unless the user says otherwise.
+    pub timeout: Duration,
+    command: Vec<OsString>,
+}
+
+impl Backend {
+    /// Checks the name, and builds the backend's adapter if it has one.
+    pub fn named(name: &str, python: Option<PathBuf>) -> Result<Self> {
+        let interpreter = python.clone().unwrap_or_else(|| "python3".into());
+        let (command, python, seconds) = match name {
+            _ if built_in(name).is_some() => {
+                let this =
+                    std::env::current_exe().context("cannot find this program's own path")?;
+                (vec![this.into(), "worker".into(), name.into()], None, 1)
+            }
+            "executorch" => (adapters::executorch(&interpreter)?, python, 10),
+            "torch" => (adapters::torch(&interpreter)?, python, 10),
+            _ => bail!(
+                "unknown backend {name:?}{} (the backends are {})",
+                suggestion(name, NAMES),
+                NAMES.join(", ")
+            ),
+        };
+        Ok(Self { name: name.into(), python, timeout: Duration::from_secs(seconds), command })
+    }
+
+    pub fn start(&self) -> Result<Session> {
+        Session::start(self.clone())
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.command[0]);
+        // There is a worker for each core already, and adapters fork, which threads do not survive.
+        command.args(&self.command[1..]).envs(
+            ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"].map(|name| (name, "1")),
+        );
+        command
+    }
+}
+
+/// The backends that live in this program.
+fn built_in(name: &str) -> Option<fn() -> Registry> {
+    match name {
+        "portable" => Some(Registry::portable),
+        "faulty" => Some(faulty::registry),
+        _ => None,
+    }
+}
+
+/// Makes this process the worker of a built-in backend.
+pub fn serve(name: &str) -> Result<()> {
+    let mut registry =
+        built_in(name).with_context(|| format!("{name:?} is not a built-in backend"))?();
+    // A kernel that panics has crashed, and its message is the evidence.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("{}", panic.to_string().replace('\n', " "));
+        std::process::abort();
+    }));
+    let (input, output) = take_stdio()?;
+    Ok(worker::serve(
+        &format!("opgauge {name} {}", env!("CARGO_PKG_VERSION")),
+        &mut registry,
+        input,
+        output,
+    )?)
+}

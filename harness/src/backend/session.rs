@@ -1,0 +1,256 @@
+//! The supervisor of one worker process: it owns the deadlines, and restarts a worker that dies.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use opgauge_runtime::Tensor;
+use opgauge_runtime::internal::codec::{self, Packet, Value};
+use opgauge_runtime::internal::worker::{self, Reply, Request, Stop};
+use opgauge_runtime::internal::{Child, Exit, Progress};
+
+use super::Backend;
+use crate::interrupt::{self, Interrupted};
+use crate::verdict::Symptom;
+
+/// Importing PyTorch on a busy machine with a cold disk takes a good part of this.
+const START_TIMEOUT: Duration = Duration::from_secs(300);
+/// After Ctrl-C, a request that takes longer than this is given up.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// Offered by adapters that are slow to start: the worker replaces itself with a fresh fork.
+const RENEW: &str = "opgauge.renew";
+
+/// How a request ended.
+#[derive(Clone, Debug)]
+pub enum Ending {
+    Finished { memory: Option<Vec<u8>> },
+    NotLoaded(String),
+    Refused(String),
+    Unsupported(String),
+    Crashed(String),
+    Hung(Duration),
+}
+
+impl Ending {
+    /// The failure of a valid program that ended so, or why it is unsupported.
+    pub fn symptom(self, stderr: &str) -> Result<(Symptom, String), String> {
+        // ExecuTorch gives its reasons only on stderr, behind a time and a place in its source.
+        let said = stderr.lines().map(str::trim).find(|line| !line.is_empty());
+        let said = said.map(|line| {
+            line.split_once("] ")
+                .filter(|(place, _)| place.contains(".cpp:") || place.contains(".h:"))
+                .map_or(line, |(_, rest)| rest)
+        });
+        let with_reason = |what: String| {
+            format!("{:.400}", said.map_or(what.clone(), |said| format!("{what}: {said}")))
+        };
+        match self {
+            Self::NotLoaded(why) | Self::Refused(why) => {
+                Ok((Symptom::Refused, with_reason(why.lines().next().unwrap_or("refused").into())))
+            }
+            Self::Crashed(how) => Ok((Symptom::Crash, with_reason(how))),
+            Self::Hung(waited) => {
+                Ok((Symptom::Hang, format!("no answer in {} s", waited.as_secs_f64())))
+            }
+            Self::Unsupported(why) => Err(why),
+            Self::Finished { .. } => Err("it finished".into()),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    /// The outputs of each execution that finished.
+    pub executions: Vec<Vec<Tensor>>,
+    pub ending: Ending,
+    pub stderr: String,
+}
+
+pub struct Session {
+    backend: Backend,
+    worker: Option<Worker>,
+    /// The backend's own name and version.
+    pub version: String,
+    /// Empty if the backend cannot tell.
+    operators: HashSet<String>,
+    request: Vec<u8>,
+}
+
+impl Session {
+    pub(super) fn start(backend: Backend) -> Result<Self> {
+        let (worker, description) = Worker::start(&backend)?;
+        let field = |name: &'static str| {
+            description.lines().filter_map(move |line| line.strip_prefix(name)).map(str::to_owned)
+        };
+        let (version, operators) = (field("name ").collect(), field("operator ").collect());
+        Ok(Self { backend, worker: Some(worker), version, operators, request: Vec::new() })
+    }
+
+    pub fn has(&self, operator: &str) -> bool {
+        self.operators.is_empty() || self.operators.contains(operator)
+    }
+
+    pub fn is_pytorch(&self) -> bool {
+        self.backend.name == "torch"
+    }
+
+    /// Makes sure that the next request meets a process which has run nothing.
+    pub fn retire(&mut self) {
+        let renewed =
+            self.worker.as_mut().filter(|worker| worker.renew != 0).is_some_and(|worker| {
+                let function = worker.renew;
+                worker.exchange(&Packet::Call { function, args: Vec::new() }, START_TIMEOUT).is_ok()
+            });
+        self.worker.take_if(|_| !renewed);
+    }
+
+    /// Fails only if no worker can be started, or on Ctrl-C.
+    pub fn run(&mut self, request: &Request, timeout: Duration) -> Result<Outcome> {
+        let worker = match &mut self.worker {
+            Some(worker) => worker,
+            none => none.insert(Worker::start(&self.backend)?.0),
+        };
+        self.request.clear();
+        request.encode(&mut self.request);
+        let call = Packet::Call { function: worker.run, args: vec![Value::Bytes(&self.request)] };
+        let reply = worker.exchange(&call, timeout).and_then(|values| match values[..] {
+            [_, Value::Bytes(bytes)] => {
+                Reply::decode(bytes).map_err(|error| Fault::Garbled(error.to_string()))
+            }
+            _ => Err(Fault::Garbled("the reply holds no bytes".into())),
+        });
+        let (executions, ending) = match reply {
+            Ok(Reply { executions, stop, memory }) => {
+                let ending = match stop {
+                    None if executions.len() == request.executions.len() => {
+                        Ending::Finished { memory }
+                    }
+                    None => Ending::Crashed("the worker skipped an execution".into()),
+                    Some(Stop::NotLoaded(why)) => Ending::NotLoaded(why),
+                    Some(Stop::Refused(why)) => Ending::Refused(why),
+                    Some(Stop::Unsupported(why)) => Ending::Unsupported(why),
+                    Some(Stop::Died(status)) => Ending::Crashed(
+                        if status > 0 {
+                            Exit::Signal(status)
+                        } else {
+                            Exit::Code(status.saturating_neg())
+                        }
+                        .to_string(),
+                    ),
+                };
+                return Ok(Outcome { executions, ending, stderr: worker.child.take_stderr() });
+            }
+            Err(Fault::Late) => (Vec::new(), Ending::Hung(timeout)),
+            Err(Fault::Ended) => (Vec::new(), Ending::Crashed(worker.child.stop().to_string())),
+            Err(Fault::Garbled(why)) => {
+                (Vec::new(), Ending::Crashed(format!("the worker broke the protocol: {why}")))
+            }
+            Err(Fault::Interrupted) => {
+                self.worker = None;
+                bail!(Interrupted);
+            }
+        };
+        worker.child.stop();
+        let stderr = worker.child.take_stderr();
+        self.worker = None;
+        Ok(Outcome { executions, ending, stderr })
+    }
+}
+
+/// Why a request got no proper reply. The worker is of no further use.
+enum Fault {
+    Late,
+    Ended,
+    Garbled(String),
+    Interrupted,
+}
+
+struct Worker {
+    child: Child,
+    run: u64,
+    /// Zero if the worker lacks it.
+    renew: u64,
+    sent: Vec<u8>,
+    received: Vec<u8>,
+}
+
+impl Worker {
+    fn start(backend: &Backend) -> Result<(Self, String)> {
+        let cannot_start = || format!("backend {} cannot start", backend.name);
+        let child = Child::spawn(backend.command())
+            .with_context(|| format!("{}: cannot run {:?}", cannot_start(), backend.command[0]))?;
+        let mut worker = Self { child, run: 0, renew: 0, sent: Vec::new(), received: Vec::new() };
+        let why = match worker.greet() {
+            Ok(description) => {
+                worker.child.take_stderr();
+                return Ok((worker, description));
+            }
+            Err(Fault::Interrupted) => bail!(Interrupted),
+            Err(Fault::Late) => format!("no answer in {} s", START_TIMEOUT.as_secs()),
+            Err(Fault::Ended) => worker.child.stop().to_string(),
+            Err(Fault::Garbled(why)) => why,
+        };
+        worker.child.stop();
+        Err(anyhow!("{}: {why}\n{}", cannot_start(), worker.child.take_stderr().trim()))
+    }
+
+    fn greet(&mut self) -> Result<String, Fault> {
+        self.exchange(&Packet::Init { version: codec::PROTOCOL_VERSION }, START_TIMEOUT)?;
+        let mut find = |name| match self.exchange(&Packet::GetGlobal { name }, START_TIMEOUT)?[..] {
+            [Value::Pointer(handle)] => Ok(handle),
+            _ => Err(Fault::Garbled(format!("the worker gave no handle for {name}"))),
+        };
+        let describe = find(worker::DESCRIBE)?;
+        (self.run, self.renew) = (find(worker::RUN)?, find(RENEW)?);
+        match self
+            .exchange(&Packet::Call { function: describe, args: Vec::new() }, START_TIMEOUT)?[..]
+        {
+            [_, Value::Text(text)]
+                if text
+                    .lines()
+                    .any(|line| line.strip_prefix("protocol ") == Some(worker::PROTOCOL)) =>
+            {
+                Ok(text.into())
+            }
+            _ => Err(Fault::Garbled(format!(
+                "the worker does not speak protocol {}",
+                worker::PROTOCOL
+            ))),
+        }
+    }
+
+    /// Sends a packet and waits for the values of its reply.
+    fn exchange(&mut self, packet: &Packet, timeout: Duration) -> Result<Vec<Value<'_>>, Fault> {
+        let garbled = |error: &dyn std::fmt::Display| Fault::Garbled(error.to_string());
+        self.sent.clear();
+        self.received.clear();
+        packet.encode(&mut self.sent);
+        let (mut unsent, start, mut progress) = (&self.sent[..], Instant::now(), Progress::Running);
+        self.child.offer(&mut unsent);
+        loop {
+            if let Some((header, body)) = self.received.split_first_chunk()
+                && body.len() >= codec::body_len(*header).map_err(|error| garbled(&error))?
+            {
+                break;
+            }
+            match progress {
+                Progress::Late => return Err(Fault::Late),
+                Progress::Ended => return Err(Fault::Ended),
+                Progress::Running if interrupt::is_urgent() && start.elapsed() > PATIENCE => {
+                    return Err(Fault::Interrupted);
+                }
+                Progress::Running => {
+                    progress = self
+                        .child
+                        .pump(&mut unsent, &mut self.received, start + timeout)
+                        .map_err(|error| garbled(&error))?
+                }
+            }
+        }
+        match Packet::decode(&self.received[8..]).map_err(|error| garbled(&error))? {
+            Packet::Return(values) => Ok(values),
+            Packet::Exception(message) => Err(garbled(&message)),
+            _ => Err(garbled(&"the reply is not a result")),
+        }
+    }
+}

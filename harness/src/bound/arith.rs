@@ -1,0 +1,354 @@
+//! Floating-point steps that widen a bound by the error that a right kernel may make.
+
+use std::f64::consts::PI;
+
+use super::{Bound, Sum};
+use crate::dtypes::DType;
+use crate::float::{self, Format};
+
+/// The error allowed to a library function, in units in the last place. Common libraries promise
+/// between 1 and 3.5.
+const FUNCTION_ULPS: f64 = 4.0;
+
+/// The arithmetic of one dtype.
+///
+/// A kernel computes in the `working` format (`f32`, or `f64` for `f64`) or better. Between steps it
+/// may keep that precision or round to the tensor's own `storage` format, but it may not overflow
+/// where the working format would not.
+#[derive(Clone, Copy, Debug)]
+pub struct Arith {
+    pub storage: Format,
+    pub working: Format,
+}
+
+impl Arith {
+    pub const fn new(dtype: DType) -> Self {
+        let storage = Format::of(dtype);
+        Self {
+            storage,
+            working: if storage.precision > float::F32.precision { storage } else { float::F32 },
+        }
+    }
+
+    /// The same arithmetic with no rounding to the storage format: that of an accumulator.
+    pub const fn wide(self) -> Self {
+        Self { storage: self.working, ..self }
+    }
+
+    /// A sum, in any order, in the working format.
+    pub fn sum(self) -> Sum {
+        Sum::new(self.working)
+    }
+
+    /// A sum that PyTorch itself keeps in the tensor's own format.
+    pub fn stored_sum(self) -> Sum {
+        Sum::new(self.storage)
+    }
+
+    /// Every value that rounding a member of `exact` can give.
+    #[inline]
+    pub fn rounded(self, exact: Bound) -> Bound {
+        if !exact.has_numbers() || self.working == float::F64 {
+            return exact;
+        }
+        Bound { lo: self.round_down(exact.lo), hi: -self.round_down(-exact.hi), nan: exact.nan }
+    }
+
+    #[inline]
+    fn round_down(self, value: f64) -> f64 {
+        let nearest = value as f32;
+        let below = match f64::from(nearest) {
+            // Too large for `f32`, but a wider kernel still has it.
+            f64::INFINITY => return value,
+            same_or_less if same_or_less <= value => same_or_less,
+            _ => nearest.next_down().into(),
+        };
+        if self.storage == self.working {
+            return below;
+        }
+        let stored = self.storage.round(below);
+        if stored < below && stored.is_finite() { stored } else { below }
+    }
+
+    /// A constant or a scalar argument, which a kernel rounds to the format that it computes in.
+    pub fn constant(self, value: f64) -> Bound {
+        self.rounded(value.into())
+    }
+
+    /// A function of two values that is monotonic in each. It gives its `f64` result and whether that is exact.
+    #[inline]
+    fn corners(self, a: Bound, b: Bound, function: impl Fn(f64, f64) -> (f64, bool)) -> Bound {
+        if !a.has_numbers() || !b.has_numbers() {
+            return Bound::NAN;
+        }
+        let at = |x: f64, y: f64| match function(x, y) {
+            (value, exact) if exact || !x.is_finite() || !y.is_finite() || value.is_nan() => {
+                value.into()
+            }
+            // An underflow keeps its sign.
+            (value, _) if value.is_sign_positive() => {
+                Bound::range(value.next_down().max(0.0), value.next_up())
+            }
+            (value, _) => Bound::range(value.next_down(), -(-value).next_down().max(0.0)),
+        };
+        let mut result: Bound = at(a.lo, b.lo);
+        if a.lo.to_bits() != a.hi.to_bits() || b.lo.to_bits() != b.hi.to_bits() {
+            result = result.hull(at(a.lo, b.hi)).hull(at(a.hi, b.lo)).hull(at(a.hi, b.hi));
+        }
+        self.rounded(result.or_nan(a.nan || b.nan))
+    }
+
+    #[inline]
+    pub fn add(self, a: Bound, b: Bound) -> Bound {
+        self.corners(a, b, |x, y| (x + y, (x + y) - x == y && (x + y) - y == x))
+    }
+
+    #[inline]
+    pub fn sub(self, a: Bound, b: Bound) -> Bound {
+        self.add(a, b.neg())
+    }
+
+    #[inline]
+    pub fn mul(self, a: Bound, b: Bound) -> Bound {
+        let product = self.corners(a, b, |x, y| (x * y, is_exact_product(x, y, x * y)));
+        let meets = |zero: Bound, infinite: Bound| zero.contains(0.0) && infinite.has_infinity();
+        if !meets(a, b) && !meets(b, a) {
+            return product;
+        }
+        let has_finite = |value: Bound| value.within(f64::MIN, f64::MAX).has_numbers();
+        if has_finite(a) && has_finite(b) { product.hull(Bound::ZERO) } else { product }
+            .or_nan(true)
+    }
+
+    pub fn square(self, value: Bound) -> Bound {
+        self.mul(value.abs(), value.abs())
+    }
+
+    pub fn div(self, a: Bound, b: Bound) -> Bound {
+        let undefined =
+            (a.contains(0.0) && b.contains(0.0)) || (a.has_infinity() && b.has_infinity());
+        if b.has_both_signs() && a.has_numbers() {
+            return Bound { nan: undefined || a.nan || b.nan, ..Bound::ANY };
+        }
+        let quotient =
+            self.corners(a, b, |x, y| (x / y, y == 0.0 || is_exact_product(x / y, y, x)));
+        if undefined && (a.lo != a.hi || b.lo != b.hi) { Bound::ANY } else { quotient }
+    }
+
+    /// A quotient, by a division or by a multiplication with the reciprocal.
+    pub fn ratio(self, a: Bound, b: Bound) -> Bound {
+        self.div(a, b).hull(self.mul(a, self.div(Bound::ONE, b)))
+    }
+
+    pub fn sqrt(self, value: Bound) -> Bound {
+        let root =
+            value.within(-0.0, f64::INFINITY).map(f64::sqrt).or_nan(value.nan || value.lo < 0.0);
+        let exact = root.point().is_some_and(|root| is_exact_product(root, root, value.hi));
+        self.rounded(if exact { root } else { relative(root, 2.0 * float::F64.roundoff()) })
+    }
+
+    /// Allows a library function its error. It may also flush a subnormal result to zero.
+    pub fn library(self, exact: Bound) -> Bound {
+        // One more unit for the oracle's own library.
+        let loose = relative(exact, (FUNCTION_ULPS + 1.0) * 2.0 * self.working.roundoff());
+        let tiny = self.working.min_normal();
+        if !loose.has_numbers() {
+            return loose;
+        }
+        let lo = if exact.lo.abs() < tiny {
+            if exact.lo.is_sign_positive() { 0.0 } else { -tiny }
+        } else {
+            loose.lo
+        };
+        let hi = if exact.hi.abs() < tiny {
+            if exact.hi.is_sign_negative() { -0.0 } else { tiny }
+        } else {
+            loose.hi
+        };
+        self.rounded(Bound { lo, hi, nan: exact.nan })
+    }
+
+    /// A library function that only rises or only falls, and is NaN outside `lo..=hi`.
+    pub fn monotonic(self, value: Bound, (lo, hi): (f64, f64), function: fn(f64) -> f64) -> Bound {
+        self.library(
+            value.within(lo, hi).map(function).or_nan(value.nan || value.lo < lo || value.hi > hi),
+        )
+    }
+
+    pub fn exp(self, value: Bound) -> Bound {
+        self.library(value.map(libm::exp))
+    }
+
+    pub fn log(self, value: Bound) -> Bound {
+        self.monotonic(value, (0.0, f64::INFINITY), libm::log)
+    }
+
+    pub fn rsqrt(self, value: Bound) -> Bound {
+        let of_positive =
+            self.monotonic(value.within(0.0, f64::INFINITY).abs(), (0.0, f64::INFINITY), |x| {
+                1.0 / x.sqrt()
+            });
+        let in_two_steps = self.div(Bound::ONE, self.sqrt(value));
+        if value.hi.is_sign_negative() { in_two_steps } else { of_positive.hull(in_two_steps) }
+    }
+
+    /// Fast versions compute `1 - p(x) * exp(-x * x)`, so their error is in units of 1 even near zero.
+    pub fn erf(self, value: Bound) -> Bound {
+        self.rounded(
+            value.map(libm::erf).widen((FUNCTION_ULPS + 1.0) * 2.0 * self.working.roundoff()),
+        )
+    }
+
+    /// A value that PyTorch itself stores between two steps, even if it overflows there.
+    pub fn stored(self, value: Bound) -> Bound {
+        value.hull(value.map(|end| self.storage.round(end)))
+    }
+
+    pub fn sigmoid(self, value: Bound) -> Bound {
+        let result = self.div(Bound::ONE, self.add(Bound::ONE, self.exp(value.neg())));
+        // A kernel may also divide the exponential by one plus itself.
+        result.hull(self.library(value.map(|x| 1.0 / (1.0 + libm::exp(-x)))))
+    }
+
+    /// Sine or cosine. Neither moves faster than its argument.
+    pub fn wave(self, value: Bound, function: fn(f64) -> f64) -> Bound {
+        match value.point() {
+            Some(_) => self.library(value.map(function)),
+            None if !value.is_finite() => Bound::range(-1.0, 1.0).or_nan(true),
+            None => self.library(value.map(function).widen(value.hi - value.lo).within(-1.0, 1.0)),
+        }
+    }
+
+    pub fn tan(self, value: Bound) -> Bound {
+        let between_poles = value.hi - value.lo < 1.0 && libm::tan(value.lo) <= libm::tan(value.hi);
+        if value.point().is_some() || between_poles {
+            self.library(value.map(libm::tan))
+        } else {
+            Bound::ANY
+        }
+    }
+
+    pub fn pow(self, base: Bound, exponent: Bound) -> Bound {
+        let ends = |value: Bound| match value.has_numbers() {
+            true => [value.lo, value.hi, if value.nan { f64::NAN } else { value.lo }],
+            false => [f64::NAN; 3],
+        };
+        // A negative base has a power only at whole exponents, which the ends of a range would miss.
+        if base.lo.is_sign_negative()
+            && exponent.lo < exponent.hi
+            && exponent.lo.ceil() <= exponent.hi
+        {
+            return Bound::ANY;
+        }
+        if let Some((x, y)) = base.point().zip(exponent.point()).filter(|_| !base.has_both_signs())
+        {
+            return self.library(libm::pow(x, y).into());
+        }
+        let zeros = [-0.0, 0.0, -f64::MIN_POSITIVE]
+            .into_iter()
+            .filter(|&x| base.has_both_signs() && base.contains(x));
+        let powers = ends(base)
+            .into_iter()
+            .chain(zeros)
+            .flat_map(|x| ends(exponent).map(|y| Bound::from(libm::pow(x, y))));
+        // These give 1 even beside NaN.
+        let may_be_one = base.contains(1.0)
+            || base.contains(-1.0) && exponent.has_infinity()
+            || exponent.contains(0.0);
+        self.library(powers.fold(if may_be_one { Bound::ONE } else { Bound::NOTHING }, Bound::hull))
+    }
+
+    pub fn atan2(self, y: Bound, x: Bound) -> Bound {
+        if y.has_both_signs() && x.lo.is_sign_negative() {
+            return self.library(Bound::range(-PI, PI).or_nan(y.nan || x.nan));
+        }
+        self.library(Self::new(DType::F64).corners(y, x, |y, x| (libm::atan2(y, x), true)))
+    }
+}
+
+/// Moves each end out by a share of itself. Infinities stay.
+fn relative(value: Bound, share: f64) -> Bound {
+    let lower = |end: f64| end * if end > 0.0 { 1.0 - share } else { 1.0 + share };
+    Bound { lo: lower(value.lo), hi: -lower(-value.hi), nan: value.nan }
+}
+
+#[inline]
+fn is_exact_product(x: f64, y: f64, product: f64) -> bool {
+    // Two significands of 26 bits multiply exactly, which spares most cases the fused multiply-add.
+    let short = (x.to_bits() | y.to_bits()).trailing_zeros() >= 27;
+    match product.abs() {
+        0.0 => x == 0.0 || y == 0.0,
+        1e-290..=f64::MAX if short => x * y == product,
+        1e-290..=f64::MAX => x.mul_add(y, -product) == 0.0,
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SINGLE: Arith = Arith::new(DType::F32);
+
+    fn any_f32() -> impl Strategy<Value = f32> {
+        let special = [
+            0.0,
+            -0.0,
+            1.0,
+            -1.0,
+            2.0,
+            f32::INFINITY,
+            f32::NEG_INFINITY,
+            f32::NAN,
+            f32::MAX,
+            f32::MIN_POSITIVE,
+        ];
+        prop_oneof![
+            any::<u32>().prop_map(f32::from_bits),
+            -4.0f32..4.0,
+            prop::sample::select(special.to_vec())
+        ]
+    }
+
+    /// A value, and a bound that holds it among others.
+    fn member() -> impl Strategy<Value = (f32, Bound)> {
+        (any_f32(), prop::collection::vec(any_f32(), 0..3)).prop_map(|(value, others)| {
+            let bound = |value: f32| Bound::from(f64::from(value));
+            (value, others.into_iter().map(bound).fold(bound(value), Bound::hull))
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(100_000))]
+
+        #[test]
+        fn bounds_hold_what_the_hardware_computes((x, a) in member(), (y, b) in member()) {
+            let results = [
+                ("add", SINGLE.add(a, b), x + y),
+                ("mul", SINGLE.mul(a, b), x * y),
+                ("div", SINGLE.div(a, b), x / y),
+                ("sqrt", SINGLE.sqrt(a), x.sqrt()),
+                ("exp", SINGLE.exp(a), x.exp()),
+                ("log", SINGLE.log(a), x.ln()),
+                ("sin", SINGLE.wave(a, libm::sin), x.sin()),
+                ("tan", SINGLE.tan(a), x.tan()),
+                ("pow", SINGLE.pow(a, b), (x + 0.0).copysign(x).powf((y + 0.0).copysign(y))),
+                ("atan2", SINGLE.atan2(a, b), x.atan2(y)),
+            ];
+            for (name, bound, got) in results {
+                let stored = bound.map(|end| float::F32.round(end));
+                prop_assert!(stored.contains(got.into()), "{name}({x}, {y}) = {got}, outside {bound:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn exact_steps_stay_points_and_others_span_one_unit() {
+        assert_eq!(SINGLE.add(2.0.into(), 3.0.into()).point(), Some(5.0));
+        assert_eq!(Arith::new(DType::F64).div(6.0.into(), 3.0.into()).point(), Some(2.0));
+        let third = SINGLE.div(Bound::ONE, 3.0.into());
+        assert_eq!(f64::from((third.lo as f32).next_up()), third.hi);
+    }
+}

@@ -1,0 +1,239 @@
+//! A test case as plain data: tensors, operator calls, and the inputs of each execution.
+
+mod lex;
+mod parse;
+mod print;
+mod signature;
+
+pub use parse::{MAX_FIXTURE_BYTES, parse};
+pub use print::ramp;
+pub use signature::{Kind, Parameter, Results, Signature};
+
+use crate::array::{Array, Number, Order, Shape, element_count, row_major};
+use crate::dtypes::DType;
+
+/// The most elements that one tensor of a case may have.
+pub const MAX_ELEMENTS: usize = 1 << 26;
+
+/// A position in [`Case::tensors`].
+pub type TensorId = usize;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Case {
+    pub tensors: Vec<Declared>,
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<TensorId>,
+    /// Executions of one loaded method; at least one.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Declared {
+    /// Empty until a fixture names it.
+    pub name: String,
+    pub dtype: DType,
+    /// For a dynamic tensor, upper bounds.
+    pub shape: Shape,
+    pub order: Order,
+    pub dynamic: bool,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Input,
+    Constant(Array),
+    /// A mutable buffer, with its first contents. It persists between executions.
+    State(Array),
+    Result,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub operator: &'static Signature,
+    /// One for each parameter, of the kind that the signature names.
+    pub args: Vec<Arg>,
+    pub results: Vec<TensorId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Step {
+    /// In the order in which the inputs are declared.
+    pub inputs: Vec<Array>,
+    /// Values that a fixture pins, beside what the oracle accepts.
+    pub expected: Vec<(TensorId, Array)>,
+    /// The call is invalid, and the backend must refuse it.
+    pub expects_error: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Arg {
+    None,
+    Bool(bool),
+    Number(Number),
+    Text(String),
+    Tensor(TensorId),
+    Ints(Vec<i64>),
+    Floats(Vec<f64>),
+    Bools(Vec<bool>),
+    Tensors(Vec<Option<TensorId>>),
+}
+
+impl Arg {
+    pub fn tensors(&self) -> impl Iterator<Item = TensorId> + '_ {
+        let (one, many) = match self {
+            Self::Tensor(id) => (Some(*id), &[][..]),
+            Self::Tensors(ids) => (None, &ids[..]),
+            _ => (None, &[][..]),
+        };
+        one.into_iter().chain(many.iter().flatten().copied())
+    }
+
+    fn rename(&mut self, new_id: impl Fn(TensorId) -> TensorId) {
+        match self {
+            Self::Tensor(id) => *id = new_id(*id),
+            Self::Tensors(ids) => ids.iter_mut().flatten().for_each(|id| *id = new_id(*id)),
+            _ => {}
+        }
+    }
+}
+
+impl Node {
+    /// The tensors that it reads.
+    pub fn operands(&self) -> impl Iterator<Item = TensorId> + '_ {
+        self.args.iter().flat_map(Arg::tensors)
+    }
+
+    /// The tensors that it writes: its results, then the buffers that it changes in place.
+    pub fn written(&self) -> impl Iterator<Item = TensorId> + '_ {
+        let args = self.operator.parameters.iter().zip(&self.args);
+        let buffers = args
+            .filter(|(parameter, _)| parameter.kind == Kind::Buffer)
+            .flat_map(|(_, arg)| arg.tensors());
+        self.results.iter().copied().chain(buffers)
+    }
+
+    /// The tensor whose dtype stands for the call: the first operand that holds data, else the result.
+    pub fn subject(&self) -> Option<TensorId> {
+        let args = self.operator.parameters.iter().zip(&self.args);
+        let data = args
+            .filter(|(parameter, _)| parameter.name != "condition")
+            .flat_map(|(_, arg)| arg.tensors());
+        data.chain(self.results.iter().copied()).next()
+    }
+}
+
+impl Declared {
+    /// A static, row-major tensor.
+    pub fn new(dtype: DType, shape: &[usize], source: Source) -> Self {
+        Self {
+            name: String::new(),
+            dtype,
+            shape: shape.into(),
+            order: row_major(shape.len()),
+            dynamic: false,
+            source,
+        }
+    }
+
+    pub fn byte_len(&self) -> usize {
+        element_count(&self.shape) * self.dtype.size()
+    }
+}
+
+impl Case {
+    pub fn inputs(&self) -> impl Iterator<Item = TensorId> + '_ {
+        (0..self.tensors.len()).filter(|&id| matches!(self.tensors[id].source, Source::Input))
+    }
+
+    fn input_position(&self, id: TensorId) -> usize {
+        self.inputs().take_while(|&input| input < id).count()
+    }
+
+    /// The contents that the case gives a tensor: one array for each step of an input, one for a
+    /// constant or a state, none for a result.
+    pub fn contents(&self, id: TensorId) -> Vec<&Array> {
+        match &self.tensors[id].source {
+            Source::Input => {
+                self.steps.iter().map(|step| &step.inputs[self.input_position(id)]).collect()
+            }
+            Source::Constant(array) | Source::State(array) => vec![array],
+            Source::Result => Vec::new(),
+        }
+    }
+
+    pub fn contents_mut(&mut self, id: TensorId) -> Vec<&mut Array> {
+        let position = self.input_position(id);
+        match &mut self.tensors[id].source {
+            Source::Input => self.steps.iter_mut().map(|step| &mut step.inputs[position]).collect(),
+            Source::Constant(array) | Source::State(array) => vec![array],
+            Source::Result => Vec::new(),
+        }
+    }
+
+    /// Makes a tensor an input that holds `contents` in every step.
+    pub fn make_input(&mut self, id: TensorId, contents: &Array) {
+        let position = self.input_position(id);
+        self.steps.iter_mut().for_each(|step| step.inputs.insert(position, contents.clone()));
+        let declared = &mut self.tensors[id];
+        (declared.source, declared.shape, declared.dynamic) =
+            (Source::Input, contents.shape.clone(), false);
+    }
+
+    pub fn expects_error(&self) -> bool {
+        self.steps.iter().any(|step| step.expects_error)
+    }
+
+    /// The written tensors that no later node reads.
+    pub fn sinks(&self) -> Vec<TensorId> {
+        let unread = |(position, id): &(usize, TensorId)| {
+            !self.nodes[position + 1..]
+                .iter()
+                .any(|later| later.operands().any(|operand| operand == *id))
+        };
+        let written = self
+            .nodes
+            .iter()
+            .enumerate()
+            .flat_map(|(position, node)| node.written().map(move |id| (position, id)));
+        written.filter(unread).map(|(_, id)| id).collect()
+    }
+
+    /// Whether every result is an output.
+    pub fn is_exposed(&self) -> bool {
+        self.nodes.iter().flat_map(|node| &node.results).all(|id| self.outputs.contains(id))
+    }
+
+    /// The same case with everything that a node writes as an output.
+    pub fn exposed(&self) -> Self {
+        let mut exposed = self.clone();
+        for id in self.nodes.iter().flat_map(Node::written) {
+            if !exposed.outputs.contains(&id) {
+                exposed.outputs.push(id);
+            }
+        }
+        exposed
+    }
+
+    /// Drops the tensors that no node or output mentions.
+    pub fn drop_unused(&mut self) {
+        let mut used = vec![false; self.tensors.len()];
+        let mentioned = self.nodes.iter().flat_map(|node| node.operands().chain(node.written()));
+        mentioned.chain(self.outputs.iter().copied()).for_each(|id| used[id] = true);
+        let new_id = |id: TensorId| used[..id].iter().filter(|&&kept| kept).count();
+        let inputs: Vec<_> = self.inputs().collect();
+        for step in &mut self.steps {
+            let mut ids = inputs.iter();
+            step.inputs.retain(|_| ids.next().is_some_and(|&id| used[id]));
+            step.expected.retain(|(id, _)| used[*id]);
+            step.expected.iter_mut().for_each(|(id, _)| *id = new_id(*id));
+        }
+        for node in &mut self.nodes {
+            node.args.iter_mut().for_each(|arg| arg.rename(new_id));
+            node.results.iter_mut().for_each(|id| *id = new_id(*id));
+        }
+        self.outputs.iter_mut().for_each(|id| *id = new_id(*id));
+        let mut kept = used.iter();
+        self.tensors.retain(|_| kept.next() == Some(&true));
+    }
+}

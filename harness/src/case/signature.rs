@@ -1,0 +1,141 @@
+//! The operators' names, parameters and defaults, read from `signatures.txt`.
+
+use std::sync::LazyLock;
+
+use super::Arg;
+use crate::array::Number;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Tensor,
+    /// A tensor that the operator may change.
+    Buffer,
+    Tensors,
+    /// A list of tensors, any of which may be `none`.
+    Indices,
+    Scalar,
+    Int,
+    Float,
+    Bool,
+    Text,
+    DType,
+    Ints,
+    Floats,
+    Bools,
+}
+
+#[derive(Debug)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub optional: bool,
+    pub default: Option<Arg>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Results {
+    Fixed(usize),
+    List,
+    InPlace,
+}
+
+#[derive(Debug)]
+pub struct Signature {
+    /// Its position in [`Signature::all`].
+    pub index: usize,
+    /// The full name, such as `aten::add.out`.
+    pub name: &'static str,
+    pub parameters: Vec<Parameter>,
+    pub results: Results,
+}
+
+impl PartialEq for Signature {
+    fn eq(&self, other: &Self) -> bool {
+        self.index == other.index
+    }
+}
+
+static ALL: LazyLock<Vec<Signature>> = LazyLock::new(|| {
+    let lines = include_str!("signatures.txt").lines().filter(|line| !line.starts_with('#'));
+    lines
+        .enumerate()
+        .map(|(index, line)| {
+            signature(index, line).unwrap_or_else(|| panic!("bad signature: {line}"))
+        })
+        .collect()
+});
+
+impl Signature {
+    pub fn all() -> &'static [Self] {
+        &ALL
+    }
+
+    /// Finds an operator by its name, with or without the namespace.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        ALL.iter().find(|signature| signature.name == name || signature.short_name() == name)
+    }
+
+    /// The name without its namespace.
+    pub fn short_name(&self) -> &'static str {
+        self.name.split_once("::").map_or(self.name, |(_, short)| short)
+    }
+}
+
+fn signature(index: usize, line: &'static str) -> Option<Signature> {
+    let (call, results) = line.split_once(" -> ")?;
+    let mut words = call.split(' ');
+    let results = match results {
+        "list" => Results::List,
+        "self" => Results::InPlace,
+        count => Results::Fixed(count.parse().ok()?),
+    };
+    Some(Signature {
+        index,
+        name: words.next()?,
+        parameters: words.map(parameter).collect::<Option<_>>()?,
+        results,
+    })
+}
+
+fn parameter(word: &'static str) -> Option<Parameter> {
+    let (name, rest) = word.split_once(':')?;
+    let (kind, default) = match rest.split_once('=') {
+        Some((kind, text)) => (kind, Some(default(text)?)),
+        None => (rest, None),
+    };
+    let optional = kind.ends_with('?');
+    let kind = match kind.trim_end_matches('?') {
+        "tensor" => Kind::Tensor,
+        "buffer" => Kind::Buffer,
+        "tensors" => Kind::Tensors,
+        "indices" => Kind::Indices,
+        "scalar" => Kind::Scalar,
+        "int" => Kind::Int,
+        "float" => Kind::Float,
+        "bool" => Kind::Bool,
+        "text" => Kind::Text,
+        "dtype" => Kind::DType,
+        "ints" => Kind::Ints,
+        "floats" => Kind::Floats,
+        "bools" => Kind::Bools,
+        _ => return None,
+    };
+    Some(Parameter { name, kind, optional, default })
+}
+
+fn default(text: &str) -> Option<Arg> {
+    Some(match text.as_bytes() {
+        b"none" => Arg::None,
+        b"true" | b"false" => Arg::Bool(text == "true"),
+        [b'"', .., b'"'] => Arg::Text(text.trim_matches('"').into()),
+        [b'[', .., b']'] => Arg::Ints(
+            text.trim_matches(['[', ']'])
+                .split_terminator(',')
+                .map(|item| item.parse().ok())
+                .collect::<Option<_>>()?,
+        ),
+        _ => Arg::Number(
+            text.parse().map(Number::Int).or_else(|_| text.parse().map(Number::Real)).ok()?,
+        ),
+    })
+}

@@ -1,0 +1,113 @@
+//! The command line.
+
+mod check;
+mod exec;
+mod generate;
+mod ops;
+mod options;
+mod run;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::{Parser, Subcommand};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::interrupt::Interrupted;
+use crate::report::Report;
+
+/// Finds where a machine-learning backend disagrees with PyTorch.
+#[derive(Parser)]
+#[command(
+    name = "opgauge",
+    version,
+    after_help = "Exit codes: 0 all is well; 1 the subject failed; 2 bad usage, a bad file, or nothing checked."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Generate cases, run them on a backend, and shrink each bug to a fixture
+    Run(run::Arguments),
+    /// Run fixtures and case folders on a backend
+    Check(check::Arguments),
+    /// Write generated cases as folders, for other tools
+    Gen(generate::Arguments),
+    /// List the operators, with the dtypes and layouts that their cases cover
+    Ops(ops::Arguments),
+    /// Run one program on a file of inputs
+    Exec(exec::Arguments),
+    /// Serve a built-in backend on stdin and stdout
+    #[command(hide = true)]
+    Worker { backend: String },
+}
+
+#[derive(Clone, Copy)]
+enum Status {
+    Well = 0,
+    SubjectFailed = 1,
+    Trouble = 2,
+    /// As a shell reports a command that SIGINT ended.
+    Interrupted = 130,
+}
+
+/// Runs the `opgauge` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(arguments) => run::run(arguments),
+        Command::Check(arguments) => check::run(arguments),
+        Command::Gen(arguments) => generate::run(arguments),
+        Command::Ops(arguments) => ops::run(arguments),
+        Command::Exec(arguments) => exec::run(arguments),
+        Command::Worker { backend } => crate::backend::serve(&backend).map(|()| Status::Well),
+    };
+    let status = outcome.unwrap_or_else(|error| {
+        complain(format_args!("{error:#}"));
+        if error.is::<Interrupted>() { Status::Interrupted } else { Status::Trouble }
+    });
+    ExitCode::from(status as u8)
+}
+
+fn complain(message: impl Display) {
+    // With stderr closed there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "error: {}", message.to_string().trim_end());
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: impl Display) -> Result<()> {
+    match io::stdout().write_all(text.to_string().as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            bail!("cannot write to stdout: {error}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// It draws only on a terminal.
+fn progress_bar(len: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{elapsed:>4} [{bar:32}] {msg}")
+        .expect("the template is valid");
+    ProgressBar::new(len)
+        .with_style(style.progress_chars("=> "))
+        .with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// Prints a finished report and gives its exit status.
+fn conclude(report: &Report) -> Result<Status> {
+    print(report)?;
+    match report.counts {
+        _ if !report.findings.is_empty() => Ok(Status::SubjectFailed),
+        _ if report.interrupted => Ok(Status::Interrupted),
+        counts if counts.pass == 0 => bail!(
+            "nothing was checked: {} cases were unsupported and {} undecided",
+            counts.unsupported,
+            counts.undecided
+        ),
+        _ => Ok(Status::Well),
+    }
+}

@@ -1,0 +1,87 @@
+//! Options that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+
+use crate::backend::Backend;
+use crate::generate::Suite;
+use crate::trial::Limits;
+
+/// How long a stored program, which may be a whole model, may take unless the user says otherwise.
+pub const PROGRAM_TIMEOUT: Duration = Duration::from_secs(120);
+pub const DEFAULT_CASES: u64 = 10_000;
+
+#[derive(Args)]
+pub struct BackendOptions {
+    /// portable, faulty, executorch or torch
+    #[arg(long, default_value = "portable", value_name = "B")]
+    pub backend: String,
+    /// The Python interpreter that has ExecuTorch or PyTorch [default: python3]
+    #[arg(long, env = "OPGAUGE_PYTHON", value_name = "PATH")]
+    python: Option<std::ffi::OsString>,
+}
+
+impl BackendOptions {
+    pub fn resolve(&self) -> Result<Backend> {
+        Backend::named(
+            &self.backend,
+            self.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from),
+        )
+    }
+}
+
+#[derive(Args)]
+pub struct LimitOptions {
+    /// How long one case may take before it counts as a hang [default: 1 for a built-in backend, 10
+    /// for others, 120 for a program file]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// The most memory that a program may ask for, in bytes or with K, M or G
+    #[arg(long, default_value = "2G", value_name = "SIZE", value_parser = bytes)]
+    memory_limit: u64,
+}
+
+impl LimitOptions {
+    pub fn or_timeout(&self, default: Duration) -> Limits {
+        Limits { timeout: self.timeout.unwrap_or(default), memory: self.memory_limit }
+    }
+}
+
+#[derive(Args)]
+pub struct SuiteOptions {
+    /// Operators to cover, as globs with or without `aten::` [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "GLOB,...")]
+    ops: Vec<String>,
+    /// With the operators, it fixes every case
+    #[arg(long, default_value_t = 1, value_name = "S")]
+    seed: u64,
+}
+
+impl SuiteOptions {
+    pub fn suite(&self) -> Result<Suite> {
+        Suite::new(&self.ops, self.seed)
+    }
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    const YEAR: f64 = 365.0 * 86_400.0;
+    let seconds = text.parse().ok().filter(|&seconds: &f64| seconds > 0.0 && seconds <= YEAR);
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "expected a positive number of seconds, up to a year's".into())
+}
+
+fn bytes(text: &str) -> Result<u64, String> {
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = text[digits.len()..].to_ascii_uppercase();
+    let power = ["", "K", "M", "G", "T"]
+        .iter()
+        .position(|prefix| unit.trim_end_matches('B').trim_end_matches('I') == *prefix);
+    let size = power
+        .zip(digits.trim().parse::<u64>().ok())
+        .and_then(|(power, count)| count.checked_mul(1 << (10 * power)));
+    size.ok_or_else(|| "expected a size such as 512M or 4G".into())
+}

@@ -1,0 +1,68 @@
+//! `opgauge run`
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+
+use super::options::{BackendOptions, DEFAULT_CASES, LimitOptions, SuiteOptions, seconds};
+use super::{Status, conclude, progress_bar};
+use crate::report::Report;
+use crate::run::{Budget, Run};
+use crate::{files, interrupt};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    backend: BackendOptions,
+    #[command(flatten)]
+    suite: SuiteOptions,
+    /// How many cases to run, over all the operators [default: 10000]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 62))]
+    cases: Option<u64>,
+    /// Run for this long instead, shrinking included
+    #[arg(long, conflicts_with = "cases", value_name = "SECONDS", value_parser = seconds)]
+    time: Option<Duration>,
+    /// Worker processes [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
+    /// Where each finding gets its folder
+    #[arg(long, default_value = "opgauge-out", value_name = "DIR")]
+    out: PathBuf,
+    /// Write the report here
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    #[command(flatten)]
+    limits: LimitOptions,
+}
+
+pub fn run(arguments: Arguments) -> Result<Status> {
+    let (start, suite) = (Instant::now(), arguments.suite.suite()?);
+    files::check_folder(&arguments.out)?;
+    arguments.json.as_deref().map(files::check_file).transpose()?;
+    interrupt::listen()?;
+    let backend = arguments.backend.resolve()?;
+    let run = Run {
+        backend: &backend,
+        suite: &suite,
+        budget: arguments
+            .time
+            .map_or(Budget::Cases(arguments.cases.unwrap_or(DEFAULT_CASES)), Budget::Time),
+        jobs: arguments.jobs.map_or_else(
+            || std::thread::available_parallelism().map_or(1, usize::from),
+            usize::from,
+        ),
+        limits: arguments.limits.or_timeout(backend.timeout),
+        progress: progress_bar(1),
+    };
+    let results = run.execute()?;
+    let mut report = Report::new(&backend, results.version, suite.seed);
+    suite
+        .operators
+        .iter()
+        .for_each(|operator| report.count(operator.name, results.counts[operator.index]));
+    report.add_findings(&backend, results.findings, &arguments.out)?;
+    report.finish(start.elapsed().as_secs_f64(), arguments.json.as_deref())?;
+    conclude(&report)
+}

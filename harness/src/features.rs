@@ -1,0 +1,394 @@
+//! The named traits of a call. Those that a failure needs become its finding's condition.
+
+use std::ops::{BitAnd, BitOr};
+
+use crate::array::{Number, channels_last, element_count};
+use crate::bound::Cell;
+use crate::case::{Arg, Case, Kind, Node, Parameter, Signature, Source, TensorId};
+use crate::dtypes::{DType, DTypes, int_range, is_integral};
+use crate::ops::{Operator, promote};
+
+/// A set of traits. The upper half has two bits for each argument: given, and negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Features(u64);
+
+macro_rules! features {
+    ($($bit:literal $constant:ident $name:literal)*) => {
+        $(pub const $constant: Features = Features(1 << $bit);)*
+        const NAMES: &[(Features, &str)] = &[$(($constant, $name)),*];
+    };
+}
+
+features! {
+    0 INVALID "invalid call"
+    1 GRAPH "several operators"
+    2 REPEATED "repeated execution"
+    3 DYNAMIC "dynamic shape"
+    4 STATE "mutable buffer"
+    5 CONSTANT "constant operand"
+    6 INPUT_ORDER "channels-last input"
+    7 OUTPUT_ORDER "channels-last output"
+    8 UNUSUAL_ORDER "unusual dimension order"
+    9 EMPTY "empty tensor"
+    10 RANK_ZERO "rank 0"
+    11 BROADCAST "broadcast"
+    12 UNEQUAL_RANKS "unequal ranks"
+    13 MIXED_DTYPES "mixed dtypes"
+    14 FOREIGN_SCALAR "scalar of another kind"
+    15 NAN "NaN"
+    16 INFINITY "infinity"
+    17 HUGE "huge value"
+    18 TINY "tiny value"
+    // The rest are circumstances, which many failures have without needing them.
+    19 NEGATIVE "negative value"
+    20 ZERO "zero"
+    21 FRACTION "fraction"
+    22 SIZE_ONE "size-1 dimension"
+    23 RANK_THREE "rank 3 or more"
+    24 RANK_FIVE "rank 5 or more"
+    25 LONG "8 or more elements"
+    26 VERY_LONG "64 or more elements"
+}
+
+const CIRCUMSTANCES: Features = Features((1 << 27) - (1 << 19));
+const FIRST_ARGUMENT_BIT: usize = 32;
+const GIVEN_BITS: u64 = 0x5555_5555 << FIRST_ARGUMENT_BIT;
+
+impl BitOr for Features {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitAnd for Features {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl Features {
+    pub const NONE: Self = Self(0);
+
+    pub fn contains(self, other: Self) -> bool {
+        self & other == other
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn count(self) -> u32 {
+        self.0.count_ones()
+    }
+
+    /// The traits that are known to trigger bugs, as against circumstances.
+    pub fn triggers(self) -> Self {
+        self.without(CIRCUMSTANCES)
+    }
+
+    /// One trait for each kind of trigger. Failures with the same kinds are taken for one bug.
+    pub fn kinds(self) -> Self {
+        let merge = |set: Self, group: Self, into: Self| {
+            if set & group == Self::NONE { set } else { set.without(group) | into }
+        };
+        let arguments = (self.0 | self.0 >> 1) & GIVEN_BITS;
+        let kinds = self.triggers().of_tensors() | Self(arguments);
+        merge(
+            merge(kinds, INPUT_ORDER | OUTPUT_ORDER | UNUSUAL_ORDER, INPUT_ORDER),
+            BROADCAST | UNEQUAL_RANKS,
+            BROADCAST,
+        )
+    }
+
+    /// Leaves out what is said of arguments.
+    pub fn of_tensors(self) -> Self {
+        Self(self.0 & u64::from(u32::MAX))
+    }
+
+    fn given(arg: usize) -> Self {
+        Self(1 << (FIRST_ARGUMENT_BIT + 2 * arg))
+    }
+
+    fn negative(arg: usize) -> Self {
+        Self(2 << (FIRST_ARGUMENT_BIT + 2 * arg))
+    }
+
+    fn add(&mut self, feature: Self, holds: bool) {
+        self.0 |= if holds { feature.0 } else { 0 };
+    }
+
+    /// Every trait that a call of the operator can have, with its name.
+    fn named(operator: &Signature) -> impl Iterator<Item = (Self, String)> {
+        let arguments = operator.parameters.iter().enumerate().flat_map(|(arg, parameter)| {
+            [
+                (Self::given(arg), format!("{} set", parameter.name)),
+                (Self::negative(arg), format!("negative {}", parameter.name)),
+            ]
+        });
+        let (triggers, circumstances): (Vec<_>, Vec<_>) = NAMES
+            .iter()
+            .map(|&(feature, name)| (feature, name.to_owned()))
+            .partition(|(feature, _)| !CIRCUMSTANCES.contains(*feature));
+        triggers.into_iter().chain(arguments).chain(circumstances)
+    }
+
+    /// The traits that another one implies, and that need no mention beside it.
+    fn implied(self) -> Self {
+        let mut implied = Self::NONE;
+        for (by, feature) in [
+            (DYNAMIC, REPEATED),
+            (UNEQUAL_RANKS, BROADCAST),
+            (RANK_FIVE, RANK_THREE),
+            (VERY_LONG, LONG),
+            (TINY, FRACTION),
+        ] {
+            implied.add(feature, self.contains(by));
+        }
+        implied.add(RANK_THREE, self & (INPUT_ORDER | OUTPUT_ORDER) != Self::NONE);
+        implied | Self(self.0 >> 1 & GIVEN_BITS)
+    }
+
+    fn names(self, operator: &Signature) -> Vec<String> {
+        let (shown, is_unusual) =
+            (self.without(self.implied() | UNUSUAL_ORDER), self.contains(UNUSUAL_ORDER));
+        let names = Self::named(operator)
+            .filter(|(feature, _)| shown.contains(*feature))
+            .map(|(_, name)| name);
+        names
+            .map(|name| if is_unusual { name.replace("channels-last", "permuted") } else { name })
+            .collect()
+    }
+}
+
+/// The traits of one call, and the dtype that stands for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Traits {
+    pub features: Features,
+    pub dtype: DType,
+}
+
+impl Traits {
+    pub fn of(case: &Case, node: usize) -> Self {
+        let node = &case.nodes[node];
+        let mut dtype = node.subject().map_or(DType::F32, |id| case.tensors[id].dtype);
+        if Operator::of(node.operator).broadcasts() {
+            // An elementwise kernel is chosen by the dtype that its operands meet in.
+            dtype = node.operands().map(|id| case.tensors[id].dtype).fold(dtype, promote);
+        }
+        let mut features = tensor_features(case, node) | operand_features(case, node, dtype);
+        features.add(INVALID, case.expects_error());
+        features.add(GRAPH, case.nodes.len() > 1);
+        features.add(REPEATED, case.steps.len() > 1);
+        for (position, (parameter, arg)) in
+            node.operator.parameters.iter().zip(&node.args).enumerate()
+        {
+            features.add(
+                Features::given(position),
+                usual_value(parameter, arg).is_some_and(|usual| usual != *arg),
+            );
+            let is_negative = match arg {
+                Arg::Number(Number::Int(value)) => parameter.kind == Kind::Int && *value < 0,
+                Arg::Ints(items) => items.iter().any(|&item| item < 0),
+                _ => false,
+            };
+            features.add(
+                Features::negative(position),
+                is_negative && parameter.default.as_ref() != Some(arg),
+            );
+            if parameter.kind == Kind::Scalar && parameter.default.as_ref() != Some(arg) {
+                features = features | scalar_features(arg, dtype);
+            }
+        }
+        Self { features, dtype }
+    }
+
+    /// The condition that needs all of its triggers.
+    pub fn condition(self) -> Condition {
+        Condition {
+            alternatives: vec![self.features.triggers()],
+            dtypes: DTypes::of(&[self.dtype]),
+        }
+    }
+}
+
+/// What an argument is in an ordinary call, for the parameters that have such a value.
+pub fn usual_value(parameter: &Parameter, arg: &Arg) -> Option<Arg> {
+    let neutral = match parameter.name {
+        "stride" | "dilation" | "groups" | "group" => 1,
+        "padding" | "output_padding" | "interpolation_mode" | "padding_mode" | "normalization" => 0,
+        _ => -1,
+    };
+    match (parameter.kind, arg) {
+        _ if parameter.default.is_some() => parameter.default.clone(),
+        // These are left out no more often than they are given.
+        _ if parameter.optional => (!["dim", "output_size", "scale_factors", "bias_sizes"]
+            .contains(&parameter.name))
+        .then_some(Arg::None),
+        (Kind::Bool, _) => Some(Arg::Bool(parameter.name == "onesided")),
+        (Kind::Bools, Arg::Bools(items)) => Some(Arg::Bools(vec![true; items.len()])),
+        (Kind::Int, _) if neutral >= 0 => Some(Arg::Number(Number::Int(neutral))),
+        (Kind::Ints, Arg::Ints(items)) if neutral >= 0 => {
+            Some(Arg::Ints(vec![neutral; items.len()]))
+        }
+        _ => None,
+    }
+}
+
+fn tensor_features(case: &Case, node: &Node) -> Features {
+    let mut features = Features::NONE;
+    let operands = node.operands().map(|id| (id, true));
+    for (id, is_operand) in operands.chain(node.results.iter().map(|&id| (id, false))) {
+        let tensor = &case.tensors[id];
+        let (rank, len, is_ordered) =
+            (tensor.shape.len(), element_count(&tensor.shape), tensor.order.is_sorted());
+        features.add(if is_operand { INPUT_ORDER } else { OUTPUT_ORDER }, !is_ordered);
+        features
+            .add(UNUSUAL_ORDER, !is_ordered && channels_last(rank).as_ref() != Some(&tensor.order));
+        features.add(EMPTY, len == 0 && (is_operand || node.results[0] == id));
+        features.add(LONG, len >= 8);
+        features.add(VERY_LONG, len >= 64);
+        // What the first result looks like tells something only where there are no operands.
+        if is_operand || node.operands().next().is_none() {
+            features.add(DYNAMIC, tensor.dynamic);
+            features.add(STATE, matches!(tensor.source, Source::State(_)));
+            features.add(CONSTANT, matches!(tensor.source, Source::Constant(_)));
+            features.add(RANK_ZERO, rank == 0);
+            features.add(SIZE_ONE, tensor.shape.contains(&1));
+            features.add(RANK_THREE, rank >= 3);
+            features.add(RANK_FIVE, rank >= 5);
+        }
+    }
+    features
+}
+
+/// Whether an operand holds positions or flags, so that its dtype and values are not data.
+pub fn steers(parameter: &Parameter) -> bool {
+    ["index", "indices", "mask", "condition"].contains(&parameter.name)
+}
+
+fn operand_features(case: &Case, node: &Node, dtype: DType) -> Features {
+    let mut features = Features::NONE;
+    let shape = |id: TensorId| &case.tensors[id].shape;
+    if let Some(first) = node.operands().next().filter(|_| Operator::of(node.operator).broadcasts())
+    {
+        let in_step = |id: TensorId, step: usize| {
+            case.contents(id).get(step).map_or(shape(id), |contents| &contents.shape)
+        };
+        features.add(
+            BROADCAST,
+            (0..case.steps.len())
+                .any(|step| node.operands().any(|id| in_step(id, step) != in_step(first, step))),
+        );
+        features
+            .add(UNEQUAL_RANKS, node.operands().any(|id| shape(id).len() != shape(first).len()));
+    }
+    for (parameter, arg) in node.operator.parameters.iter().zip(&node.args) {
+        for id in arg.tensors() {
+            let own = case.tensors[id].dtype;
+            features.add(
+                MIXED_DTYPES,
+                if steers(parameter) { own == DType::I32 } else { own != dtype },
+            );
+            let contents = if own == DType::Bool { Vec::new() } else { case.contents(id) };
+            for &number in contents.iter().flat_map(|contents| &contents.data) {
+                features = features | value_features(number, own);
+            }
+        }
+    }
+    features
+}
+
+fn value_features(number: Number, dtype: DType) -> Features {
+    let (mut features, value) = (Features::NONE, number.to_f64());
+    let huge = if is_integral(dtype) {
+        (int_range(dtype).1 as f64 * 0.99).min(16_777_216.0)
+    } else {
+        30_000.0
+    };
+    features.add(NAN, value.is_nan());
+    features.add(INFINITY, value.is_infinite());
+    features.add(HUGE, value.is_finite() && value.abs() > huge && dtype != DType::Bool);
+    features.add(TINY, value != 0.0 && value.abs() < 1e-7);
+    features.add(NEGATIVE, value < 0.0);
+    features.add(ZERO, value == 0.0);
+    features.add(FRACTION, value.abs() < 1e15 && value != (value as i64) as f64);
+    features
+}
+
+fn scalar_features(arg: &Arg, dtype: DType) -> Features {
+    let mut features = Features::NONE;
+    match *arg {
+        Arg::Bool(_) => features.add(FOREIGN_SCALAR, dtype != DType::Bool),
+        Arg::Number(number) => {
+            features = value_features(number, dtype);
+            let is_real = matches!(number, Number::Real(_));
+            let wraps =
+                !is_real && is_integral(dtype) && Cell::from(number).cast(dtype) != number.into();
+            features.add(
+                FOREIGN_SCALAR,
+                dtype == DType::Bool || (is_real && is_integral(dtype)) || wraps,
+            );
+        }
+        _ => {}
+    }
+    features
+}
+
+/// The calls on which a bug shows: those in one of the dtypes that have all the traits of one alternative.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Condition {
+    pub alternatives: Vec<Features>,
+    pub dtypes: DTypes,
+}
+
+impl Condition {
+    pub fn holds_for(&self, traits: Traits) -> bool {
+        self.dtypes.contains(traits.dtype)
+            && self.alternatives.iter().any(|&needed| traits.features.contains(needed))
+    }
+
+    /// Widens it to cover another's calls. Alternatives that differ only in circumstances become one.
+    pub fn absorb(&mut self, other: &Self) {
+        self.dtypes = self.dtypes.and(other.dtypes);
+        for &new in &other.alternatives {
+            let covers =
+                |wide: Features, narrow: Features| narrow.triggers().contains(wide.triggers());
+            match self.alternatives.iter_mut().find(|old| covers(**old, new) || covers(new, **old))
+            {
+                Some(old) => *old = *old & new,
+                None => self.alternatives.push(new),
+            }
+        }
+    }
+
+    /// A few words for a folder's name: the first alternative's triggers, or failing those a sole dtype.
+    pub fn label(&self, operator: &Signature) -> String {
+        let triggers = self
+            .alternatives
+            .first()
+            .map(|features| features.triggers().names(operator))
+            .unwrap_or_default();
+        if triggers.is_empty() && self.dtypes.iter().count() <= 2 {
+            self.dtypes.to_string()
+        } else {
+            triggers.join(" ")
+        }
+    }
+
+    /// Such as `f16|bf16: channels-last input, alpha set; or NaN`.
+    pub fn text(&self, operator: &Signature) -> String {
+        let alternatives: Vec<_> =
+            self.alternatives.iter().map(|features| features.names(operator).join(", ")).collect();
+        let traits = Some(alternatives.join("; or "))
+            .filter(|_| alternatives.iter().all(|text| !text.is_empty()));
+        match (self.dtypes.covers(Operator::of(operator).dtypes), traits) {
+            (true, traits) => traits.unwrap_or_else(|| "ordinary input".into()),
+            (false, None) => self.dtypes.to_string(),
+            (false, Some(traits)) => format!("{}: {traits}", self.dtypes),
+        }
+    }
+}

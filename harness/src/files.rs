@@ -1,0 +1,91 @@
+//! Reading users' files within limits, and writing ours whole or not at all.
+
+use std::fs::{self, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+fn named(path: &Path) -> impl Fn() -> String + '_ {
+    || path.display().to_string()
+}
+
+/// A file's bytes, unless there are more than `limit`.
+pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let metadata = fs::metadata(path).with_context(named(path))?;
+    ensure!(metadata.is_file(), "{}: not a regular file", path.display());
+    ensure!(
+        metadata.len() <= limit,
+        "{}: the file has {} bytes, above the limit of {limit}",
+        path.display(),
+        metadata.len()
+    );
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(metadata.len() as usize).with_context(named(path))?;
+    fs::File::open(path)
+        .and_then(|file| file.take(limit).read_to_end(&mut bytes))
+        .with_context(named(path))?;
+    Ok(bytes)
+}
+
+/// Makes the folder that `path` is in.
+fn prepare_parent(path: &Path) -> Result<&Path> {
+    let parent =
+        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(parent).with_context(named(path))?;
+    Ok(parent)
+}
+
+/// A temporary name beside `path`, with the permissions that an ordinary new file or folder gets.
+fn beside(mode: u32) -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".opgauge-").permissions(Permissions::from_mode(mode));
+    builder
+}
+
+/// Replaces a file in one step. A device or a pipe is written to as it is.
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        return fs::write(path, bytes).with_context(named(path));
+    }
+    let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let mut file = beside(0o666).tempfile_in(prepare_parent(&target)?).with_context(named(path))?;
+    file.write_all(bytes).with_context(named(path))?;
+    file.persist(target).map(drop).with_context(named(path))
+}
+
+/// Puts a folder of files in place in one step. Files of other names that it already has are kept,
+/// apart from those in `stale`.
+pub fn write_folder(path: &Path, files: &[(&str, Vec<u8>)], stale: &[&str]) -> Result<()> {
+    if path.exists() {
+        for name in stale.iter().filter(|name| {
+            files.iter().all(|(written, _)| written != *name) && path.join(name).exists()
+        }) {
+            fs::remove_file(path.join(name)).with_context(named(path))?;
+        }
+        return files.iter().try_for_each(|(name, bytes)| write(&path.join(name), bytes));
+    }
+    let folder = beside(0o777).tempdir_in(prepare_parent(path)?).with_context(named(path))?;
+    for (name, bytes) in files {
+        fs::write(folder.path().join(name), bytes).with_context(named(&path.join(name)))?;
+    }
+    fs::rename(folder.path(), path).with_context(named(path))
+}
+
+/// Fails now if nothing could be written in `folder` later, so that no run is wasted.
+pub fn check_folder(folder: &Path) -> Result<()> {
+    let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
+    ensure!(existing.is_dir(), "{}: {} is not a folder", folder.display(), existing.display());
+    tempfile::tempfile_in(existing).map(drop).with_context(named(folder))
+}
+
+/// The same for a file.
+pub fn check_file(path: &Path) -> Result<()> {
+    match fs::metadata(path) {
+        Ok(existing) if !existing.is_file() => {
+            Ok(ensure!(!existing.is_dir(), "{}: it is a folder", path.display()))
+        }
+        _ => check_folder(path.parent().unwrap_or(Path::new("."))).with_context(named(path)),
+    }
+}

@@ -1,0 +1,37 @@
+//! From thousands of failures to a few findings.
+
+mod export;
+mod pile;
+mod triage;
+
+pub use export::Exportable;
+pub use pile::{Pile, cause};
+pub use triage::Triage;
+
+use crate::case::Signature;
+use crate::features::Condition;
+use crate::shrink::Failing;
+use crate::verdict::Symptom;
+
+/// One distinct bug.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub failing: Failing,
+    pub condition: Condition,
+    /// How many of the run's failures it explains.
+    pub cases: u64,
+    /// The case that it was shrunk from.
+    pub origin: String,
+    /// False if time ran out first, or the failure would not repeat.
+    pub is_shrunk: bool,
+}
+
+impl Finding {
+    pub fn operator(&self) -> &'static Signature {
+        self.failing.case.nodes[self.failing.failure.node].operator
+    }
+
+    pub fn symptom(&self) -> Symptom {
+        self.failing.failure.symptom
+    }
+}

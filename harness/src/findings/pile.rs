@@ -1,0 +1,96 @@
+//! The failures of a run, kept as counts and case numbers so that memory stays flat.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::array::element_count;
+use crate::case::Case;
+use crate::dtypes::{self, DType};
+use crate::features::{INVALID, Traits, UNUSUAL_ORDER};
+use crate::generate::Generated;
+use crate::verdict::{Failure, Symptom};
+
+/// What tells one kind of refusal or crash from another: its message without numbers, addresses or dtypes.
+pub fn cause(failure: &Failure) -> String {
+    if !matches!(failure.symptom, Symptom::Refused | Symptom::Crash) {
+        return String::new();
+    }
+    let is_dtype = |word: &str| dtypes::parse(word).is_some() || ["Byte", "Char"].contains(&word);
+    let words = failure.detail.split(|c: char| !c.is_alphanumeric());
+    words
+        .filter(|word| {
+            !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()) && !is_dtype(word)
+        })
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// Orders failures by how good a start for shrinking they are. It does not depend on the order of arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Merit {
+    is_invalid: bool,
+    is_disputed: bool,
+    is_subtle: bool,
+    is_unusual: bool,
+    triggers: u8,
+    is_other_than_f32: bool,
+    elements: u16,
+    pub index: u64,
+}
+
+/// The failures that have the same traits.
+#[derive(Clone, Copy, Debug)]
+pub struct Alike {
+    pub count: u64,
+    pub best: Merit,
+}
+
+/// The failures of one operator with one symptom and cause.
+#[derive(Debug)]
+pub struct Bucket {
+    pub alike: HashMap<Traits, Alike>,
+    /// The best of them in full, to report if there is no time or no way to run it again.
+    pub sample: (Merit, Case, Failure),
+}
+
+/// An operator's index, and a family of symptoms.
+pub type Topic = (Symptom, usize);
+
+#[derive(Debug, Default)]
+pub struct Pile(pub BTreeMap<Topic, BTreeMap<String, Bucket>>);
+
+impl Pile {
+    pub fn add(&mut self, index: u64, Generated { case, forecast }: Generated, failure: Failure) {
+        let traits = Traits::of(&case, failure.node);
+        let merit = Merit {
+            is_invalid: traits.features.contains(INVALID),
+            is_disputed: forecast.dispute.is_some(),
+            is_subtle: !failure.plain,
+            is_unusual: traits.features.contains(UNUSUAL_ORDER),
+            triggers: traits.features.triggers().count() as u8,
+            is_other_than_f32: traits.dtype != DType::F32,
+            elements: case
+                .tensors
+                .iter()
+                .map(|tensor| element_count(&tensor.shape))
+                .sum::<usize>()
+                .try_into()
+                .unwrap_or(u16::MAX),
+            index,
+        };
+        let buckets = self
+            .0
+            .entry((failure.symptom.family(), case.nodes[failure.node].operator.index))
+            .or_default();
+        let cause = cause(&failure);
+        let mut sample = Some((merit, case, failure));
+        let bucket = buckets.entry(cause).or_insert_with(|| Bucket {
+            alike: HashMap::new(),
+            sample: sample.take().expect("it is taken once"),
+        });
+        if let Some(sample) = sample.filter(|_| merit < bucket.sample.0) {
+            bucket.sample = sample;
+        }
+        let alike = bucket.alike.entry(traits).or_insert(Alike { count: 0, best: merit });
+        *alike = Alike { count: alike.count + 1, best: alike.best.min(merit) };
+    }
+}

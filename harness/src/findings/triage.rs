@@ -1,0 +1,235 @@
+//! Explains the failures of one operator and symptom by as few findings as their conditions allow.
+//!
+//! The best unexplained failure is shrunk, and its condition takes away all that it holds for. What
+//! is left starts the next round, so a common bug cannot hide a rare one.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::Finding;
+use super::pile::{Alike, Bucket, cause};
+use crate::features::{
+    Condition, FOREIGN_SCALAR, Features, HUGE, INVALID, MIXED_DTYPES, TINY, Traits,
+};
+use crate::generate::{Generated, Suite};
+use crate::interrupt::{self, Interrupted};
+use crate::oracle::Forecast;
+use crate::shrink::{Failing, Shrinker};
+use crate::trial::Bench;
+use crate::verdict::{Failure, Symptom};
+
+/// The most failures of one bucket that are shrunk. Others are reported as they came.
+const MOST_ROUNDS: usize = 24;
+/// A failure that does not repeat in a fresh worker is tried again after this many of the cases before it.
+const PREDECESSORS: u64 = 64;
+
+pub struct Triage<'a> {
+    pub bench: &'a mut Bench,
+    pub suite: &'a Suite,
+    /// After this, failures are grouped but no longer shrunk.
+    pub deadline: Option<Instant>,
+}
+
+impl Triage<'_> {
+    pub fn explain(&mut self, buckets: BTreeMap<String, Bucket>) -> Result<Vec<Finding>> {
+        let mut buckets: Vec<_> = buckets.into_values().collect();
+        buckets.sort_by_key(|bucket| bucket.sample.0);
+        let mut findings = Vec::new();
+        for bucket in buckets {
+            self.explain_bucket(bucket, &mut findings)?;
+        }
+        Ok(findings)
+    }
+
+    fn explain_bucket(&mut self, bucket: Bucket, findings: &mut Vec<Finding>) -> Result<()> {
+        let mut left: Vec<(Traits, Alike)> = bucket.alike.into_iter().collect();
+        left.sort_by_key(|(_, alike)| alike.best);
+        let mut known: Vec<Condition> = Vec::new();
+        let (merit, case, failure) = bucket.sample;
+        let sample = Failing { forecast: Forecast::of(&case).unwrap_or_default(), case, failure };
+        let mut last = None;
+        while let Some(&(traits, alike)) = left.first() {
+            let may_shrink = known.len() < MOST_ROUNDS && !self.is_late();
+            let found =
+                match self.investigate(alike.best.index, &sample.failure, &known, may_shrink) {
+                    Err(error) if error.is::<Interrupted>() => break,
+                    found => found?,
+                };
+            let Some(mut finding) = found else {
+                left.remove(0);
+                last = Some(self.give_up(alike, traits, &sample, findings, last)?);
+                continue;
+            };
+            // Circumstances that some failure with the same triggers lacks are not needed.
+            let (needed, dtypes) = (finding.condition.alternatives[0], finding.condition.dtypes);
+            let peers = left.iter().map(|(other, _)| other).filter(|other| {
+                other.features.triggers() == needed.triggers() && dtypes.contains(other.dtype)
+            });
+            finding.condition.alternatives[0] =
+                peers.fold(needed, |needed, other| needed & other.features);
+            finding.condition.dtypes = dtypes.with(traits.dtype);
+            finding.cases = left
+                .extract_if(.., |(other, _)| {
+                    *other == traits || finding.condition.holds_for(*other)
+                })
+                .map(|(_, alike)| alike.count)
+                .sum();
+            known.push(finding.condition.clone());
+            last = Some(merge(findings, finding));
+        }
+        let unexplained: u64 = left.iter().map(|(_, alike)| alike.count).sum();
+        match last {
+            Some(position) => findings[position].cases += unexplained,
+            None => findings
+                .push(Finding { cases: unexplained, ..self.as_it_came(sample, merit.index) }),
+        }
+        Ok(())
+    }
+
+    fn is_late(&self) -> bool {
+        interrupt::is_urgent() || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+    }
+
+    fn as_it_came(&self, failing: Failing, index: u64) -> Finding {
+        Finding {
+            condition: failing.traits().condition(),
+            failing,
+            cases: 0,
+            origin: self.suite.id(index),
+            is_shrunk: false,
+        }
+    }
+
+    fn rerun(&mut self, index: u64) -> Result<Option<Failing>> {
+        let mut generated = self.suite.case(index);
+        let failure = self.bench.try_and_isolate(&mut generated)?.failure();
+        Ok(failure.map(|failure| Failing {
+            case: generated.case,
+            forecast: generated.forecast,
+            failure,
+        }))
+    }
+
+    /// Runs a failure again in a fresh worker and shrinks it; `None` if it does not fail there.
+    fn investigate(
+        &mut self,
+        index: u64,
+        like: &Failure,
+        known: &[Condition],
+        may_shrink: bool,
+    ) -> Result<Option<Finding>> {
+        if interrupt::is_urgent() || (!may_shrink && !known.is_empty()) {
+            return Err(Interrupted.into());
+        }
+        self.bench.session.retire();
+        let Some(original) = self
+            .rerun(index)?
+            .filter(|failing| failing.failure.symptom.family() == like.symptom.family())
+        else {
+            return Ok(None);
+        };
+        if may_shrink {
+            let (shrunk, condition) =
+                Shrinker::new(self.bench, original.clone(), known, self.deadline).shrink()?;
+            // A fixture must fail on its own, whatever ran before it, and a hang must outlast the whole timeout.
+            if let Some(failure) = self
+                .bench
+                .confirm(&shrunk.case, &shrunk.forecast)?
+                .failure()
+                .filter(|failure| failure.symptom == shrunk.failure.symptom)
+            {
+                let failing = Failing { failure, ..shrunk };
+                return Ok(Some(Finding {
+                    failing,
+                    condition,
+                    cases: 0,
+                    origin: self.suite.id(index),
+                    is_shrunk: !self.is_late(),
+                }));
+            }
+        }
+        Ok(Some(self.as_it_came(original, index)))
+    }
+
+    /// Accounts for failures that a fresh worker does not repeat, and gives the finding that they went to.
+    fn give_up(
+        &mut self,
+        alike: Alike,
+        traits: Traits,
+        sample: &Failing,
+        findings: &mut Vec<Finding>,
+        last: Option<usize>,
+    ) -> Result<usize> {
+        // Reading stray memory fails on most runs but not all, and is no second bug beside the first.
+        if let Some(position) = last.or(findings.len().checked_sub(1)) {
+            findings[position].cases += alike.count;
+            findings[position].condition.dtypes =
+                findings[position].condition.dtypes.with(traits.dtype);
+            return Ok(position);
+        }
+        let index = alike.best.index;
+        for earlier in index.saturating_sub(PREDECESSORS)..index {
+            let Generated { case, forecast } = self.suite.case(earlier);
+            if !self.is_late() {
+                self.bench.try_case(&case, &forecast)?;
+            }
+        }
+        let how = match self.is_late() || self.rerun(index)?.is_none() {
+            true => "it passed when run again".into(),
+            false => format!(
+                "it passes in a fresh process, and fails after the {} cases before it",
+                index.min(PREDECESSORS)
+            ),
+        };
+        let detail = format!("{} ({}); {how}", sample.failure.detail, sample.failure.symptom);
+        let failing = Failing {
+            failure: Failure { symptom: Symptom::Flaky, detail, ..sample.failure.clone() },
+            ..sample.clone()
+        };
+        findings.push(Finding { cases: alike.count, ..self.as_it_came(failing, index) });
+        Ok(findings.len() - 1)
+    }
+}
+
+/// Adds a finding, or folds it into one that looks like the same bug. Gives its position.
+fn merge(findings: &mut Vec<Finding>, new: Finding) -> usize {
+    let Some(position) = findings.iter().position(|old| is_same_bug(old, &new)) else {
+        findings.push(new);
+        return findings.len() - 1;
+    };
+    let old = &mut findings[position];
+    if old.symptom() == Symptom::Flaky {
+        *old = Finding { cases: old.cases + new.cases, ..new };
+    } else {
+        old.condition.absorb(&new.condition);
+        old.cases += new.cases;
+    }
+    position
+}
+
+fn is_same_bug(old: &Finding, new: &Finding) -> bool {
+    let kinds = |finding: &Finding| finding.condition.alternatives[0].kinds();
+    let (old_kinds, new_kinds) = (kinds(old), kinds(new));
+    let dispute = old.failing.forecast.dispute;
+    if old.symptom() == Symptom::Flaky
+        || (dispute.is_some() && dispute == new.failing.forecast.dispute)
+        || (old_kinds & new_kinds).contains(INVALID)
+    {
+        return true;
+    }
+    if old_kinds == new_kinds {
+        return old_kinds != Features::NONE
+            || cause(&old.failing.failure) == cause(&new.failing.failure);
+    }
+    // A bug may take further triggers to show in another dtype, or to grow from a small error to a plain one.
+    let is_other_dtype = !old.condition.dtypes.covers(new.condition.dtypes);
+    let helpers = HUGE | TINY | MIXED_DTYPES | FOREIGN_SCALAR;
+    // And any of several arguments may be what brings out a fault in the handling of tensors.
+    (old_kinds != Features::NONE && new_kinds.contains(old_kinds))
+        || (old_kinds.of_tensors() != Features::NONE
+            && old_kinds.of_tensors() == new_kinds.of_tensors())
+        || (old_kinds.without(helpers) == new_kinds.without(helpers)
+            && (is_other_dtype || old.failing.failure.plain != new.failing.failure.plain))
+}

@@ -1,0 +1,67 @@
+//! Case folders: one execution of a program, in files that other tools read.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::array::{Array, row_major};
+use crate::case::Case;
+use crate::lower::Lowerer;
+use crate::oracle::Forecast;
+use crate::{files, tensor_file};
+
+pub const PROGRAM: &str = "program.pte";
+pub const WEIGHTS: &str = "program.ptd";
+pub const INPUTS: &str = "inputs.safetensors";
+pub const EXPECTED: &str = "expected.safetensors";
+pub const FIXTURE: &str = "fixture.case";
+pub const NOTE: &str = "note.md";
+
+/// Longer outputs are left to the oracle, so that a fixture stays short.
+const MOST_PINNED: usize = 64;
+
+/// The case as a fixture, with `expect` lines for the short outputs that have one right answer.
+pub fn fixture(case: &Case, forecast: &Forecast, comment: &str) -> String {
+    let mut pinned = case.clone();
+    for (number, step) in
+        pinned.steps.iter_mut().enumerate().filter(|(_, step)| step.expected.is_empty())
+    {
+        let outputs =
+            case.outputs.iter().filter_map(|&id| Some((id, forecast.pinned(number, id)?)));
+        step.expected = outputs.filter(|(_, contents)| contents.len() <= MOST_PINNED).collect();
+    }
+    pinned.fixture(comment)
+}
+
+/// Writes one step of a case, and the whole case as its fixture.
+pub fn write(
+    path: &Path,
+    case: &Case,
+    forecast: &Forecast,
+    step: usize,
+    comment: &str,
+    note: Option<String>,
+) -> Result<()> {
+    let encode = |arrays: &[Array]| {
+        tensor_file::encode(
+            arrays.iter().map(|array| array.to_tensor(&row_major(array.rank()))).enumerate(),
+        )
+    };
+    let mut contents = vec![
+        (PROGRAM, Lowerer::default().lower(case).0.to_vec()),
+        (INPUTS, encode(&case.steps[step].inputs)?),
+        (FIXTURE, fixture(case, forecast, comment).into_bytes()),
+    ];
+    // A folder is run once on a fresh method, so it expects what this step would give as the first.
+    // Its readers take that for PyTorch's answer, so there is none where PyTorch has a bug.
+    let alone = Case { steps: vec![case.steps[step].clone()], ..case.clone() };
+    let expected: Option<Vec<_>> = Forecast::of(&alone)
+        .ok()
+        .filter(|forecast| forecast.dispute.is_none())
+        .and_then(|forecast| case.outputs.iter().map(|&id| forecast.pinned(0, id)).collect());
+    if let Some(expected) = expected {
+        contents.push((EXPECTED, encode(&expected)?));
+    }
+    contents.extend(note.map(|note| (NOTE, note.into_bytes())));
+    files::write_folder(path, &contents, &[EXPECTED, WEIGHTS, NOTE])
+}

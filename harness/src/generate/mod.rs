@@ -1,0 +1,273 @@
+//! Turns a seed and a number into a case.
+
+mod variation;
+
+use anyhow::{Context, Result, bail};
+
+pub use variation::invalidity;
+
+use crate::case::{Case, Node, Results, Signature, Step, TensorId};
+use crate::dtypes::{DType, part_dtype};
+use crate::ops::{Draw, Fill, Operator, Style};
+use crate::oracle::{Forecast, Values};
+use crate::rng::Rng;
+use crate::spelling::suggestion;
+
+/// Draws are filtered by the oracle; no operator comes near to needing this many.
+const MOST_ATTEMPTS: usize = 1000;
+/// A generated result may have this many elements, and one that other nodes read, the second number.
+const MOST_ELEMENTS: [usize; 2] = [20_000, 400];
+const MOST_NODES: usize = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Single,
+    /// A single call, changed at random after it was drawn.
+    Perturbed,
+    Graph,
+    Repeated,
+    Dynamic,
+    Invalid,
+}
+
+const FORMS: [(usize, Form); 6] = [
+    (83, Form::Single),
+    (4, Form::Perturbed),
+    (4, Form::Graph),
+    (3, Form::Repeated),
+    (3, Form::Dynamic),
+    (3, Form::Invalid),
+];
+
+#[derive(Clone, Debug)]
+pub struct Generated {
+    pub case: Case,
+    pub forecast: Forecast,
+}
+
+/// An endless series of cases that takes the chosen operators in turn.
+#[derive(Clone, Debug)]
+pub struct Suite {
+    pub operators: Vec<&'static Signature>,
+    pub seed: u64,
+}
+
+impl Suite {
+    /// The operators whose names, with or without namespace or overload, match one of the globs; all if there are none.
+    pub fn new(globs: &[String], seed: u64) -> Result<Self> {
+        let mut chosen = vec![globs.is_empty(); Signature::all().len()];
+        for glob in globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()) {
+            let pattern = glob::Pattern::new(glob)
+                .with_context(|| format!("--ops: {glob:?} is not a glob"))?;
+            let without_overload = |name: &'static str| name.split('.').next().unwrap_or(name);
+            let matches = |operator: &&Signature| {
+                [operator.name, operator.short_name()]
+                    .into_iter()
+                    .any(|name| pattern.matches(name) || glob == without_overload(name))
+            };
+            if Signature::all()
+                .iter()
+                .filter(matches)
+                .map(|operator| chosen[operator.index] = true)
+                .count()
+                == 0
+            {
+                let hint = suggestion(
+                    glob.trim_start_matches("aten::"),
+                    Signature::all().iter().map(Signature::short_name),
+                );
+                bail!("--ops: no operator matches {glob:?}{hint} (`opgauge ops` lists them)");
+            }
+        }
+        let operators: Vec<_> =
+            Signature::all().iter().filter(|operator| chosen[operator.index]).collect();
+        if operators.is_empty() {
+            bail!("--ops names no operator");
+        }
+        Ok(Self { operators, seed })
+    }
+
+    /// The operator that a case starts from, and which of its cases this is.
+    pub fn place(&self, index: u64) -> (&'static Signature, u64) {
+        let count = self.operators.len() as u64;
+        (self.operators[(index % count) as usize], index / count)
+    }
+
+    /// Such as `add.out/17`.
+    pub fn id(&self, index: u64) -> String {
+        let (operator, ordinal) = self.place(index);
+        format!("{}/{ordinal}", operator.short_name())
+    }
+
+    pub fn case(&self, index: u64) -> Generated {
+        self.generate(index, |_| true)
+    }
+
+    /// The case, or if it is not one valid execution, the call that it was made from.
+    pub fn one_execution(&self, index: u64) -> Generated {
+        self.generate(index, |form| matches!(form, Form::Perturbed | Form::Graph))
+    }
+
+    /// The call that the case starts from.
+    pub fn first_call(&self, index: u64) -> Generated {
+        self.generate(index, |_| false)
+    }
+
+    fn generate(&self, index: u64, allows: fn(Form) -> bool) -> Generated {
+        let (operator, ordinal) = self.place(index);
+        let mut rng = Rng::new(self.seed, operator.name, ordinal);
+        let form = rng.weighted(&FORMS);
+        let mut draft = Draft::first(&mut rng, operator, form);
+        if form == Form::Graph && allows(form) {
+            draft.grow(&mut rng, &self.operators);
+        }
+        let Draft { mut case, values, mut forecast, fills, .. } = draft;
+        case.outputs = case.sinks();
+        forecast.steps.push(values);
+        let mut vary = |change: fn(&mut Rng, &Case, &[Fill]) -> Option<Generated>| {
+            (0..8).find_map(|_| change(&mut rng, &case, &fills))
+        };
+        let varied = match form {
+            _ if !allows(form) => None,
+            Form::Single | Form::Graph => None,
+            Form::Perturbed => vary(variation::perturbed),
+            Form::Repeated => vary(variation::repeated),
+            Form::Dynamic => vary(variation::dynamic),
+            Form::Invalid => vary(variation::invalid),
+        };
+        varied.unwrap_or(Generated { case, forecast })
+    }
+}
+
+/// A case of one step that is still gaining nodes.
+struct Draft {
+    case: Case,
+    values: Values,
+    forecast: Forecast,
+    fills: Vec<Fill>,
+    style: Style,
+    /// The results that a further node may read.
+    pool: Vec<TensorId>,
+}
+
+impl Draft {
+    fn first(rng: &mut Rng, operator: &'static Signature, form: Form) -> Self {
+        let dtypes: Vec<_> = Operator::of(operator)
+            .dtypes
+            .iter()
+            .map(|dtype| (weight(dtype, form), dtype))
+            .collect();
+        for _ in 0..MOST_ATTEMPTS {
+            let is_plain = form == Form::Invalid || (form == Form::Graph && rng.percent(85));
+            let style = if is_plain { Style::plain(rng) } else { Style::any(rng) };
+            let case = Case { steps: vec![Step::default()], ..Case::default() };
+            let mut draft = Self {
+                case,
+                values: Vec::new(),
+                forecast: Forecast::default(),
+                fills: Vec::new(),
+                style,
+                pool: Vec::new(),
+            };
+            let dtype = rng.weighted(&dtypes);
+            if draft.add(rng, operator, dtype) {
+                return draft;
+            }
+        }
+        panic!("the generator of {} gives no valid call", operator.name)
+    }
+
+    fn grow(&mut self, rng: &mut Rng, operators: &[&'static Signature]) {
+        let wanted = if rng.percent(15) { rng.size(2..=MOST_NODES) } else { rng.size(2..=5) };
+        for _ in 0..4 * wanted {
+            let Some(&newest) = self.pool.last().filter(|_| self.case.nodes.len() < wanted) else {
+                return;
+            };
+            let (operator, dtype) = (rng.pick(operators), self.case.tensors[newest].dtype);
+            if Operator::of(operator).dtypes.contains(dtype) {
+                self.add(rng, operator, dtype);
+            }
+        }
+    }
+
+    /// Draws one more call, and keeps it if it is valid and, in a graph, of use.
+    fn add(&mut self, rng: &mut Rng, operator: &'static Signature, dtype: DType) -> bool {
+        let (tensors, inputs, forecast) =
+            (self.case.tensors.len(), self.fills.len(), self.forecast.clone());
+        let (definition, case, fills) = (Operator::of(operator), &mut self.case, &mut self.fills);
+        let mut draw = Draw {
+            rng,
+            style: self.style,
+            case,
+            fills,
+            pool: &self.pool,
+            dtypes: definition.dtypes,
+            dtype,
+            result_dtype: dtype,
+        };
+        let (args, result_dtype) = ((definition.draw)(&mut draw), draw.result_dtype);
+        for id in tensors..self.case.tensors.len() {
+            self.values.push(self.case.contents(id).first().map(|&contents| contents.into()));
+        }
+        self.case.nodes.push(Node { operator, args, results: Vec::new() });
+        if self.settle(rng, result_dtype) {
+            return true;
+        }
+        self.case.nodes.pop();
+        self.case.tensors.truncate(tensors);
+        self.case.steps[0].inputs.truncate(inputs);
+        self.values.truncate(tensors);
+        self.fills.truncate(inputs);
+        self.forecast = forecast;
+        false
+    }
+
+    fn settle(&mut self, rng: &mut Rng, result_dtype: DType) -> bool {
+        let position = self.case.nodes.len() - 1;
+        let node = &self.case.nodes[position];
+        // Changing a tensor in place would hide its earlier value from the judge.
+        let is_pure = node.operator.results != Results::InPlace && node.written().next().is_none();
+        let is_joined = node.operands().any(|id| self.pool.contains(&id));
+        if position > 0 && !(is_pure && is_joined) {
+            return false;
+        }
+        let Ok(notes) =
+            self.forecast.fit_node(&mut self.case, position, &mut self.values, result_dtype, true)
+        else {
+            return false;
+        };
+        let mut usable = Vec::new();
+        for &id in &self.case.nodes[position].results {
+            let (declared, value) = (
+                &mut self.case.tensors[id],
+                self.values[id].as_ref().expect("it was just evaluated"),
+            );
+            if value.len() > MOST_ELEMENTS[0] {
+                return false;
+            }
+            if notes.order.is_none() {
+                declared.order = self.style.order(rng, value.rank());
+            }
+            let undecided =
+                value.data.iter().filter(|cell| cell.is_undecided(part_dtype(value.dtype))).count();
+            if !declared.dynamic
+                && (1..=MOST_ELEMENTS[1]).contains(&value.len())
+                && 4 * undecided <= value.len()
+            {
+                usable.push(id);
+            }
+        }
+        self.pool.extend(usable.iter().rev());
+        position == 0 || !usable.is_empty()
+    }
+}
+
+/// `f32` matters most, and graphs are mostly made of it, as models are.
+fn weight(dtype: DType, form: Form) -> usize {
+    match dtype {
+        DType::F32 if form == Form::Graph => 40,
+        DType::F32 => 8,
+        DType::F16 | DType::BF16 | DType::I32 | DType::I64 => 3,
+        _ => 2,
+    }
+}

@@ -1,0 +1,142 @@
+//! Cases made from a valid call: run again, run at other sizes, perturbed, or made invalid.
+//!
+//! These know no operator. They change the call blindly, and the oracle says what has come of it.
+
+use super::{Generated, MOST_ELEMENTS};
+use crate::array::{Number, element_count};
+use crate::case::{Case, Source, Step};
+use crate::edit::{Keep, Knob, names_dims, resized};
+use crate::ops::{Fill, Rejection};
+use crate::oracle::Forecast;
+use crate::rng::Rng;
+
+fn fitted(mut case: Case) -> Option<Generated> {
+    let forecast = Forecast::fit(&mut case).ok()?;
+    case.tensors
+        .iter()
+        .all(|tensor| element_count(&tensor.shape) <= MOST_ELEMENTS[0])
+        .then_some(Generated { case, forecast })
+}
+
+/// New inputs of the same kinds and sizes as the first step's.
+fn fresh_step(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Step {
+    let inputs = case.steps[0]
+        .inputs
+        .iter()
+        .zip(fills)
+        .map(|(old, fill)| fill.array(rng, old.dtype, &old.shape));
+    Step { inputs: inputs.collect(), ..Step::default() }
+}
+
+/// Several executions. Inputs that the call changes in place become state, which must persist.
+pub fn repeated(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Generated> {
+    let mut varied = case.clone();
+    varied.steps.extend((0..rng.size(1..=2)).map(|_| fresh_step(rng, case, fills)));
+    for id in case.nodes[0].written() {
+        let Some(position) = varied.inputs().position(|input| input == id) else { continue };
+        let mut contents: Vec<_> =
+            varied.steps.iter_mut().map(|step| step.inputs.remove(position)).collect();
+        varied.tensors[id].source = Source::State(contents.swap_remove(0));
+    }
+    fitted(varied)
+}
+
+/// Some of the knobs that share a value: the likeliest way to keep a call's shapes in agreement.
+fn related(rng: &mut Rng, knobs: &[(Knob, i64)]) -> Option<(Vec<Knob>, i64)> {
+    let &(first, value) = knobs.get(rng.below(knobs.len()))?;
+    let chance = rng.pick(&[100, 100, 50]);
+    let chosen = knobs
+        .iter()
+        .filter(|&&(knob, other)| other == value && (knob == first || rng.percent(chance)));
+    Some((chosen.map(|&(knob, _)| knob).collect(), value))
+}
+
+/// One method run at its full size and at smaller ones, in any order.
+pub fn dynamic(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Generated> {
+    let inputs: Vec<_> = case.inputs().collect();
+    let input_of = |knob: Knob| match knob {
+        Knob::Size { tensor, dim } => {
+            inputs.iter().position(|&input| input == tensor).map(|input| (input, dim))
+        }
+        Knob::Int { .. } => None,
+    };
+    let mut knobs = case.knobs();
+    knobs.retain(|&(knob, size)| size > 1 && input_of(knob).is_some());
+    let ((chosen, size), mut varied) = (related(rng, &knobs)?, case.clone());
+    for _ in 0..rng.size(1..=2) {
+        let (mut step, smaller) = (fresh_step(rng, case, fills), rng.size(1..=size as usize - 1));
+        for (input, dim) in chosen.iter().copied().filter_map(input_of) {
+            step.inputs[input] = resized(&step.inputs[input], dim, smaller, Keep::Start);
+        }
+        varied.steps.push(step);
+    }
+    rng.shuffle(&mut varied.steps);
+    fitted(varied)
+}
+
+/// Reaches valid calls that the operator's generator does not think of. Shrinking makes the same
+/// kind of change, so these cases also keep the oracle's idea of a valid call honest.
+pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
+    let mut varied = case.clone();
+    for _ in 0..rng.size(1..=2) {
+        let (chosen, value) = related(rng, &varied.knobs())?;
+        let new = rng.pick(&[0, 1, 1, value / 2, value.saturating_sub(1), value.saturating_add(1)]);
+        chosen.into_iter().for_each(|knob| varied.turn(knob, new, Keep::Start));
+    }
+    if let Some(id) = Some(varied.leaves())
+        .filter(|leaves| !leaves.is_empty() && rng.percent(30))
+        .map(|leaves| rng.pick(&leaves))
+    {
+        let dim = varied.tensors[id].shape.iter().position(|&size| size == 1)?;
+        varied.remove_dim(id, dim);
+    }
+    fitted(varied)
+}
+
+/// A dimension out of range, an operand of the wrong size, or an index out of range. The results
+/// stay declared as the valid call had them.
+pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
+    let mut varied = case.clone();
+    let node = &case.nodes[0];
+    match rng.below(3) {
+        0 => {
+            let arg =
+                node.operator.parameters.iter().position(|parameter| names_dims(parameter.name))?;
+            let beyond = node.operands().map(|id| case.tensors[id].shape.len() as i64).max()?
+                + rng.int(1..=2);
+            *varied.nodes[0].args[arg].ints_mut().first_mut()? = rng.pick(&[beyond, -beyond - 1]);
+        }
+        1 => {
+            let sizes: Vec<_> = case
+                .knobs()
+                .into_iter()
+                .filter(|(knob, _)| matches!(knob, Knob::Size { .. }))
+                .collect();
+            let &(knob, size) = sizes.get(rng.below(sizes.len()))?;
+            varied.turn(knob, size + 1, Keep::Start);
+        }
+        _ => {
+            let beyond =
+                node.operands().map(|id| element_count(&case.tensors[id].shape) as i64).max()?
+                    + rng.int(0..=3);
+            let positions = &mut varied.contents_mut(*case.index_tensors().first()?).pop()?.data;
+            let place = rng.below(positions.len());
+            *positions.get_mut(place)? = Number::Int(rng.pick(&[beyond, beyond, -beyond - 1]));
+        }
+    }
+    invalidity(&varied)?;
+    varied.steps[0].expects_error = true;
+    Some(Generated { case: varied, forecast: Forecast::default() })
+}
+
+/// Why every backend must refuse the case, if it must. PyTorch skips many checks on empty tensors.
+pub fn invalidity(case: &Case) -> Option<&'static str> {
+    let has_empty = case
+        .tensors
+        .iter()
+        .any(|tensor| tensor.shape.contains(&0) && !matches!(tensor.source, Source::Result));
+    match Forecast::fit(&mut case.clone()) {
+        Err(Rejection::Invalid(why)) if !has_empty => Some(why),
+        _ => None,
+    }
+}

@@ -1,0 +1,280 @@
+//! Compares what a backend gave with what the oracle accepts.
+
+use opgauge_runtime::Tensor;
+
+use crate::array::{Array, Number, Typed, bracketed, row_major, unflatten};
+use crate::bound::{Accepted, Cell};
+use crate::case::{Case, TensorId};
+use crate::dtypes::{DType, part_dtype, parts};
+use crate::lower::POISON;
+use crate::oracle::{self, Forecast, Values};
+use crate::tolerance;
+use crate::verdict::{Failure, Symptom, Verdict};
+
+/// What is wrong with one tensor.
+pub struct Mismatch {
+    pub symptom: Symptom,
+    pub detail: String,
+    pub plain: bool,
+}
+
+/// Judges the executions that finished. A case is undecided if over half of its output elements are.
+pub fn judge(case: &Case, forecast: &Forecast, executions: &[Vec<Tensor>]) -> Verdict {
+    let mut judge = Judge { case, forecast, elements: 0, undecided: 0 };
+    let mut before = None;
+    for (step, outputs) in executions.iter().enumerate().take(forecast.steps.len()) {
+        match judge.step(step, outputs, before.as_ref()) {
+            Ok(values) => before = values,
+            Err((node, Mismatch { symptom, detail, plain })) => {
+                let detail = if case.steps.len() > 1 {
+                    format!("in step {}, {detail}", step + 1)
+                } else {
+                    detail
+                };
+                return Verdict::Fail(Failure {
+                    symptom,
+                    node,
+                    step,
+                    detail,
+                    stderr: String::new(),
+                    plain,
+                });
+            }
+        }
+    }
+    if 2 * judge.undecided > judge.elements && !forecast.unspecified {
+        Verdict::Undecided
+    } else {
+        Verdict::Pass
+    }
+}
+
+struct Judge<'a> {
+    case: &'a Case,
+    forecast: &'a Forecast,
+    elements: usize,
+    undecided: usize,
+}
+
+impl<'a> Judge<'a> {
+    /// Gives the values that the next step starts from, or the guilty node.
+    fn step(
+        &mut self,
+        step: usize,
+        outputs: &[Tensor],
+        before: Option<&Values>,
+    ) -> Result<Option<Values>, (usize, Mismatch)> {
+        let case = self.case;
+        if outputs.len() != case.outputs.len() {
+            let detail = format!("there are {} outputs, not {}", outputs.len(), case.outputs.len());
+            return Err((
+                case.nodes.len() - 1,
+                Mismatch { symptom: Symptom::Shape, detail, plain: true },
+            ));
+        }
+        let mut observed = vec![None; case.tensors.len()];
+        case.outputs
+            .iter()
+            .zip(outputs)
+            .for_each(|(&id, tensor)| observed[id] = Some(Array::from_tensor(tensor)));
+        let is_simple =
+            case.nodes.len() == 1 && case.steps.len() == 1 && !self.forecast.wants_witness;
+        let mut values = (!is_simple).then(|| oracle::leaves(case, step, before));
+        let mut last_writer = vec![None; case.tensors.len()];
+        case.nodes.iter().enumerate().for_each(|(position, node)| {
+            node.written().for_each(|id| last_writer[id] = Some(position))
+        });
+        if let Some(values) = &mut values {
+            for position in 0..case.nodes.len() {
+                let seen = |id: TensorId| {
+                    observed[id].as_ref().filter(|_| last_writer[id] == Some(position))
+                };
+                self.node(step, position, values, seen).map_err(|mismatch| (position, mismatch))?;
+            }
+        }
+        for &id in &case.outputs {
+            let (got, blame) = (
+                observed[id].as_ref().expect("every output was observed"),
+                last_writer[id].unwrap_or(0),
+            );
+            if is_simple || last_writer[id].is_none() {
+                self.compare(id, self.foreseen(step, id), None, got)
+                    .map_err(|mismatch| (blame, mismatch))?;
+            }
+            for (_, expected) in
+                case.steps[step].expected.iter().filter(|(pinned, _)| *pinned == id)
+            {
+                let explain = |mismatch: Mismatch| Mismatch {
+                    detail: format!(
+                        "{}; the oracle accepts the backend's answer, so check the \"expect\" line",
+                        mismatch.detail
+                    ),
+                    ..mismatch
+                };
+                compare_plainly(&case.names()[id], expected, got)
+                    .map_err(|mismatch| (blame, explain(mismatch)))?;
+            }
+        }
+        Ok(values)
+    }
+
+    fn foreseen(&self, step: usize, id: TensorId) -> &'a Accepted {
+        self.forecast.steps[step][id].as_ref().expect("the forecast covers every tensor")
+    }
+
+    /// Judges a node from the operands that the backend really gave it, as far as those are known.
+    fn node<'b>(
+        &mut self,
+        step: usize,
+        position: usize,
+        values: &mut Values,
+        seen: impl Fn(TensorId) -> Option<&'b Array>,
+    ) -> Result<(), Mismatch> {
+        let (case, forecast) = (self.case, self.forecast);
+        let (node, foreseen) =
+            (&case.nodes[position], |id: TensorId| forecast.steps[step][id].as_ref());
+        let witnesses: Vec<_> = node.written().map(&seen).collect();
+        let (written, notes) = match oracle::answer(
+            case,
+            node,
+            values,
+            oracle::declared_dtype(case, node),
+            &witnesses,
+        ) {
+            Ok(answer) => answer,
+            Err(_) => (node.written().filter_map(foreseen).cloned().collect(), Default::default()),
+        };
+        for (id, accepted) in node.written().zip(written) {
+            if let Some(got) = seen(id) {
+                // A backend that fuses operators may be nearer the exact result than its own operands are.
+                self.compare(id, &accepted, foreseen(id).filter(|_| position > 0), got)?;
+            }
+            values[id] = Some(seen(id).map_or(accepted, Accepted::from));
+        }
+        notes.complaint.map_or(Ok(()), |detail| {
+            Err(Mismatch { symptom: Symptom::Value, detail, plain: false })
+        })
+    }
+
+    fn compare(
+        &mut self,
+        id: TensorId,
+        accepted: &Accepted,
+        alternative: Option<&Accepted>,
+        got: &Array,
+    ) -> Result<(), Mismatch> {
+        let name = || self.case.names().swap_remove(id);
+        check_form(name, accepted.dtype, &accepted.shape, got)?;
+        let dtype = part_dtype(got.dtype);
+        let alternative = alternative.filter(|alternative| alternative.shape == got.shape);
+        let mut wrong = Vec::new();
+        for (position, (cell, &number)) in accepted.data.iter().zip(&got.data).enumerate() {
+            let cell = cell.stored_as(dtype);
+            self.undecided += usize::from(cell.is_undecided(dtype));
+            let holds = |other: Cell| other.contains(number) && !other.is_undecided(dtype);
+            if !cell.contains(number)
+                && !alternative.is_some_and(|other| holds(other.data[position].stored_as(dtype)))
+            {
+                wrong.push((position, cell));
+            }
+        }
+        self.elements += got.data.len();
+        if wrong.is_empty() {
+            return Ok(());
+        }
+        let is_plain = |&(position, cell): &(usize, Cell)| {
+            let ends = cell
+                .number()
+                .map_or([cell.real().lo, cell.real().hi].map(Number::Real), |number| [number; 2]);
+            !ends.iter().any(|&end| tolerance::agrees(got.data[position], end, dtype))
+        };
+        let shown = wrong.iter().copied().find(is_plain);
+        let (position, cell) = shown.unwrap_or(wrong[0]);
+        let mismatch = describe(
+            &name(),
+            got,
+            wrong.iter().map(|(position, _)| *position),
+            position,
+            &format!("accepted: {}", cell.text(dtype)),
+        );
+        Err(Mismatch { plain: shown.is_some(), ..mismatch })
+    }
+}
+
+fn check_form(
+    name: impl Fn() -> String,
+    dtype: DType,
+    shape: &[usize],
+    got: &Array,
+) -> Result<(), Mismatch> {
+    let symptom = match () {
+        () if got.dtype != dtype => Symptom::Dtype,
+        () if got.shape[..] != *shape => Symptom::Shape,
+        () => return Ok(()),
+    };
+    Err(Mismatch {
+        symptom,
+        detail: format!(
+            "{} is {}, not {}",
+            name(),
+            Typed(got.dtype, &got.shape),
+            Typed(dtype, shape)
+        ),
+        plain: true,
+    })
+}
+
+fn describe(
+    name: &str,
+    got: &Array,
+    wrong: impl ExactSizeIterator<Item = usize>,
+    shown: usize,
+    wanted: &str,
+) -> Mismatch {
+    let dtype = part_dtype(got.dtype);
+    let is_poison = |position: usize| {
+        Array { dtype, shape: Default::default(), data: vec![got.data[position]] }
+            .bytes(&row_major(0))
+            .iter()
+            .all(|&byte| byte == POISON)
+    };
+    let (count, mut wrong) = (wrong.len(), wrong);
+    // One byte in 256 looks like poison by chance, so there every wrong element must.
+    let unwritten = if dtype.size() == 1 { wrong.all(is_poison) } else { is_poison(shown) };
+    let index = if got.rank() == 0 {
+        String::new()
+    } else {
+        bracketed(&unflatten(shown / parts(got.dtype), &got.shape))
+    };
+    let part = if got.dtype.is_complex() { [".re", ".im"][shown % 2] } else { "" };
+    let state = if unwritten {
+        "was never written".into()
+    } else {
+        format!("is {}", got.data[shown].text(dtype))
+    };
+    let detail = format!(
+        "{name}{index}{part} {state}; {wanted} ({count} of {} elements wrong)",
+        got.data.len()
+    );
+    Mismatch {
+        symptom: if unwritten { Symptom::Unwritten } else { Symptom::Value },
+        detail,
+        plain: true,
+    }
+}
+
+/// Compares with recorded values, within the plain tolerances.
+pub fn compare_plainly(name: &str, expected: &Array, got: &Array) -> Result<(), Mismatch> {
+    check_form(|| name.to_owned(), expected.dtype, &expected.shape, got)?;
+    let wrong: Vec<_> = (0..got.data.len())
+        .filter(|&at| !tolerance::agrees(got.data[at], expected.data[at], got.dtype))
+        .collect();
+    let Some(&first) = wrong.first() else { return Ok(()) };
+    Err(describe(
+        name,
+        got,
+        wrong.into_iter(),
+        first,
+        &format!("expected: {}", expected.data[first].text(part_dtype(got.dtype))),
+    ))
+}

@@ -1,0 +1,142 @@
+//! A user's program file with its inputs, checked against each other before any backend sees them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use opgauge_runtime::internal::plan::{Data, Plan, TensorSpec, Value};
+use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::{DType, ExternalData, Program, Scalar, Tensor, Verification};
+
+use crate::array::{Array, Typed};
+use crate::backend::{Outcome, Session};
+use crate::dtypes::is_integral;
+use crate::tensor_file;
+use crate::trial::Limits;
+
+pub struct Model {
+    pub path: PathBuf,
+    pub plan: Arc<Plan>,
+    program: Program,
+    weights: Option<(PathBuf, ExternalData)>,
+    method: String,
+    inputs: Vec<Tensor>,
+}
+
+impl Model {
+    pub fn open(
+        path: &Path,
+        method: &str,
+        inputs: &Path,
+        weights: Option<&Path>,
+        memory_limit: u64,
+    ) -> Result<Self> {
+        let program = Program::open(path, Verification::InternalConsistency)?;
+        let plan = program.plan(method).map_err(|error| error.within(path.display()))?;
+        let fits = plan.check_memory(usize::try_from(memory_limit).unwrap_or(usize::MAX));
+        fits.map_err(|error| anyhow!("{}: {error} (--memory-limit raises it)", path.display()))?;
+        let weights = weights
+            .map(|path| ExternalData::open(path).map(|data| (path.to_owned(), data)))
+            .transpose()?;
+        for spec in &plan.tensors {
+            match (&spec.data, &weights) {
+                (Some(Data::External(key)), None) => bail!(
+                    "{}: weight {key:?} is kept in a .ptd file, and none was given",
+                    path.display()
+                ),
+                (Some(Data::External(key)), Some((path, data))) => drop(
+                    data.tensor(key, &spec.meta).map_err(|error| error.within(path.display()))?,
+                ),
+                _ => {}
+            }
+        }
+        let given = tensor_file::read(inputs, memory_limit)?;
+        let inputs = match_inputs(&plan, given)
+            .with_context(|| format!("{}: it does not fit {}", inputs.display(), path.display()))?;
+        Ok(Self { path: path.into(), plan, program, weights, method: method.into(), inputs })
+    }
+
+    /// Runs the method once.
+    pub fn run(&self, session: &mut Session, limits: Limits) -> Result<Outcome> {
+        fn file<'a>(path: &'a Path, bytes: &'a [u8]) -> File<'a> {
+            path.to_str().map_or(File::Bytes(bytes), File::Path)
+        }
+        let request = Request {
+            weights: self.weights.as_ref().map(|(path, data)| file(path, data.bytes())),
+            method: &self.method,
+            memory_limit: limits.memory,
+            ..Request::new(
+                file(&self.path, self.program.bytes()),
+                std::slice::from_ref(&self.inputs),
+            )
+        };
+        session.run(&request, limits.timeout)
+    }
+
+    /// Pairs an execution's outputs with their positions among the method's.
+    pub fn positioned(&self, outputs: Vec<Tensor>) -> impl Iterator<Item = (usize, Tensor)> {
+        self.plan.passed(&self.plan.outputs).map(|(position, _)| position).zip(outputs)
+    }
+}
+
+fn match_inputs(plan: &Plan, mut given: tensor_file::Positioned) -> Result<Vec<Tensor>> {
+    let mut inputs = Vec::new();
+    for (position, value) in plan.passed(&plan.inputs) {
+        let input = match (value, given.remove(&position)) {
+            (&Value::Tensor(index), Some(tensor)) => tensor_input(&plan.tensors[index], tensor),
+            (&Value::Tensor(index), None) => {
+                Err(anyhow!("it is missing; the program wants {}", describe(&plan.tensors[index])))
+            }
+            (number, tensor) => number_input(number, tensor),
+        };
+        inputs.push(input.with_context(|| format!("input {position}"))?);
+    }
+    if let Some(extra) = given.keys().next() {
+        bail!("the method takes no tensor as input {extra}; it has {} inputs", plan.inputs.len());
+    }
+    Ok(inputs)
+}
+
+fn describe(spec: &TensorSpec) -> String {
+    format!(
+        "{}{}",
+        if spec.dynamic { "at most " } else { "" },
+        Typed(spec.meta.dtype(), spec.meta.sizes())
+    )
+}
+
+fn tensor_input(spec: &TensorSpec, tensor: Tensor) -> Result<Tensor> {
+    let tensor = tensor_file::restored(tensor, spec.meta.dtype())?;
+    let (given, declared) = (tensor.meta().sizes(), spec.meta.sizes());
+    let is_within = given.len() == declared.len()
+        && given.iter().zip(declared).all(|(size, bound)| size <= bound);
+    let fits = tensor.meta().dtype() == spec.meta.dtype()
+        && (given == declared || (spec.dynamic && is_within));
+    ensure!(
+        fits,
+        "it is {}, and the program wants {}",
+        Typed(tensor.meta().dtype(), given),
+        describe(spec)
+    );
+    Ok(tensor.into_dim_order(spec.meta.dim_order())?)
+}
+
+/// A number is given as a tensor of one element. Left out, it keeps the value that it was exported with.
+fn number_input(declared: &Value, tensor: Option<Tensor>) -> Result<Tensor> {
+    let given = tensor.as_ref().map(Array::from_tensor);
+    let given = given.as_ref().map(|array| (array.dtype, &array.data[..]));
+    let scalar = match (declared, given) {
+        (&Value::Int(value), None) => Scalar::Int(value),
+        (&Value::Double(value), None) => Scalar::Double(value),
+        (&Value::Bool(value), None) => Scalar::Bool(value),
+        (Value::Int(_), Some((dtype, &[crate::array::Number::Int(value)])))
+            if is_integral(dtype) =>
+        {
+            Scalar::Int(value)
+        }
+        (Value::Double(_), Some((_, &[number]))) => Scalar::Double(number.to_f64()),
+        (Value::Bool(_), Some((DType::Bool, &[number]))) => Scalar::Bool(number.to_f64() != 0.0),
+        _ => bail!("the program wants one number like {declared:?}"),
+    };
+    Ok(scalar.into())
+}

@@ -1,0 +1,317 @@
+//! Convolution in one to three dimensions, and its gradients.
+
+use super::call::{Answer, Call, Checked, affordable, defined, same_dtype, valid};
+use super::draw::{Draw, Operand};
+use super::matrix::Dot;
+use super::{Operator, args, op};
+use crate::array::{Array, Shape, element_count, for_each_index};
+use crate::bound::{Accepted, Cell};
+use crate::case::Arg;
+use crate::dtypes::{DType, FLOATS, NUMBERS};
+use crate::float::Format;
+
+pub const OPERATORS: &[Operator] = &[
+    op("convolution.out", NUMBERS, draw_forward, forward),
+    op("convolution_backward.out", FLOATS, draw_backward, backward),
+];
+
+/// One spatial dimension's settings.
+#[derive(Clone, Copy)]
+struct Axis {
+    stride: usize,
+    padding: usize,
+    dilation: usize,
+    output_padding: usize,
+}
+
+impl Axis {
+    /// It may be zero or less, when the kernel does not fit.
+    fn output_size(self, input: usize, kernel: usize, transposed: bool) -> i64 {
+        let (reach, padding) = (((kernel - 1) * self.dilation + 1) as i64, 2 * self.padding as i64);
+        match transposed {
+            true => {
+                (input as i64 - 1) * self.stride as i64 - padding
+                    + reach
+                    + self.output_padding as i64
+            }
+            false => (input as i64 + padding - reach).div_euclid(self.stride as i64) + 1,
+        }
+    }
+}
+
+/// The operands and the six arguments that follow them, and the shape of the result.
+fn draw_geometry(g: &mut Draw) -> (Operand, Operand, Vec<Arg>, Shape) {
+    let x = g.subject(3..=5);
+    let (channels, transposed) = (x.size(1), g.percent(30));
+    let divisors: Vec<_> =
+        (1..=channels.clamp(1, 9)).filter(|groups| channels % groups == 0).collect();
+    let groups = if g.flag() { 1 } else { g.pick(&divisors) };
+    let filters = if groups == 1 { g.extent() } else { g.size(1..=2) };
+    let mut weight = Shape::from_slice(&if transposed {
+        [channels, filters]
+    } else {
+        [filters * groups, channels / groups]
+    });
+    let mut output = Shape::from_slice(&[x.size(0), filters * groups]);
+    let mut axes: Vec<Axis> = Vec::new();
+    let is_uniform = g.percent(35);
+    for &size in &x.shape[2..] {
+        let (stride, dilation) = (g.pick(&[1, 1, 1, 2, 2, 3]), g.pick(&[1, 1, 1, 2, 3]));
+        let output_padding = if transposed { g.below(stride.max(dilation)) } else { 0 };
+        let fresh = Axis { stride, dilation, output_padding, padding: g.pick(&[0, 0, 1, 1, 2]) };
+        let axis = axes.first().copied().filter(|_| is_uniform).unwrap_or(fresh);
+        let room = if transposed { 3 } else { (size + 2 * axis.padding).div_ceil(axis.dilation) };
+        let kernel = g.size(1..=room.min(if x.rank() == 5 { 2 } else { 4 }));
+        weight.push(kernel);
+        output.push(axis.output_size(size, kernel, transposed).max(0) as usize);
+        axes.push(axis);
+    }
+    // One number may stand for every dimension.
+    axes.truncate(if is_uniform && g.style.odd { 1 } else { 3 });
+    let list = |setting: fn(&Axis) -> usize| axes.iter().map(setting).collect::<Shape>();
+    let settings = args![
+        list(|a| a.stride),
+        list(|a| a.padding),
+        list(|a| a.dilation),
+        transposed,
+        list(|a| a.output_padding),
+        groups
+    ];
+    let weight = g.tensor(x.dtype, &weight);
+    (x, weight, settings, output)
+}
+
+fn draw_forward(g: &mut Draw) -> Vec<Arg> {
+    let (x, weight, settings, output) = draw_geometry(g);
+    [args![&x, weight, g.maybe(60, |g| g.tensor(x.dtype, &output[1..2]))], settings].concat()
+}
+
+fn draw_backward(g: &mut Draw) -> Vec<Arg> {
+    let (x, weight, settings, output) = draw_geometry(g);
+    let mask = Arg::Bools((0..3).map(|_| g.percent(94)).collect());
+    [args![g.tensor(x.dtype, &output), x, weight, Shape::from(&output[1..2])], settings, vec![mask]]
+        .concat()
+}
+
+/// A checked convolution. A transposed one is an ordinary one with its two ends exchanged.
+struct Geometry {
+    axes: Vec<Axis>,
+    transposed: bool,
+    groups: usize,
+    input: Shape,
+    weight: Shape,
+    output: Shape,
+}
+
+impl Geometry {
+    /// The six settings start at argument `first`.
+    fn new(c: &Call, x: &Accepted, weight: &Accepted, first: usize) -> Checked<Self> {
+        same_dtype(x.dtype, [weight])?;
+        valid(
+            (3..=5).contains(&x.rank()) && weight.rank() == x.rank(),
+            "the input or the weight has the wrong rank",
+        )?;
+        defined(
+            !weight.is_empty() && !x.shape[1..].contains(&0),
+            "a dimension other than the batch is empty",
+        )?;
+        let (dims, transposed, groups) =
+            (x.rank() - 2, c.flag(first + 3), super::call::size(c.int(first + 5))?);
+        let lists =
+            [c.sizes(first)?, c.sizes(first + 1)?, c.sizes(first + 2)?, c.sizes(first + 4)?];
+        defined(
+            lists.iter().all(|list| list.len() == 1 || list.len() == dims),
+            "a list has the wrong length",
+        )?;
+        let axes = (0..dims).map(|dim| {
+            let [stride, padding, dilation, output_padding] =
+                [0, 1, 2, 3].map(|list| lists[list][dim % lists[list].len()]);
+            defined(
+                stride > 0 && dilation > 0 && groups > 0,
+                "a stride, a dilation or the groups is zero",
+            )?;
+            defined(
+                output_padding < if transposed { stride.max(dilation) } else { 1 },
+                "the output padding is too large",
+            )?;
+            Ok(Axis { stride, padding, dilation, output_padding })
+        });
+        let axes: Vec<Axis> = axes.collect::<Checked<_>>()?;
+        let (channels, filters) = match transposed {
+            true => (weight.shape[0], weight.shape[1] * groups),
+            false => (weight.shape[1] * groups, weight.shape[0]),
+        };
+        valid(
+            x.shape[1] == channels && weight.shape[0] % groups == 0,
+            "the channels do not fit the weight and groups",
+        )?;
+        let mut output = Shape::from_slice(&[x.shape[0], filters]);
+        for (dim, axis) in axes.iter().enumerate() {
+            let size = axis.output_size(x.shape[dim + 2], weight.shape[dim + 2], transposed);
+            defined(size > 0, "the kernel does not fit the input")?;
+            output.push(size as usize);
+        }
+        affordable(&output)?;
+        let is_plain = !transposed && axes.iter().all(|axis| axis.dilation == 1);
+        defined(
+            is_plain || FLOATS.with(DType::I64).contains(x.dtype),
+            "PyTorch lacks this convolution for narrow integers",
+        )?;
+        Ok(Self {
+            axes,
+            transposed,
+            groups,
+            input: x.shape.clone(),
+            weight: weight.shape.clone(),
+            output,
+        })
+    }
+
+    /// Visits the positions in the input, the weight and the output that each product joins.
+    fn for_each_product(&self, mut visit: impl FnMut([usize; 3])) {
+        let (near, far) =
+            if self.transposed { (&self.output, &self.input) } else { (&self.input, &self.output) };
+        let [near_area, kernel_area, far_area] =
+            [near, &self.weight, far].map(|shape| element_count(&shape[2..]));
+        let mut taps = Vec::new();
+        let mut far_position = 0;
+        for_each_index(&far[2..], |at| {
+            let mut kernel_position = 0;
+            for_each_index(&self.weight[2..], |offset| {
+                let near_position =
+                    self.axes.iter().enumerate().try_fold(0, |flat, (dim, axis)| {
+                        let place = (at[dim] * axis.stride + offset[dim] * axis.dilation)
+                            .checked_sub(axis.padding)?;
+                        (place < near[dim + 2]).then_some(flat * near[dim + 2] + place)
+                    });
+                taps.extend(
+                    near_position
+                        .map(|near_position| [near_position, kernel_position, far_position]),
+                );
+                kernel_position += 1;
+            });
+            far_position += 1;
+        });
+        for_each_index(&[far[0], far[1], self.weight[1]], |index| {
+            let (batch, filter, member) = (index[0], index[1], index[2]);
+            let channel = filter / (far[1] / self.groups) * self.weight[1] + member;
+            let near_start = (batch * near[1] + channel) * near_area;
+            let weight_start = (filter * self.weight[1] + member) * kernel_area;
+            let far_start = (batch * far[1] + filter) * far_area;
+            for tap in &taps {
+                let (near, weight, far) =
+                    (near_start + tap[0], weight_start + tap[1], far_start + tap[2]);
+                visit(if self.transposed { [far, weight, near] } else { [near, weight, far] });
+            }
+        });
+    }
+
+    /// The filter that each element of the output belongs to.
+    fn filters(&self) -> impl Iterator<Item = usize> + '_ {
+        let area = element_count(&self.output[2..]);
+        (0..element_count(&self.output)).map(move |position| position / area % self.output[1])
+    }
+}
+
+/// Where a sum is scattered or spans the batch, PyTorch adds its `parts` in the tensor's own format.
+fn total(dot: &Dot, dtype: DType, parts: Option<usize>) -> Cell {
+    match (dot, parts) {
+        (Dot::Real(sum), Some(parts)) => sum.total_in_parts(Format::of(dtype), parts + 1).into(),
+        _ => dot.total(),
+    }
+}
+
+/// A kernel may multiply the padding's zeros by `factors`, or skip them. That shows if one is not finite.
+fn totals(dots: &[Dot], shape: &[usize], factors: &Accepted, parts: Option<usize>) -> Accepted {
+    let dtype = factors.dtype;
+    let may_spoil = dtype.is_float() && !factors.data.iter().all(|cell| cell.real().is_finite());
+    let data = dots
+        .iter()
+        .map(|dot| total(dot, dtype, parts))
+        .map(|cell| if may_spoil { cell.real().or_nan(true).into() } else { cell });
+    Array { dtype, shape: shape.into(), data: data.collect() }
+}
+
+fn forward(c: &Call) -> Answer {
+    let (x, weight, bias) = (c.tensor(0), c.tensor(1), c.optional(2, Call::tensor));
+    let geometry = Geometry::new(c, x, weight, 3)?;
+    same_dtype(x.dtype, bias)?;
+    valid(
+        bias.is_none_or(|bias| bias.shape[..] == geometry.output[1..2]),
+        "the bias does not fit the filters",
+    )?;
+    let mut dots = vec![Dot::new(x.dtype); element_count(&geometry.output)];
+    if let Some(bias) = bias {
+        dots.iter_mut()
+            .zip(geometry.filters())
+            .for_each(|(dot, filter)| dot.add(bias.data[filter]));
+    }
+    geometry
+        .for_each_product(|[from, tap, to]| dots[to].add_product(x.data[from], weight.data[tap]));
+    Ok(vec![totals(
+        &dots,
+        &geometry.output,
+        weight,
+        geometry.transposed.then(|| element_count(&weight.shape[2..])),
+    )])
+}
+
+fn backward(c: &Call) -> Answer {
+    let (gradient, x, weight, mask) = (c.tensor(0), c.tensor(1), c.tensor(2), c.flags(10));
+    let (geometry, dtype) = (Geometry::new(c, x, weight, 4)?, x.dtype);
+    same_dtype(dtype, [gradient])?;
+    let bias_shape = &geometry.output[1..2];
+    let fits = gradient.shape == geometry.output && c.args[3] == Shape::from(bias_shape).into();
+    defined(
+        fits && mask.len() == 3 && mask.contains(&true),
+        "the gradient, bias size or mask does not fit the convolution",
+    )?;
+    defined(
+        !mask.contains(&false) || !c.is_dynamic(),
+        "a gradient that is not asked for has no shape to resize to",
+    )?;
+    let is_pointwise = weight.shape[2..].iter().all(|&size| size == 1)
+        && geometry.axes.iter().any(|axis| axis.stride > 1);
+    let may_be_channels_last = (0..3).any(|arg| !c.order(arg).is_sorted());
+    c.dispute(
+        dtype == DType::F32 && is_pointwise && may_be_channels_last,
+        "with a strided 1x1 kernel on channels-last data it overruns its heap",
+    );
+    let [mut for_input, mut for_weight, mut for_bias] =
+        [x.len(), weight.len(), bias_shape[0]].map(|len| vec![Dot::new(dtype); len]);
+    geometry.for_each_product(|[from, tap, to]| {
+        for_input[from].add_product(gradient.data[to], weight.data[tap]);
+        for_weight[tap].add_product(gradient.data[to], x.data[from]);
+    });
+    gradient
+        .data
+        .iter()
+        .zip(geometry.filters())
+        .for_each(|(&cell, filter)| for_bias[filter].add(cell));
+    let mut results = vec![
+        totals(
+            &for_input,
+            &x.shape,
+            weight,
+            (!geometry.transposed).then(|| element_count(&weight.shape[2..])),
+        ),
+        totals(
+            &for_weight,
+            &weight.shape,
+            if geometry.transposed { x } else { gradient },
+            Some(x.shape[0]),
+        ),
+        Array {
+            dtype,
+            shape: bias_shape.into(),
+            data: for_bias.iter().map(|dot| total(dot, dtype, Some(x.shape[0]))).collect(),
+        },
+    ];
+    // A gradient that was not asked for may hold anything.
+    results
+        .iter_mut()
+        .zip(mask)
+        .filter(|(_, wanted)| !**wanted)
+        .for_each(|(result, _)| result.data.fill(Cell::Any));
+    Ok(results)
+}

@@ -1,0 +1,95 @@
+//! Type promotion and broadcasting, for the families that work element by element.
+
+use std::borrow::Cow;
+
+use super::call::{Answer, Call, Checked, broadcast_shape, tabulate};
+use crate::array::{Array, Number, Shape};
+use crate::bound::{Accepted, Cell};
+use crate::case::Arg;
+use crate::dtypes::{DType, is_integral};
+
+/// The smallest dtype that PyTorch makes two dtypes meet in.
+pub fn promote(a: DType, b: DType) -> DType {
+    use DType::{BF16, Bool, F16, F32, I8, I16, U8};
+    match (a, b) {
+        (U8, I8) | (I8, U8) => I16,
+        (F16, BF16) | (BF16, F16) => F32,
+        _ => std::cmp::max_by_key(a, b, |&dtype| (dtype.is_float(), dtype != Bool, dtype.size())),
+    }
+}
+
+/// The dtype of a function that gives floats whatever it is given.
+pub fn to_float(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::F32 }
+}
+
+impl<'a> Call<'a> {
+    /// A tensor argument, or a scalar as a tensor of rank 0.
+    pub fn operand(&self, arg: usize) -> Cow<'a, Accepted> {
+        let dtype = match self.args[arg] {
+            Arg::Bool(_) => DType::Bool,
+            Arg::Number(Number::Int(_)) => DType::I64,
+            Arg::Number(Number::Real(_)) => DType::F64,
+            _ => return Cow::Borrowed(self.tensor(arg)),
+        };
+        Cow::Owned(Array { dtype, shape: Shape::new(), data: vec![self.number(arg).into()] })
+    }
+
+    /// PyTorch's result type. Tensors with dimensions outrank those without, which outrank scalars;
+    /// a lower rank counts only if it brings a higher kind (bool, integer, float).
+    pub fn common_dtype(&self, args: &[usize]) -> DType {
+        let mut by_standing = [None; 3];
+        for &arg in args {
+            let (standing, dtype) = match self.args[arg] {
+                Arg::None => continue,
+                Arg::Tensor(_) => {
+                    (usize::from(self.tensor(arg).rank() == 0), self.tensor(arg).dtype)
+                }
+                Arg::Number(Number::Real(_)) => (2, DType::F32),
+                _ => (2, self.operand(arg).dtype),
+            };
+            by_standing[standing] =
+                Some(by_standing[standing].map_or(dtype, |other| promote(other, dtype)));
+        }
+        let kind = |dtype: DType| (dtype.is_float(), dtype != DType::Bool);
+        let ranked = by_standing.into_iter().flatten().rev();
+        let common =
+            ranked.reduce(|lower, higher| if kind(lower) > kind(higher) { lower } else { higher });
+        common.expect("an elementwise call has an operand")
+    }
+
+    /// An operand converted to `dtype`.
+    pub fn cast(&self, arg: usize, dtype: DType) -> Cow<'a, Accepted> {
+        let operand = self.operand(arg);
+        if operand.dtype == dtype {
+            operand
+        } else {
+            Cow::Owned(operand.map(dtype, |cell| cell.cast(dtype)))
+        }
+    }
+
+    /// An operand of arithmetic in `dtype`. A kernel may round it to that dtype or keep its precision.
+    pub fn promoted(&self, arg: usize, dtype: DType) -> Cow<'a, Accepted> {
+        let operand = self.operand(arg);
+        if operand.dtype == dtype || is_integral(dtype) {
+            return self.cast(arg, dtype);
+        }
+        Cow::Owned(operand.map(dtype, |cell| cell.real().hull(cell.cast(dtype).real()).into()))
+    }
+}
+
+/// Broadcasts the operands and applies `element` to each set of their elements.
+#[inline]
+pub fn zip<const N: usize>(
+    operands: [&Accepted; N],
+    dtype: DType,
+    element: impl Fn([Cell; N]) -> Cell,
+) -> Answer {
+    let shape: Checked<Shape> = operands
+        .iter()
+        .try_fold(Shape::new(), |shape, operand| broadcast_shape(&shape, &operand.shape));
+    let result = tabulate(dtype, &shape?, |index| {
+        element(operands.map(|operand| operand.broadcast_at(index)))
+    })?;
+    Ok(vec![result])
+}

@@ -1,0 +1,89 @@
+//! Walking a tensor along some of its dimensions, for reductions, scans and normalisation.
+
+use super::call::{Checked, tabulate};
+use crate::array::{Array, Order, Shape, element_count};
+use crate::bound::{Accepted, Cell};
+use crate::dtypes::DType;
+
+/// A tensor regrouped so that the elements that differ only in the chosen dimensions lie together.
+pub struct Lanes {
+    cells: Vec<Cell>,
+    /// The number of elements in each lane.
+    pub len: usize,
+    shape: Shape,
+    chosen: Vec<bool>,
+}
+
+impl Lanes {
+    pub fn new(x: &Accepted, chosen: &[bool]) -> Self {
+        let mut order: Order = (0..x.rank() as u8).collect();
+        order.sort_by_key(|&dim| chosen[usize::from(dim)]);
+        let len = x
+            .shape
+            .iter()
+            .zip(chosen)
+            .filter(|(_, chosen)| **chosen)
+            .map(|(size, _)| size)
+            .product();
+        Self { cells: x.permuted(&order).data, len, shape: x.shape.clone(), chosen: chosen.into() }
+    }
+
+    pub fn along(x: &Accepted, dim: usize) -> Self {
+        Self::new(x, &(0..x.rank()).map(|other| other == dim).collect::<Vec<_>>())
+    }
+
+    fn reduced_shape(&self, keep_dims: bool) -> Shape {
+        let sizes = self.shape.iter().zip(&self.chosen);
+        sizes
+            .filter_map(|(&size, &chosen)| if chosen { keep_dims.then_some(1) } else { Some(size) })
+            .collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[Cell]> {
+        (0..element_count(&self.reduced_shape(false)))
+            .map(|lane| &self.cells[lane * self.len..][..self.len])
+    }
+
+    /// One element from each lane. `combine` also gets that element's position.
+    pub fn reduce(
+        &self,
+        dtype: DType,
+        keep_dims: bool,
+        mut combine: impl FnMut(&[Cell], usize) -> Cell,
+    ) -> Checked<Accepted> {
+        let mut lanes = self.iter().enumerate();
+        tabulate(dtype, &self.reduced_shape(keep_dims), |_| {
+            let (position, lane) = lanes.next().expect("there is a lane for each element");
+            combine(lane, position)
+        })
+    }
+
+    /// For lanes along one dimension: `len` elements from each. `rewrite` also gets the position
+    /// in the result of each element that it makes.
+    pub fn rewrite(
+        &self,
+        dtype: DType,
+        len: usize,
+        mut rewrite: impl FnMut(&[Cell], &[usize]) -> Vec<Cell>,
+    ) -> Accepted {
+        let shape: Shape = self
+            .shape
+            .iter()
+            .zip(&self.chosen)
+            .map(|(&size, &chosen)| if chosen { len } else { size })
+            .collect();
+        let after = self.chosen.iter().position(|&chosen| chosen).map_or(0, |dim| dim + 1);
+        let inner = element_count(&shape[after..]);
+        let mut data = vec![Cell::Any; element_count(&shape)];
+        for (number, lane) in self.iter().enumerate() {
+            let positions: Vec<_> = (0..len)
+                .map(|step| (number / inner * len + step) * inner + number % inner)
+                .collect();
+            positions
+                .iter()
+                .zip(rewrite(lane, &positions))
+                .for_each(|(&position, cell)| data[position] = cell);
+        }
+        Array { dtype, shape, data }
+    }
+}

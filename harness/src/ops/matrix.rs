@@ -1,0 +1,268 @@
+//! Matrix products and distances between rows.
+
+use super::call::{
+    Answer, Call, broadcast_shape, broadcasts_to, defined, same_dtype, tabulate, valid,
+};
+use super::draw::{Draw, Operand};
+use super::{Operator, args, op};
+use crate::array::{Array, Number, Shape};
+use crate::bound::{Accepted, Arith, Bound, Cell, Sum};
+use crate::case::Arg;
+use crate::dtypes::{DType, NUMBERS, WIDE_FLOATS, is_integral};
+
+pub const OPERATORS: &[Operator] = &[
+    op("mm.out", NUMBERS, |g| factors(g, 2).map(Arg::from).into(), |c| product(c, 2)),
+    op("bmm.out", NUMBERS, |g| factors(g, 3).map(Arg::from).into(), |c| product(c, 3)),
+    op("addmm.out", NUMBERS, draw_addmm, addmm),
+    op("_cdist_forward.out", WIDE_FLOATS, draw_cdist, cdist),
+    op(
+        "_pdist_forward.out",
+        WIDE_FLOATS,
+        |g| args![g.subject_with(2..=2, few_rows), norm(g)],
+        pdist,
+    ),
+];
+
+fn factors(g: &mut Draw, rank: usize) -> [Operand; 2] {
+    let a = g.subject(rank..=rank);
+    let shape: Shape =
+        a.shape[..rank - 2].iter().copied().chain([a.size(-1), g.extent()]).collect();
+    let b = g.tensor(a.dtype, &shape);
+    [a, b]
+}
+
+fn draw_addmm(g: &mut Draw) -> Vec<Arg> {
+    let [a, b] = factors(g, 2);
+    let shape = g.narrower(&[a.size(0), b.size(1)]);
+    args![g.tensor(a.dtype, &shape), &a, b, g.coefficient(a.dtype), g.coefficient(a.dtype)]
+}
+
+fn norm(g: &mut Draw) -> f64 {
+    g.pick(&[2.0, 2.0, 1.0, 0.0, f64::INFINITY, 3.0, 1.5, 0.5])
+}
+
+/// The result grows with the square of the rows.
+fn few_rows(_: &mut Draw, shape: &mut Shape) {
+    let rows = shape.len() - 2;
+    shape[rows] = shape[rows].min(33);
+}
+
+fn draw_cdist(g: &mut Draw) -> Vec<Arg> {
+    let a = g.subject_with(2..=4, few_rows);
+    let mut shape = g.partner_shape(&a.shape[..a.rank() - 2]);
+    shape.extend([g.extent(), a.size(-1)]);
+    args![&a, g.tensor(a.dtype, &shape), norm(g), g.maybe(50, |g| g.int(0..=2))]
+}
+
+/// A sum of products, exact for integers.
+#[derive(Clone, Copy)]
+pub enum Dot {
+    Int(Option<i64>),
+    Real(Sum),
+}
+
+impl Dot {
+    pub fn new(dtype: DType) -> Self {
+        if is_integral(dtype) { Self::Int(Some(0)) } else { Self::Real(Arith::new(dtype).sum()) }
+    }
+
+    /// A sum that PyTorch itself keeps in the tensor's own format.
+    pub fn stored(dtype: DType) -> Self {
+        if is_integral(dtype) {
+            Self::Int(Some(0))
+        } else {
+            Self::Real(Arith::new(dtype).stored_sum())
+        }
+    }
+
+    #[inline]
+    pub fn add_product(&mut self, a: Cell, b: Cell) {
+        match self {
+            Self::Int(total) => {
+                *total = total
+                    .zip(a.int().zip(b.int()))
+                    .map(|(total, (a, b))| total.wrapping_add(a.wrapping_mul(b)))
+            }
+            Self::Real(sum) => sum.add_product(a.real(), b.real()),
+        }
+    }
+
+    pub fn add(&mut self, term: Cell) {
+        self.add_product(term, Cell::Int(1));
+    }
+
+    pub fn total(&self) -> Cell {
+        match self {
+            Self::Int(total) => (*total).into(),
+            Self::Real(sum) => sum.total().into(),
+        }
+    }
+}
+
+/// The shape of a product, and the sum for each of its elements.
+fn dots<'a>(
+    a: &'a Accepted,
+    b: &'a Accepted,
+    rank: usize,
+) -> Result<(Shape, impl Fn(&[usize]) -> Dot + 'a), super::Rejection> {
+    same_dtype(a.dtype, [b])?;
+    valid(a.rank() == rank && b.rank() == rank, "an operand has the wrong rank")?;
+    let (rows, depth, columns) = (a.shape[rank - 2], a.shape[rank - 1], b.shape[rank - 1]);
+    valid(
+        a.shape[..rank - 2] == b.shape[..rank - 2] && depth == b.shape[rank - 2],
+        "the matrices do not fit together",
+    )?;
+    let dot = move |index: &[usize]| {
+        let (batch, row, column) =
+            (if rank == 3 { index[0] } else { 0 }, index[rank - 2], index[rank - 1]);
+        let mut dot = Dot::new(a.dtype);
+        for step in 0..depth {
+            dot.add_product(
+                a.data[(batch * rows + row) * depth + step],
+                b.data[(batch * depth + step) * columns + column],
+            );
+        }
+        dot
+    };
+    Ok((a.shape[..rank - 1].iter().copied().chain([columns]).collect(), dot))
+}
+
+fn product(c: &Call, rank: usize) -> Answer {
+    let (shape, dot) = dots(c.tensor(0), c.tensor(1), rank)?;
+    Ok(vec![tabulate(c.tensor(0).dtype, &shape, |index| dot(index).total())?])
+}
+
+fn addmm(c: &Call) -> Answer {
+    let (bias, dtype) = (c.tensor(0), c.tensor(0).dtype);
+    same_dtype(dtype, [c.tensor(1)])?;
+    let (shape, dot) = dots(c.tensor(1), c.tensor(2), 2)?;
+    broadcasts_to(&bias.shape, &shape)?;
+    let (beta, alpha, m) = (c.scalar_as(3, dtype)?, c.scalar_as(4, dtype)?, Arith::new(dtype));
+    defined(c.float(3).is_finite() && c.float(4).is_finite(), "a coefficient is not finite")?;
+    let has_real = [3, 4].iter().any(|&arg| matches!(c.number(arg), Number::Real(_)));
+    defined(
+        dtype.is_float() || !has_real || !c.tensor(1).is_empty(),
+        "PyTorch cannot scale an integer bias alone by a float",
+    )?;
+    let factors = [1, 2].into_iter().flat_map(|arg| &c.tensor(arg).data);
+    let largest_scaled = factors
+        .map(|cell| cell.real().within(f64::MIN, f64::MAX).magnitude() * c.float(4).abs())
+        .fold(0.0, f64::max);
+    let result = tabulate(dtype, &shape, |index| match dot(index) {
+        whole @ Dot::Int(_) => {
+            let mut total = Dot::new(dtype);
+            total.add_product(whole.total(), alpha);
+            total.add_product(bias.broadcast_at(index), beta);
+            total.total()
+        }
+        Dot::Real(sum) => {
+            let (beta, alpha) = (m.constant(c.float(3)), m.constant(c.float(4)));
+            // With `beta` zero the bias is not read, so its NaNs do not spread. BLAS treats `alpha` alike.
+            let scaled_bias = if c.float(3) == 0.0 {
+                Bound::ZERO
+            } else {
+                m.mul(bias.broadcast_at(index).real(), beta)
+            };
+            let scaled = m.mul(sum.total(), alpha).hull(if alpha.contains(0.0) {
+                Bound::ZERO
+            } else {
+                Bound::NOTHING
+            });
+            // A kernel may scale each term, and may start the sum from the bias.
+            let magnitude = sum.magnitude() * alpha.magnitude()
+                + scaled_bias.within(f64::MIN, f64::MAX).magnitude();
+            let is_exact = [scaled, scaled_bias, alpha]
+                .iter()
+                .all(|value| value.point().is_some_and(|value| value.fract() == 0.0))
+                && sum.total().point().is_some()
+                && magnitude * m.working.roundoff() <= 1.0;
+            let roundings = if is_exact { 0.0 } else { c.tensor(2).shape[0] as f64 + 2.0 };
+            let error = roundings * (m.working.roundoff() * magnitude + m.working.min_normal());
+            if magnitude.max(largest_scaled) > m.working.max() {
+                Cell::Any
+            } else {
+                m.add(scaled, scaled_bias).widen(error).into()
+            }
+        }
+    });
+    Ok(vec![result?])
+}
+
+fn distance(m: Arith, a: &[Cell], b: &[Cell], p: f64) -> Bound {
+    let gaps = a.iter().zip(b).map(|(a, b)| m.sub(a.real(), b.real()).abs());
+    match p {
+        // PyTorch's ways of counting and of taking a maximum differ in what they make of NaN.
+        0.0 | f64::INFINITY if gaps.clone().any(|gap| gap.nan) => Bound::ANY,
+        0.0 => m.sum().of(gaps.map(|gap| gap.map(|end| f64::from(end != 0.0)))),
+        f64::INFINITY => gaps.fold(Bound::ZERO, Bound::max),
+        1.0 => m.sum().of(gaps),
+        _ => {
+            let total = m.sum().of(gaps.map(|gap| m.pow(gap, m.constant(p))));
+            m.pow(
+                total.within(0.0, f64::INFINITY).or_nan(total.nan),
+                m.div(Bound::ONE, m.constant(p)),
+            )
+        }
+    }
+}
+
+/// The Euclidean distance from `|a|^2 - 2ab + |b|^2`, which cancels where the rows are close.
+fn distance_by_product(m: Arith, a: &[Cell], b: &[Cell]) -> Bound {
+    let mut sum = m.sum();
+    for (a, b) in a.iter().zip(b).map(|(a, b)| (a.real(), b.real())) {
+        [(a, a), (b, b), (m.mul(a, (-2.0).into()), b)]
+            .into_iter()
+            .for_each(|(x, y)| sum.add_product(x, y));
+    }
+    m.sqrt(sum.total().max(Bound::ZERO))
+}
+
+fn row(x: &Accepted, number: usize) -> &[Cell] {
+    let len = x.shape[x.rank() - 1];
+    &x.data[number * len..][..len]
+}
+
+fn cdist(c: &Call) -> Answer {
+    let (a, b, p, mode) =
+        (c.tensor(0), c.tensor(1), c.float(2), c.optional(3, Call::int).unwrap_or(0));
+    same_dtype(a.dtype, [b])?;
+    defined(p >= 0.0 && (0..=2).contains(&mode), "p is negative, or the mode is unknown")?;
+    valid(
+        a.rank() >= 2 && b.rank() >= 2 && a.shape.last() == b.shape.last(),
+        "the rows differ in length",
+    )?;
+    // Each row's number, in a tensor that broadcasts as the rows do.
+    let numbers = |x: &Accepted, tail: [usize; 2]| {
+        let shape: Shape = x.shape[..x.rank() - 2].iter().copied().chain(tail).collect();
+        Array {
+            dtype: DType::I64,
+            data: (0..shape.iter().product()).collect::<Vec<usize>>(),
+            shape,
+        }
+    };
+    let (a_rows, b_rows) = (a.shape[a.rank() - 2], b.shape[b.rank() - 2]);
+    let (from, to) = (numbers(a, [a_rows, 1]), numbers(b, [1, b_rows]));
+    let (m, uses_product) =
+        (Arith::new(a.dtype), p == 2.0 && (mode == 1 || (mode == 0 && a_rows.max(b_rows) > 25)));
+    let result = tabulate(a.dtype, &broadcast_shape(&from.shape, &to.shape)?, |index| {
+        let (a, b) = (row(a, from.broadcast_at(index)), row(b, to.broadcast_at(index)));
+        distance(m, a, b, p)
+            .hull(if uses_product { distance_by_product(m, a, b) } else { Bound::NOTHING })
+            .into()
+    });
+    Ok(vec![result?])
+}
+
+fn pdist(c: &Call) -> Answer {
+    let (x, p) = (c.tensor(0), c.float(1));
+    defined(x.rank() == 2 && p >= 0.0, "the input is not a matrix, or p is negative")?;
+    defined(c.order(0).is_sorted(), "PyTorch takes only row-major input")?;
+    let rows = x.shape[0];
+    let mut pairs =
+        (0..rows).flat_map(|first| (first + 1..rows).map(move |second| (first, second)));
+    let result = tabulate(x.dtype, &[rows * rows.saturating_sub(1) / 2], |_| {
+        let (first, second) = pairs.next().expect("there is a pair for each element");
+        distance(Arith::new(x.dtype), row(x, first), row(x, second), p).into()
+    });
+    Ok(vec![result?])
+}

@@ -1,0 +1,266 @@
+//! The report of a run or a check, which is also its JSON file.
+
+mod note;
+mod terminal;
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::AddAssign;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Backend;
+use crate::findings::{Exportable, Finding};
+use crate::shrink::Failing;
+use crate::verdict::{Failure, Symptom, Verdict};
+use crate::{files, folder};
+
+/// The version of the JSON report.
+const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub pass: u64,
+    pub fail: u64,
+    pub unsupported: u64,
+    pub undecided: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, verdict: &Verdict) {
+        *match verdict {
+            Verdict::Pass => &mut self.pass,
+            Verdict::Fail(_) => &mut self.fail,
+            Verdict::Unsupported(_) => &mut self.unsupported,
+            Verdict::Undecided => &mut self.undecided,
+        } += 1;
+    }
+
+    pub fn total(self) -> u64 {
+        self.pass + self.fail + self.unsupported + self.undecided
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.pass += other.pass;
+        self.fail += other.fail;
+        self.unsupported += other.unsupported;
+        self.undecided += other.undecided;
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    pub backend: String,
+    /// What the backend calls itself.
+    pub backend_version: String,
+    /// Zero for a check, whose cases are stored.
+    pub seed: u64,
+    pub seconds: f64,
+    pub interrupted: bool,
+    pub counts: Counts,
+    pub operators: BTreeMap<String, Counts>,
+    pub findings: Vec<Entry>,
+}
+
+/// A finding as it is reported.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub operator: String,
+    pub symptom: Symptom,
+    pub condition: String,
+    pub cases: u64,
+    pub folder: String,
+    pub detail: String,
+    pub stderr: String,
+    /// The error is beyond the plain tolerances of case folders.
+    pub plain: bool,
+    /// PyTorch refuses the call, and the backend should too.
+    pub invalid_call: bool,
+    /// How PyTorch itself gets such calls wrong, if it is known to. The oracle then speaks for the mathematics.
+    pub pytorch_bug: Option<String>,
+    pub exportable: Exportable,
+    pub exportable_because: String,
+    pub shrunk: bool,
+    /// The id of the generated case that it came from.
+    pub origin: String,
+    pub fixture: String,
+    pub rerun: String,
+}
+
+impl Entry {
+    /// For a stored case, which stays where it is.
+    pub fn stored(
+        backend: &Backend,
+        path: &Path,
+        operator: String,
+        failure: Failure,
+        failing: Option<&Failing>,
+    ) -> Self {
+        let (exportable, because) = failing
+            .map_or((Exportable::Unknown, "the program was given as a file"), |failing| {
+                Exportable::of(&failing.case)
+            });
+        let condition = failing.map(|failing| {
+            failing.traits().condition().text(failing.case.nodes[failure.node].operator)
+        });
+        Self {
+            operator,
+            symptom: failure.symptom,
+            condition: condition.unwrap_or_else(|| "a stored program".into()),
+            cases: 1,
+            folder: path.display().to_string(),
+            detail: failure.detail,
+            stderr: failure.stderr,
+            plain: failure.plain,
+            invalid_call: failing.is_some_and(|failing| failing.case.expects_error()),
+            pytorch_bug: failing.and_then(|failing| failing.forecast.dispute).map(Into::into),
+            exportable,
+            exportable_because: because.into(),
+            shrunk: false,
+            origin: String::new(),
+            fixture: failing
+                .map(|failing| folder::fixture(&failing.case, &failing.forecast, ""))
+                .unwrap_or_default(),
+            rerun: rerun_command(backend, path),
+        }
+    }
+
+    pub fn headline(&self) -> String {
+        let phrase = match self.symptom {
+            Symptom::Value if self.invalid_call => "runs an invalid call",
+            symptom => symptom.phrase(),
+        };
+        format!("{} {phrase}", self.operator)
+    }
+
+    /// Wrong answers and crashes come before refusals, and what users can meet before what they cannot.
+    fn gravity(&self) -> impl Ord + use<> {
+        (
+            self.symptom == Symptom::Refused,
+            self.invalid_call,
+            self.symptom == Symptom::Flaky,
+            self.pytorch_bug.is_some(),
+            !self.plain,
+            self.exportable,
+        )
+    }
+}
+
+fn rerun_command(backend: &Backend, path: &Path) -> String {
+    let quote = |text: &str| shlex::try_quote(text).map_or_else(|_| text.to_owned(), Into::into);
+    let python = backend
+        .python
+        .as_ref()
+        .map(|python| format!(" --python {}", quote(&python.to_string_lossy())));
+    let path = if path.as_os_str().as_encoded_bytes().starts_with(b"-") {
+        Path::new(".").join(path)
+    } else {
+        path.into()
+    };
+    format!(
+        "opgauge check {} --backend {}{}",
+        quote(&path.to_string_lossy()),
+        quote(&backend.name),
+        python.unwrap_or_default()
+    )
+}
+
+impl Report {
+    pub fn new(backend: &Backend, backend_version: String, seed: u64) -> Self {
+        let (backend, counts) = (backend.name.clone(), Counts::default());
+        Self {
+            version: VERSION,
+            backend,
+            backend_version,
+            seed,
+            seconds: 0.0,
+            interrupted: false,
+            counts,
+            operators: BTreeMap::new(),
+            findings: Vec::new(),
+        }
+    }
+
+    pub fn count(&mut self, operator: &str, counts: Counts) {
+        self.counts += counts;
+        *self.operators.entry(operator.into()).or_default() += counts;
+    }
+
+    /// Writes each finding's folder under `out`, and lists it.
+    pub fn add_findings(
+        &mut self,
+        backend: &Backend,
+        findings: Vec<Finding>,
+        out: &Path,
+    ) -> Result<()> {
+        let mut taken = HashSet::new();
+        for finding in findings {
+            let (operator, Failing { case, forecast, failure }) =
+                (finding.operator(), &finding.failing);
+            let condition = finding.condition.text(operator);
+            let stem = slug(&format!(
+                "{} {} {}",
+                operator.short_name(),
+                finding.symptom(),
+                finding.condition.label(operator)
+            ));
+            let mut names =
+                std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
+            let path = out.join(names.find(|name| taken.insert(name.clone())).unwrap_or_default());
+            let stored = Entry::stored(
+                backend,
+                &path,
+                operator.name.into(),
+                failure.clone(),
+                Some(&finding.failing),
+            );
+            let mut entry = Entry {
+                condition,
+                cases: finding.cases,
+                shrunk: finding.is_shrunk,
+                origin: finding.origin,
+                ..stored
+            };
+            let comment = format!(
+                "{} on {}\nWhen: {}",
+                entry.headline(),
+                self.backend_version,
+                entry.condition
+            );
+            entry.fixture = folder::fixture(case, forecast, &comment);
+            folder::write(
+                &path,
+                case,
+                forecast,
+                failure.step,
+                &comment,
+                Some(note::note(self, &entry, case.steps.len())),
+            )?;
+            self.findings.push(entry);
+        }
+        Ok(())
+    }
+
+    /// Puts the findings in order and writes the JSON file, if one is wanted.
+    pub fn finish(&mut self, seconds: f64, json: Option<&Path>) -> Result<()> {
+        (self.seconds, self.interrupted) = (seconds, crate::interrupt::is_requested());
+        self.findings.sort_by_key(Entry::gravity);
+        json.map_or(Ok(()), |path| {
+            files::write(path, (serde_json::to_string_pretty(self)? + "\n").as_bytes())
+        })
+    }
+}
+
+/// A short file name made of a text's letters and digits.
+pub fn slug(text: &str) -> String {
+    let words = text
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .map(|word| word.trim_matches('_'));
+    let joined =
+        words.filter(|word| !word.is_empty() && *word != "out").collect::<Vec<_>>().join("-");
+    format!("{:.80}", joined.to_lowercase())
+}

@@ -1,0 +1,102 @@
+//! The summary that a person reads.
+
+use std::fmt::{self, Display, Formatter};
+
+use indicatif::HumanCount;
+
+use super::{Entry, Report};
+use crate::findings::Exportable;
+use crate::verdict::Symptom;
+
+/// This many findings are shown with their fixture, and the second number of them at all.
+const SHOWN: [usize; 2] = [5, 40];
+const MOST_FIXTURE_LINES: usize = 12;
+
+/// Control characters in a backend's message must not reach the terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+impl Entry {
+    fn show(&self, f: &mut Formatter<'_>, number: usize, with_fixture: bool) -> fmt::Result {
+        let remarks = [
+            (self.cases > 1).then(|| counted(self.cases, "case")),
+            (self.exportable == Exportable::Yes).then(|| "torch.export reaches it".into()),
+            self.pytorch_bug.as_ref().map(|_| "PyTorch has a bug here too".into()),
+            (!self.plain).then(|| "a small error".into()),
+            (!self.shrunk && !self.origin.is_empty()).then(|| "not shrunk".into()),
+        ];
+        let remarks = remarks.into_iter().flatten().collect::<Vec<String>>().join(", ");
+        writeln!(
+            f,
+            "{number:>3}. {}{}",
+            printable(&self.headline()),
+            if remarks.is_empty() { remarks } else { format!(" ({remarks})") }
+        )?;
+        writeln!(
+            f,
+            "     when   {}\n     what   {}\n     rerun  {}",
+            self.condition,
+            printable(&self.detail),
+            printable(&self.rerun)
+        )?;
+        let lines: Vec<_> =
+            self.fixture.lines().skip(1).filter(|line| !line.starts_with('#')).collect();
+        if with_fixture && lines.len() <= MOST_FIXTURE_LINES {
+            lines.iter().try_for_each(|line| writeln!(f, "     | {line}"))?;
+        }
+        writeln!(f)
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (position, entry) in self.findings.iter().enumerate().take(SHOWN[1]) {
+            entry.show(f, position + 1, position < SHOWN[0])?;
+        }
+        if let Some(hidden @ 1..) = self.findings.len().checked_sub(SHOWN[1]) {
+            writeln!(f, "... and {} more; --json lists them all.\n", HumanCount(hidden as u64))?;
+        }
+        let (counts, total) = (self.counts, self.counts.total());
+        let operators = self.operators.values().filter(|counts| counts.total() > 0).count() as u64;
+        write!(
+            f,
+            "{}: {} of {} in {:.1} s",
+            printable(&self.backend_version),
+            counted(total, "case"),
+            counted(operators, "operator"),
+            self.seconds
+        )?;
+        writeln!(f, "{}", if self.interrupted { ", interrupted" } else { "" })?;
+        let [pass, fail, unsupported, undecided] =
+            [counts.pass, counts.fail, counts.unsupported, counts.undecided].map(HumanCount);
+        writeln!(
+            f,
+            "{pass} passed, {fail} failed, {unsupported} unsupported, {undecided} undecided"
+        )?;
+        let kinds: [(&str, fn(&Entry) -> bool); 4] = [
+            ("wrong answer", |entry| entry.symptom < Symptom::Crash && !entry.invalid_call),
+            ("crash, hang or flaky result", |entry| {
+                (Symptom::Crash..Symptom::Refused).contains(&entry.symptom) && !entry.invalid_call
+            }),
+            ("invalid call not refused", |entry| entry.invalid_call),
+            ("refusal", |entry| entry.symptom == Symptom::Refused),
+        ];
+        let tally = kinds.map(|(kind, is_one)| {
+            (kind, self.findings.iter().filter(|entry| is_one(entry)).count())
+        });
+        let tally: Vec<_> = tally
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(kind, count)| format!("{kind}: {count}"))
+            .collect();
+        match self.findings.len() {
+            0 => writeln!(f, "no findings"),
+            count => writeln!(f, "{} ({})", counted(count as u64, "finding"), tally.join("; ")),
+        }
+    }
+}

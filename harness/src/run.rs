@@ -1,0 +1,189 @@
+//! A run: generated cases on every worker, then the failures turned into findings.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+
+use crate::backend::Backend;
+use crate::case::Signature;
+use crate::findings::{Finding, Pile, Triage};
+use crate::generate::Suite;
+use crate::interrupt::{self, Interrupted};
+use crate::report::Counts;
+use crate::trial::{Bench, Limits};
+use crate::verdict::Verdict;
+
+/// Workers take cases in runs of this many.
+const CHUNK: u64 = 32;
+/// The share of `--time` that is kept for shrinking, once something has failed.
+const SHRINKING_SHARE: f64 = 0.25;
+/// However short `--time` is, shrinking gets this long.
+const LEAST_SHRINKING: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Budget {
+    Cases(u64),
+    Time(Duration),
+}
+
+pub struct Run<'a> {
+    pub backend: &'a Backend,
+    pub suite: &'a Suite,
+    pub budget: Budget,
+    pub jobs: usize,
+    pub limits: Limits,
+    pub progress: ProgressBar,
+}
+
+pub struct Results {
+    /// The backend's own name and version.
+    pub version: String,
+    /// By the operator's index.
+    pub counts: Vec<Counts>,
+    pub findings: Vec<Finding>,
+}
+
+/// What the workers' threads share while cases run.
+struct Shared {
+    start: Instant,
+    next: AtomicU64,
+    failures: AtomicU64,
+    pile: Mutex<Pile>,
+}
+
+impl Run<'_> {
+    pub fn execute(&self) -> Result<Results> {
+        let jobs = match self.budget {
+            Budget::Cases(cases) => {
+                self.jobs.min(usize::try_from(cases.div_ceil(CHUNK)).unwrap_or(usize::MAX)).max(1)
+            }
+            Budget::Time(_) => self.jobs,
+        };
+        let mut benches =
+            in_parallel(&mut vec![(); jobs], |(), _| Bench::start(self.backend, self.limits))?;
+        let shared = Shared {
+            start: Instant::now(),
+            next: 0.into(),
+            failures: 0.into(),
+            pile: Mutex::default(),
+        };
+        let mut counts = vec![Counts::default(); Signature::all().len()];
+        for own in
+            in_parallel(&mut benches, |bench, aborted| self.try_cases(bench, &shared, aborted))?
+        {
+            counts.iter_mut().zip(own).for_each(|(total, own)| *total += own);
+        }
+        let findings = self.triage(&mut benches, shared)?;
+        self.progress.finish_and_clear();
+        Ok(Results { version: benches[0].session.version.clone(), counts, findings })
+    }
+
+    fn try_cases(
+        &self,
+        bench: &mut Bench,
+        shared: &Shared,
+        aborted: &AtomicBool,
+    ) -> Result<Vec<Counts>> {
+        let mut counts = vec![Counts::default(); Signature::all().len()];
+        loop {
+            let first = shared.next.fetch_add(CHUNK, Relaxed);
+            for index in first..first + CHUNK {
+                if self.is_over(index, shared) || aborted.load(Relaxed) {
+                    return Ok(counts);
+                }
+                let mut generated = self.suite.case(index);
+                let verdict = match bench.try_and_isolate(&mut generated) {
+                    Err(error) if error.is::<Interrupted>() => return Ok(counts),
+                    verdict => verdict?,
+                };
+                let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
+                counts[generated.case.nodes[guilty].operator.index].add(&verdict);
+                if let Some(failure) = verdict.failure() {
+                    shared.failures.fetch_add(1, Relaxed);
+                    shared
+                        .pile
+                        .lock()
+                        .expect("no thread panics with the lock")
+                        .add(index, generated, failure);
+                }
+            }
+            self.show_cases(shared);
+        }
+    }
+
+    fn is_over(&self, index: u64, shared: &Shared) -> bool {
+        interrupt::is_requested()
+            || match self.budget {
+                Budget::Cases(cases) => index >= cases,
+                Budget::Time(time) if shared.failures.load(Relaxed) == 0 => {
+                    shared.start.elapsed() >= time
+                }
+                Budget::Time(time) => shared.start.elapsed() >= time.mul_f64(1.0 - SHRINKING_SHARE),
+            }
+    }
+
+    fn show_cases(&self, shared: &Shared) {
+        let (taken, failures) = (shared.next.load(Relaxed), shared.failures.load(Relaxed));
+        let (done, total) = match self.budget {
+            Budget::Cases(cases) => (taken.min(cases), cases),
+            Budget::Time(time) => {
+                (shared.start.elapsed().as_millis() as u64, time.as_millis() as u64)
+            }
+        };
+        if !self.progress.is_hidden() {
+            self.progress.set_length(total);
+            self.progress.set_position(done);
+            self.progress.set_message(format!("{taken} cases, {failures} failed"));
+        }
+    }
+
+    fn triage(&self, benches: &mut [Bench], shared: Shared) -> Result<Vec<Finding>> {
+        let topics = shared.pile.into_inner().expect("no thread panics with the lock").0;
+        let deadline = match self.budget {
+            Budget::Cases(_) => None,
+            Budget::Time(time) => Some((shared.start + time).max(Instant::now() + LEAST_SHRINKING)),
+        };
+        self.progress.set_length(topics.len() as u64);
+        self.progress.set_position(0);
+        self.progress.set_message("shrinking");
+        // The gravest symptoms come first, in case time runs out.
+        let queue = Mutex::new(topics.into_values().enumerate());
+        let found = in_parallel(benches, |bench, aborted| {
+            let (mut triage, mut found) =
+                (Triage { bench, suite: self.suite, deadline }, Vec::new());
+            loop {
+                let next = queue.lock().expect("no thread panics with the lock").next();
+                let Some((order, buckets)) = next.filter(|_| !aborted.load(Relaxed)) else {
+                    return Ok(found);
+                };
+                found.push((order, triage.explain(buckets)?));
+                self.progress.inc(1);
+            }
+        })?;
+        let mut found: Vec<_> = found.into_iter().flatten().collect();
+        found.sort_by_key(|(order, _)| *order);
+        Ok(found.into_iter().flat_map(|(_, findings)| findings).collect())
+    }
+}
+
+/// Runs `work` on each item in a thread of its own. The flag is raised when one of them fails.
+fn in_parallel<I: Send, T: Send>(
+    items: &mut [I],
+    work: impl Fn(&mut I, &AtomicBool) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let aborted = AtomicBool::new(false);
+    let work = |item| work(item, &aborted).inspect_err(|_| aborted.store(true, Relaxed));
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items
+            .iter_mut()
+            .map(|item| std::thread::Builder::new().spawn_scoped(scope, || work(item)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}

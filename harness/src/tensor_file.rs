@@ -1,0 +1,87 @@
+//! A method's inputs or outputs as a safetensors file, keyed by position and in row-major order.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use opgauge_runtime::{DType, Tensor, TensorMeta};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+
+use crate::files;
+
+const DTYPES: [(DType, Dtype); 14] = [
+    (DType::Bool, Dtype::BOOL),
+    (DType::U8, Dtype::U8),
+    (DType::I8, Dtype::I8),
+    (DType::I16, Dtype::I16),
+    (DType::U16, Dtype::U16),
+    (DType::I32, Dtype::I32),
+    (DType::U32, Dtype::U32),
+    (DType::I64, Dtype::I64),
+    (DType::U64, Dtype::U64),
+    (DType::F16, Dtype::F16),
+    (DType::BF16, Dtype::BF16),
+    (DType::F32, Dtype::F32),
+    (DType::F64, Dtype::F64),
+    (DType::C64, Dtype::C64),
+];
+
+pub type Positioned = BTreeMap<usize, Tensor>;
+
+pub fn read(path: &Path, limit: u64) -> Result<Positioned> {
+    let bytes = files::read(path, limit)?;
+    decode(&bytes).with_context(|| path.display().to_string())
+}
+
+fn decode(bytes: &[u8]) -> Result<Positioned> {
+    let file = SafeTensors::deserialize(bytes)
+        .map_err(|error| anyhow!("not a whole safetensors file: {error}"))?;
+    let tensors = file.iter().map(|(key, view)| {
+        let Some(position) = key.parse::<usize>().ok().filter(|position| position.to_string() == key) else {
+            bail!("the key {key:?} is not a position; tensors are keyed \"0\", \"1\", ... in the method's order");
+        };
+        let found = DTYPES.iter().find(|(_, stored)| *stored == view.dtype());
+        let (dtype, _) = found.with_context(|| format!("tensor {key:?} has the unsupported dtype {}", view.dtype()))?;
+        Ok((position, Tensor::from_bytes(TensorMeta::new(*dtype, view.shape())?, view.data().to_vec())?))
+    });
+    tensors.collect()
+}
+
+/// The format has no `c128`, so that is stored as `f64` with a last dimension of 2.
+pub fn storable(tensor: Tensor) -> Result<Tensor> {
+    let tensor = tensor.into_row_major();
+    if tensor.meta().dtype() != DType::C128 {
+        return Ok(tensor);
+    }
+    Ok(Tensor::from_bytes(
+        TensorMeta::new(DType::F64, &[tensor.meta().sizes(), &[2]].concat())?,
+        tensor.bytes().to_vec(),
+    )?)
+}
+
+/// Undoes `storable` for a tensor that the program declares as `wanted`.
+pub fn restored(tensor: Tensor, wanted: DType) -> Result<Tensor> {
+    match (tensor.meta().dtype(), wanted, tensor.meta().sizes()) {
+        (DType::F64, DType::C128, [sizes @ .., 2]) => {
+            Ok(Tensor::from_bytes(TensorMeta::new(wanted, sizes)?, tensor.bytes().to_vec())?)
+        }
+        _ => Ok(tensor),
+    }
+}
+
+pub fn encode(tensors: impl IntoIterator<Item = (usize, Tensor)>) -> Result<Vec<u8>> {
+    let tensors: Vec<_> = tensors
+        .into_iter()
+        .map(|(position, tensor)| Ok((position, storable(tensor)?)))
+        .collect::<Result<_>>()?;
+    let views = tensors.iter().map(|(position, tensor)| {
+        let found = DTYPES.iter().find(|(dtype, _)| *dtype == tensor.meta().dtype());
+        let (_, stored) = found.with_context(|| format!("{} cannot be stored", tensor.meta()))?;
+        Ok((
+            position.to_string(),
+            TensorView::new(*stored, tensor.meta().sizes().to_vec(), tensor.bytes())?,
+        ))
+    });
+    Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?)
+}

@@ -1,0 +1,192 @@
+//! Runs one case on a backend and says what came of it.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use opgauge_runtime::Tensor;
+use opgauge_runtime::internal::worker::{File, Request};
+
+use crate::array::Array;
+use crate::backend::{Backend, Ending, Outcome, Session};
+use crate::case::Case;
+use crate::generate::{Generated, invalidity};
+use crate::judge::judge;
+use crate::lower::{Lowerer, POISON};
+use crate::oracle::Forecast;
+use crate::verdict::{Failure, Symptom, Verdict};
+
+/// Limits on one request to a backend.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub timeout: Duration,
+    pub memory: u64,
+}
+
+/// One worker, and what it takes to put cases to it.
+pub struct Bench {
+    pub session: Session,
+    pub limits: Limits,
+    lowerer: Lowerer,
+    /// The operators that have been seen to hang.
+    hanging: HashSet<usize>,
+}
+
+/// Once an operator is known to hang, its cases wait only this share of the timeout.
+const IMPATIENCE: u32 = 20;
+
+impl Bench {
+    pub fn start(backend: &Backend, limits: Limits) -> Result<Self> {
+        Ok(Self {
+            session: backend.start()?,
+            limits,
+            lowerer: Lowerer::default(),
+            hanging: HashSet::new(),
+        })
+    }
+
+    /// A graph runs twice: exposed, so that each node is judged alone, and then as it stands, so
+    /// that fusion and the reuse of memory happen.
+    pub fn try_case(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
+        if let Some(node) = case.nodes.iter().find(|node| !self.session.has(node.operator.name)) {
+            return Ok(Verdict::Unsupported(format!("the backend lacks {}", node.operator.name)));
+        }
+        if case.is_exposed() {
+            return Ok(self.run(case, forecast)?.0);
+        }
+        match self.run(&case.exposed(), forecast)?.0 {
+            exposed @ (Verdict::Fail(_) | Verdict::Unsupported(_)) => Ok(exposed),
+            exposed => Ok(self.run(case, forecast)?.0.failure().map_or(exposed, Verdict::Fail)),
+        }
+    }
+
+    /// Like `try_case`, in a fresh worker and with the whole timeout.
+    pub fn confirm(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
+        self.session.retire();
+        let hanging = std::mem::take(&mut self.hanging);
+        let verdict = self.try_case(case, forecast);
+        self.hanging.extend(hanging);
+        verdict
+    }
+
+    /// Like `try_case`, but a graph that fails is replaced by a node that fails alone, or else by
+    /// the fewest nodes that fail together.
+    pub fn try_and_isolate(&mut self, generated: &mut Generated) -> Result<Verdict> {
+        let verdict = self.try_case(&generated.case, &generated.forecast)?;
+        let graph = &generated.case;
+        if graph.nodes.len() == 1 || !matches!(verdict, Verdict::Fail(_)) {
+            return Ok(verdict);
+        }
+        let mut made: Vec<Option<Array>> = vec![None; graph.tensors.len()];
+        for (position, node) in graph.nodes.iter().enumerate() {
+            let Some(case) = graph.cut_out(position, |id| made[id].clone()) else { break };
+            let Ok(forecast) = Forecast::of(&case) else { break };
+            let (alone, executions) = self.run(&case, &forecast)?;
+            if matches!(alone, Verdict::Fail(_)) {
+                *generated = Generated { case, forecast };
+                return Ok(alone);
+            }
+            node.written()
+                .zip(executions.iter().flatten())
+                .for_each(|(id, tensor)| made[id] = Some(Array::from_tensor(tensor)));
+        }
+        self.prune(generated, verdict)
+    }
+
+    fn prune(&mut self, graph: &mut Generated, mut verdict: Verdict) -> Result<Verdict> {
+        let mut position = graph.case.nodes.len();
+        while position > 0 {
+            position -= 1;
+            let mut case = graph.case.clone();
+            let removed = case
+                .remove_node(position, |id| graph.forecast.typical(0, id))
+                .filter(|()| !case.nodes.is_empty());
+            let Some(forecast) = removed.and_then(|()| Forecast::of(&case).ok()) else { continue };
+            if let smaller @ Verdict::Fail(_) = self.try_case(&case, &forecast)? {
+                (position, *graph, verdict) =
+                    (case.nodes.len(), Generated { case, forecast }, smaller);
+            }
+        }
+        Ok(verdict)
+    }
+
+    /// Runs the case's program as it stands, and also gives the outputs of each step.
+    fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
+        let inputs = |inputs: &[Array]| {
+            case.inputs()
+                .zip(inputs)
+                .map(|(id, contents)| contents.to_tensor(&case.tensors[id].order))
+                .collect()
+        };
+        let executions: Vec<Vec<Tensor>> =
+            case.steps.iter().map(|step| inputs(&step.inputs)).collect();
+        let (program, plan) = self.lowerer.lower(case);
+        let request = Request {
+            poison: Some(POISON),
+            memory_limit: self.limits.memory,
+            ..Request::new(File::Bytes(program), &executions)
+        };
+        let may_hang = case.nodes.iter().any(|node| self.hanging.contains(&node.operator.index));
+        let mut outcome = self
+            .session
+            .run(&request, self.limits.timeout / if may_hang { IMPATIENCE } else { 1 })?;
+        // The machine may only have stalled.
+        if matches!(outcome.ending, Ending::Hung(_)) && !may_hang {
+            outcome = self.session.run(&request, self.limits.timeout)?;
+            if let (Ending::Hung(_), [node]) = (&outcome.ending, &case.nodes[..]) {
+                self.hanging.insert(node.operator.index);
+            }
+        }
+        let Outcome { executions: outputs, ending, stderr } = outcome;
+        // One of PyTorch's known bugs damages its heap, which would be blamed on a later case.
+        if forecast.dispute.is_some() && self.session.is_pytorch() {
+            self.session.retire();
+        }
+
+        let step = outputs.len().min(case.steps.len() - 1);
+        let fail = |symptom, node, detail| {
+            Verdict::Fail(Failure {
+                symptom,
+                node,
+                step,
+                detail,
+                stderr: String::new(),
+                plain: true,
+            })
+        };
+        let (judged, last) = (judge(case, forecast, &outputs), case.nodes.len() - 1);
+        let stray = match &ending {
+            Ending::Finished { memory: Some(arena) } => {
+                plan.stray_write(case, arena, &executions[step])
+            }
+            _ => None,
+        };
+        let mut verdict = match (ending, stray) {
+            (_, Some((id, detail))) => {
+                // What else it has damaged is unknown.
+                self.session.retire();
+                let near = case.nodes.iter().position(|node| {
+                    node.written().chain(node.operands()).any(|other| other == id)
+                });
+                fail(Symptom::Overrun, near.unwrap_or(last), detail)
+            }
+            _ if matches!(judged, Verdict::Fail(_)) => judged,
+            (Ending::Finished { .. }, _) if case.expects_error() => {
+                let why = invalidity(case).unwrap_or("the fixture expects an error");
+                fail(Symptom::Value, last, format!("it gave a result where it must refuse: {why}"))
+            }
+            (Ending::Finished { .. }, _) => judged,
+            (Ending::Refused(_) | Ending::NotLoaded(_), _) if case.steps[step].expects_error => {
+                judged
+            }
+            (other, _) => match other.symptom(&stderr) {
+                Ok((symptom, detail)) => fail(symptom, last, detail),
+                Err(unsupported) => Verdict::Unsupported(unsupported),
+            },
+        };
+        if let Verdict::Fail(failure) = &mut verdict {
+            failure.stderr = stderr;
+        }
+        Ok((verdict, outputs))
+    }
+}
