@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+import tempfile
 import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import opgauge_worker as worker
@@ -16,26 +20,54 @@ from executorch.extension.pybindings import portable_lib  # noqa: E402
 from opgauge_tensors import from_torch, is_passed, to_torch  # noqa: E402
 
 OPERATORS = frozenset(portable_lib._get_operator_names())
+# The bindings put arenas on the heap, where a kernel's overrun would crash some later case.
+ARENA_SLACK = 1 << 16
 
 
-def argument(declared: Any, given: worker.Tensor) -> Any:
-    if not isinstance(declared, program.TensorSpec):
-        return to_torch(given).item()
-    return to_torch(given._replace(dim_order=tuple(range(len(given.sizes)))))
+def as_if_row_major(tensor: worker.Tensor) -> worker.Tensor:
+    return tensor._replace(dim_order=tuple(range(len(tensor.sizes))))
+
+
+def open_method(request: worker.Request) -> Callable[[list[Any]], Any]:
+    if request.weights is None:
+        # Not the module interface, which in 1.0 aborts on an input of rank 0.
+        method: Callable[[list[Any]], Any] = (
+            portable_lib._load_program_from_buffer(request.program).load_method(request.method).call
+        )
+        return method
+    # Every release takes weights by path. They are mapped, so the files can go at once.
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, "program.pte"), Path(folder, "program.ptd")]
+        paths[0].write_bytes(request.program)
+        paths[1].write_bytes(request.weights)
+        return functools.partial(portable_lib._load_for_executorch(*map(str, paths)).run_method, request.method)
 
 
 def load(request: worker.Request) -> worker.Execute:
     method = program.Method(request.program, request.method, request.weights)
     for name in set(method.operators) - OPERATORS:
         raise worker.UnsupportedError(f"no kernel is registered for operator {name}")
-    options = {"data_map_buffer": request.weights} if request.weights else {}
-    module = portable_lib._load_for_executorch_from_buffer(request.program, **options)
+    request.program = method.with_larger_arenas(ARENA_SLACK)
+    run = open_method(request)
+
+    def call(inputs: Iterable[worker.Tensor]) -> list[worker.Tensor]:
+        given, arguments = map(to_torch, inputs), []
+        for declared in (method.values[slot] for slot in method.inputs):
+            if isinstance(declared, program.TensorSpec):
+                arguments.append(next(given))
+            else:
+                arguments.append(next(given).item() if is_passed(declared) else declared)
+        return [from_torch(output) for output in run(arguments) if is_passed(output)]
 
     def execute(inputs: list[worker.Tensor]) -> list[worker.Tensor]:
-        given = iter(inputs)
-        declared = [method.values[slot] for slot in method.inputs]
-        arguments = [argument(value, next(given)) if is_passed(value) else value for value in declared]
-        return [from_torch(output) for output in module.run_method(request.method, arguments) if is_passed(output)]
+        try:
+            # Some releases abort on the strides of an empty tensor, which say nothing anyway.
+            return call(tensor if tensor.data else as_if_row_major(tensor) for tensor in inputs)
+        except RuntimeError as error:
+            if "should be contiguous" not in str(error):
+                raise
+        # Bindings that turn down other strides copy the bytes as they are, which is the order wanted.
+        return call(map(as_if_row_major, inputs))
 
     return execute
 

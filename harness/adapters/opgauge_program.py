@@ -31,13 +31,17 @@ class Table:
 
     def number(self, field: int, kind: str) -> Any:
         at = self._position(field)
-        return struct.unpack_from("<" + kind, self.data, at)[0] if at else struct.unpack("<" + kind, bytes(struct.calcsize(kind)))[0]
+        return (
+            struct.unpack_from("<" + kind, self.data, at)[0]
+            if at
+            else struct.unpack("<" + kind, bytes(struct.calcsize(kind)))[0]
+        )
 
     def table(self, field: int) -> Table | None:
         at = self._position(field)
         return Table(self.data, at) if at else None
 
-    def _vector(self, field: int) -> tuple[int, int]:
+    def vector(self, field: int) -> tuple[int, int]:
         at = self._position(field)
         if not at:
             return 0, 0
@@ -45,15 +49,15 @@ class Table:
         return at + 4, _U32(self.data, at)[0]
 
     def numbers(self, field: int, kind: str) -> tuple[Any, ...]:
-        at, count = self._vector(field)
+        at, count = self.vector(field)
         return struct.unpack_from(f"<{count}{kind}", self.data, at)
 
     def text(self, field: int) -> str:
-        at, count = self._vector(field)
+        at, count = self.vector(field)
         return self.data[at : at + count].decode()
 
     def tables(self, field: int) -> list[Table]:
-        at, count = self._vector(field)
+        at, count = self.vector(field)
         return [Table(self.data, at + 4 * index) for index in range(count)]
 
     def union(self) -> tuple[int, Table]:
@@ -90,11 +94,21 @@ class Method:
         self.operators = [f"{entry.text(0)}.{entry.text(1)}".rstrip(".") for entry in plan.tables(6)]
         self.delegates = [entry.text(0) for entry in plan.tables(7)]
         self.arena_sizes: tuple[int, ...] = plan.numbers(8, "q")[1:]
+        self._arena_sizes_at = plan.vector(8)[0] + 8
         self.chains = [[self._instruction(*entry.union()) for entry in chain.tables(2)] for chain in plan.tables(5)]
+
+    def with_larger_arenas(self, extra: int) -> bytes:
+        """The program, with this many more bytes at the end of each of the method's arenas."""
+        sizes = struct.pack(f"<{len(self.arena_sizes)}q", *(size + extra for size in self.arena_sizes))
+        return self._program[: self._arena_sizes_at] + sizes + self._program[self._arena_sizes_at + len(sizes) :]
 
     @staticmethod
     def _instruction(tag: int, member: Table) -> tuple[int, int, Any]:
-        return tag, member.number(0, "i"), member.numbers(1, "i") if tag in (KERNEL, DELEGATE) else member.number(1, "i")
+        return (
+            tag,
+            member.number(0, "i"),
+            member.numbers(1, "i") if tag in (KERNEL, DELEGATE) else member.number(1, "i"),
+        )
 
     def _value(self, tag: int, member: Table) -> Any:
         if tag == TENSOR:

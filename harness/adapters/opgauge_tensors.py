@@ -11,7 +11,15 @@ import torch
 from opgauge_worker import Tensor
 
 _NAMES = {0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32", 7: "float64"}
-_NAMES |= {9: "complex64", 10: "complex128", 11: "bool", 15: "bfloat16", 27: "uint16", 28: "uint32", 29: "uint64"}
+_NAMES |= {
+    9: "complex64",
+    10: "complex128",
+    11: "bool",
+    15: "bfloat16",
+    27: "uint16",
+    28: "uint32",
+    29: "uint64",
+}
 DTYPES = {code: getattr(torch, name) for code, name in _NAMES.items()}
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 

@@ -5,7 +5,6 @@ PyTorch decides each result's dtype and shape, so it also checks what the progra
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 import warnings
@@ -18,20 +17,10 @@ CHANNEL = worker.take_stdio()
 
 import opgauge_program as program  # noqa: E402
 import torch  # noqa: E402
-from opgauge_tensors import CODES, DTYPES, from_torch, is_passed, to_torch, view  # noqa: E402
+from opgauge_operators import call_kernel, read  # noqa: E402
+from opgauge_tensors import CODES, from_torch, is_passed, to_torch, view  # noqa: E402
 
 MOST_INSTRUCTIONS = 10_000_000
-
-Kernel = Callable[[list[Any], Any], Any]
-
-# ExecuTorch's own operators, which take their arguments and the dtype of their result.
-EXTRAS: dict[str, tuple[int, Kernel]] = {
-    "dim_order_ops::_to_dim_order_copy.out": (3, lambda args, dtype: args[0].to(dtype)),
-    "dim_order_ops::_clone_dim_order.out": (3, lambda args, _: args[0].clone()),
-    "dim_order_ops::_empty_dim_order.out": (2, lambda args, dtype: torch.empty(args[0], dtype=dtype)),
-    "et_copy::_h2d_copy.out": (1, lambda args, _: args[0].clone()),
-    "et_copy::_d2h_copy.out": (1, lambda args, _: args[0].clone()),
-}
 
 # Operators on numbers, whose result replaces their last argument.
 PRIMITIVES: dict[str, Callable[..., Any]] = {
@@ -52,39 +41,15 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 }
 
 
-@functools.cache
-def functional(name: str) -> tuple[int, Kernel]:
-    """The number of inputs of an out variant, and the overload that computes the same from them."""
-    if name in EXTRAS:
-        return EXTRAS[name]
-    base, _, overload = name.removeprefix("aten::").partition(".")
-    packet = getattr(torch.ops.aten, base, None) if name.startswith("aten::") else None
-    if packet is None or not hasattr(packet, overload or "default"):
-        raise worker.UnsupportedError(f"PyTorch has no operator {name}")
-    inputs = [arg for arg in getattr(packet, overload or "default")._schema.arguments if not arg.is_out]
-    names = [arg.name for arg in inputs]
-    for candidate in (getattr(packet, other) for other in packet.overloads()):
-        arguments = candidate._schema.arguments
-        extra = [arg.name for arg in arguments if arg.name not in names]
-        shared = [(arg.name, str(arg.type)) for arg in arguments if arg.name in names]
-        if shared == [(arg.name, str(arg.type)) for arg in inputs] and set(extra) <= {"dtype", "layout", "device", "pin_memory"}:
-            return len(inputs), functools.partial(call, candidate, [arg.name for arg in inputs if arg.kwarg_only], "dtype" in extra)
-    raise worker.UnsupportedError(f"PyTorch has no functional form of {name}")
-
-
-def call(overload: Any, keywords: list[str], takes_dtype: bool, args: list[Any], dtype: Any) -> Any:
-    split = len(args) - len(keywords)
-    options = dict(zip(keywords, args[split:], strict=True))
-    return overload(*args[:split], **options, **({"dtype": dtype} if takes_dtype else {}))
-
-
 class Interpreter:
     def __init__(self, request: worker.Request) -> None:
         self.method = program.Method(request.program, request.method, request.weights)
         if self.method.delegates:
             raise worker.UnsupportedError(f"the program needs the delegate {self.method.delegates[0]}")
         self.arenas = [bytearray(size) for size in self.method.arena_sizes]
-        self.values = [self.tensor(spec) if isinstance(spec, program.TensorSpec) else spec for spec in self.method.values]
+        self.values = [
+            self.tensor(spec) if isinstance(spec, program.TensorSpec) else spec for spec in self.method.values
+        ]
 
     def tensor(self, spec: program.TensorSpec) -> Any:
         size = math.prod(spec.sizes) * worker.ITEM_SIZES[spec.dtype]
@@ -93,46 +58,36 @@ class Interpreter:
             memory[offset : offset + size] = spec.data[0][spec.data[1] : spec.data[1] + size]
         return view(memory, offset, spec.dtype, spec.sizes, spec.dim_order)
 
-    def read(self, index: int) -> Any:
-        value = self.values[index] if index >= 0 else None
-        return [self.read(item) for item in value.indices] if isinstance(value, program.References) else value
-
     def store(self, index: int, result: Any) -> None:
         """Copies into planned memory, where views may be waiting; a result that does not fit is kept as it is."""
         spec = self.method.values[index]
-        fits = result.shape == spec.sizes or (spec.dynamic and result.dim() == len(spec.sizes) and result.numel() <= math.prod(spec.sizes))
+        fits = result.shape == spec.sizes or (
+            spec.dynamic and result.dim() == len(spec.sizes) and result.numel() <= math.prod(spec.sizes)
+        )
         if not (spec.place and fits and CODES.get(result.dtype) == spec.dtype):
             self.values[index] = result
             return
         if spec.dynamic or self.values[index].shape != result.shape:
-            self.values[index] = view(self.arenas[spec.place[0]], spec.place[1], spec.dtype, result.shape, spec.dim_order)
+            self.values[index] = view(
+                self.arenas[spec.place[0]], spec.place[1], spec.dtype, result.shape, spec.dim_order
+            )
         self.values[index].copy_(result)
 
     def kernel(self, name: str, slots: tuple[int, ...]) -> None:
         base = name.partition("::")[2].partition(".")[0]
         if base == "et_copy_index":
-            target, part, position = map(self.read, slots)
+            target, part, position = (read(self.values, slot) for slot in slots)
             self.store(slots[0], torch.cat([target[:position], part.unsqueeze(0)]))
         elif base in PRIMITIVES and (name.startswith("executorch_prim::") or base.startswith(("sym_", "_local"))):
-            self.values[slots[-1]] = PRIMITIVES[base](*map(self.read, slots[:-1]))
+            self.values[slots[-1]] = PRIMITIVES[base](*(read(self.values, slot) for slot in slots[:-1]))
         else:
-            count, kernel = functional(name)
-            outputs = slots[count:-1]
-            if outputs and isinstance(self.values[outputs[0]], program.References):
-                outputs = self.values[outputs[0]].indices
-            dtype = DTYPES[self.method.values[outputs[0]].dtype] if outputs else None
-            args = [self.read(slot) for slot in slots[:count]]
-            results = kernel(args, dtype)
-            results = results if isinstance(results, (tuple, list)) else [results]
-            if base == "convolution_backward":
-                # A gradient that was not asked for comes back as None, or as anything.
-                results = [result if wanted else None for result, wanted in zip(results, args[-1], strict=True)]
-            for slot, result in zip(outputs, results, strict=bool(outputs)):
-                if result is not None:
-                    self.store(slot, result)
+            for slot, result in call_kernel(self.method, self.values, name, slots):
+                self.store(slot, result)
 
     def execute(self, inputs: list[worker.Tensor]) -> list[worker.Tensor]:
-        for slot, given in zip([slot for slot in self.method.inputs if is_passed(self.values[slot])], inputs, strict=True):
+        for slot, given in zip(
+            [slot for slot in self.method.inputs if is_passed(self.values[slot])], inputs, strict=True
+        ):
             if isinstance(self.method.values[slot], program.TensorSpec):
                 self.store(slot, to_torch(given))
             else:

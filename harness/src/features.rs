@@ -385,10 +385,16 @@ impl Condition {
             self.alternatives.iter().map(|features| features.names(operator).join(", ")).collect();
         let traits = Some(alternatives.join("; or "))
             .filter(|_| alternatives.iter().all(|text| !text.is_empty()));
-        match (self.dtypes.covers(Operator::of(operator).dtypes), traits) {
-            (true, traits) => traits.unwrap_or_else(|| "ordinary input".into()),
-            (false, None) => self.dtypes.to_string(),
-            (false, Some(traits)) => format!("{}: {traits}", self.dtypes),
-        }
+        let spared: Vec<_> = Operator::of(operator)
+            .dtypes
+            .iter()
+            .filter(|&dtype| !self.dtypes.contains(dtype))
+            .collect();
+        let dtypes = match spared[..] {
+            [] => return traits.unwrap_or_else(|| "ordinary input".into()),
+            [only] if self.dtypes.iter().count() > 4 => format!("any dtype but {only}"),
+            _ => self.dtypes.to_string(),
+        };
+        traits.map_or(dtypes.clone(), |traits| format!("{dtypes}: {traits}"))
     }
 }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 fn named(path: &Path) -> impl Fn() -> String + '_ {
     || path.display().to_string()
@@ -83,9 +83,8 @@ pub fn check_folder(folder: &Path) -> Result<()> {
 /// The same for a file.
 pub fn check_file(path: &Path) -> Result<()> {
     match fs::metadata(path) {
-        Ok(existing) if !existing.is_file() => {
-            Ok(ensure!(!existing.is_dir(), "{}: it is a folder", path.display()))
-        }
+        Ok(existing) if existing.is_dir() => bail!("{}: it is a folder", path.display()),
+        Ok(existing) if !existing.is_file() => Ok(()),
         _ => check_folder(path.parent().unwrap_or(Path::new("."))).with_context(named(path)),
     }
 }

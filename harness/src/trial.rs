@@ -112,14 +112,8 @@ impl Bench {
 
     /// Runs the case's program as it stands, and also gives the outputs of each step.
     fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
-        let inputs = |inputs: &[Array]| {
-            case.inputs()
-                .zip(inputs)
-                .map(|(id, contents)| contents.to_tensor(&case.tensors[id].order))
-                .collect()
-        };
-        let executions: Vec<Vec<Tensor>> =
-            case.steps.iter().map(|step| inputs(&step.inputs)).collect();
+        let executions: Vec<_> =
+            (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
         let (program, plan) = self.lowerer.lower(case);
         let request = Request {
             poison: Some(POISON),

@@ -36,12 +36,14 @@ pub use memory::TempAllocator;
 pub use method::{DEFAULT_MEMORY_LIMIT, Method, MethodOptions};
 pub use program::{ExternalData, Program, Verification};
 pub use tensor::{MAX_RANK, Tensor, TensorMeta, TensorMut, TensorView};
+#[cfg(all(feature = "process", unix))]
+pub use worker::serve;
 
 /// What the `opgauge` crate of the same version needs. It is not part of the stable interface.
 #[doc(hidden)]
 pub mod internal {
     #[cfg(all(feature = "process", unix))]
-    pub use crate::process::{Child, Exit, Progress, take_stdio};
+    pub use crate::process::{Child, Exit, Progress};
     pub use crate::program::{field, plan};
     pub use crate::rpc::codec;
 
@@ -51,6 +53,6 @@ pub mod internal {
 
     pub mod worker {
         pub use crate::worker::message::{File, Reply, Request, Stop};
-        pub use crate::worker::{DESCRIBE, PROTOCOL, RUN, describe, run, serve};
+        pub use crate::worker::{DESCRIBE, PROTOCOL, RUN, answer, describe, run};
     }
 }

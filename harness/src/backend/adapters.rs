@@ -18,10 +18,13 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../adapters/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 7] = sources![
+const SOURCES: [(&str, &str); 10] = sources![
     "executorch.cpp",
     "opgauge_executorch.py",
+    "opgauge_export.py",
     "opgauge_locate.py",
+    "opgauge_module.py",
+    "opgauge_operators.py",
     "opgauge_program.py",
     "opgauge_tensors.py",
     "opgauge_torch.py",
@@ -34,6 +37,12 @@ pub fn torch(python: &Path) -> Result<Vec<OsString>> {
     let folder = unpack()?;
     locate(python, &folder, "torch", "torch")?;
     Ok(vec![python.into(), folder.join("opgauge_torch.py").into()])
+}
+
+pub fn exporter(python: &Path) -> Result<Vec<OsString>> {
+    let folder = unpack()?;
+    locate(python, &folder, "executorch", "executorch==1.6.0")?;
+    Ok(vec![python.into(), folder.join("opgauge_export.py").into()])
 }
 
 /// The C++ adapter where the wheel has a runtime library and there is a compiler, else the Python one.

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use opgauge_runtime::Registry;
-use opgauge_runtime::internal::{faulty, take_stdio, worker};
+use opgauge_runtime::internal::faulty;
 pub use session::{Ending, Outcome, Session};
 
 use crate::spelling::suggestion;
 
-const NAMES: [&str; 4] = ["portable", "faulty", "executorch", "torch"];
+const NAMES: [&str; 5] = ["portable", "faulty", "executorch", "torch", "worker:PROGRAM"];
 
 /// How to start a backend's workers.
 #[derive(Clone, Debug)]
@@ -39,8 +39,9 @@ impl Backend {
                     std::env::current_exe().context("cannot find this program's own path")?;
                 (vec![this.into(), "worker".into(), name.into()], None, 1)
             }
-            "executorch" => (adapters::executorch(&interpreter)?, python, 10),
-            "torch" => (adapters::torch(&interpreter)?, python, 10),
+            _ if name.starts_with("worker:") => (vec![name["worker:".len()..].into()], None, 3),
+            "executorch" => (adapters::executorch(&interpreter)?, python, 3),
+            "torch" => (adapters::torch(&interpreter)?, python, 5),
             _ => bail!(
                 "unknown backend {name:?}{} (the backends are {})",
                 suggestion(name, NAMES),
@@ -48,6 +49,12 @@ impl Backend {
             ),
         };
         Ok(Self { name: name.into(), python, timeout: Duration::from_secs(seconds), command })
+    }
+
+    /// The worker that says whether the real exporter produces a program.
+    pub fn exporter(python: Option<PathBuf>) -> Result<Self> {
+        let command = adapters::exporter(python.as_deref().unwrap_or("python3".as_ref()))?;
+        Ok(Self { name: "exporter".into(), python, timeout: Duration::from_secs(120), command })
     }
 
     pub fn start(&self) -> Result<Session> {
@@ -77,16 +84,8 @@ fn built_in(name: &str) -> Option<fn() -> Registry> {
 pub fn serve(name: &str) -> Result<()> {
     let mut registry =
         built_in(name).with_context(|| format!("{name:?} is not a built-in backend"))?();
-    // A kernel that panics has crashed, and its message is the evidence.
-    std::panic::set_hook(Box::new(|panic| {
-        eprintln!("{}", panic.to_string().replace('\n', " "));
-        std::process::abort();
-    }));
-    let (input, output) = take_stdio()?;
-    Ok(worker::serve(
+    Ok(opgauge_runtime::serve(
         &format!("opgauge {name} {}", env!("CARGO_PKG_VERSION")),
         &mut registry,
-        input,
-        output,
     )?)
 }

@@ -244,12 +244,14 @@ impl Arith {
         {
             return self.library(libm::pow(x, y).into());
         }
-        let zeros = [-0.0, 0.0, -f64::MIN_POSITIVE]
-            .into_iter()
-            .filter(|&x| base.has_both_signs() && base.contains(x));
+        // Between the ends, the power turns at zero, and may be NaN at any finite negative base.
+        let zeros = [-0.0, 0.0].into_iter().filter(|_| base.has_both_signs());
+        let negative = Some(base.within(f64::MIN, -float::F64.min_subnormal()))
+            .filter(|part| part.has_numbers());
+        let inner = zeros.chain(negative.map(|part| part.hi));
         let powers = ends(base)
             .into_iter()
-            .chain(zeros)
+            .chain(inner)
             .flat_map(|x| ends(exponent).map(|y| Bound::from(libm::pow(x, y))));
         // These give 1 even beside NaN.
         let may_be_one = base.contains(1.0)
@@ -292,6 +294,11 @@ mod tests {
 
     const SINGLE: Arith = Arith::new(DType::F32);
 
+    /// The oracle knows one NaN, and `powf` treats a signalling one otherwise.
+    fn quiet(value: f32) -> f32 {
+        if value.is_nan() { f32::NAN } else { value }
+    }
+
     fn any_f32() -> impl Strategy<Value = f32> {
         let special = [
             0.0,
@@ -306,7 +313,7 @@ mod tests {
             f32::MIN_POSITIVE,
         ];
         prop_oneof![
-            any::<u32>().prop_map(f32::from_bits),
+            any::<u32>().prop_map(f32::from_bits).prop_map(quiet),
             -4.0f32..4.0,
             prop::sample::select(special.to_vec())
         ]
@@ -334,7 +341,7 @@ mod tests {
                 ("log", SINGLE.log(a), x.ln()),
                 ("sin", SINGLE.wave(a, libm::sin), x.sin()),
                 ("tan", SINGLE.tan(a), x.tan()),
-                ("pow", SINGLE.pow(a, b), (x + 0.0).copysign(x).powf((y + 0.0).copysign(y))),
+                ("pow", SINGLE.pow(a, b), x.powf(y)),
                 ("atan2", SINGLE.atan2(a, b), x.atan2(y)),
             ];
             for (name, bound, got) in results {

@@ -9,6 +9,8 @@ pub use parse::{MAX_FIXTURE_BYTES, parse};
 pub use print::ramp;
 pub use signature::{Kind, Parameter, Results, Signature};
 
+use opgauge_runtime::Tensor;
+
 use crate::array::{Array, Number, Order, Shape, element_count, row_major};
 use crate::dtypes::DType;
 
@@ -178,6 +180,14 @@ impl Case {
         let declared = &mut self.tensors[id];
         (declared.source, declared.shape, declared.dynamic) =
             (Source::Input, contents.shape.clone(), false);
+    }
+
+    /// One step's inputs, each in the dimension order that the program declares.
+    pub fn input_tensors(&self, step: usize) -> Vec<Tensor> {
+        self.inputs()
+            .zip(&self.steps[step].inputs)
+            .map(|(id, contents)| contents.to_tensor(&self.tensors[id].order))
+            .collect()
     }
 
     pub fn expects_error(&self) -> bool {

@@ -6,10 +6,9 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Args;
 
-use super::options::{BackendOptions, LimitOptions, PROGRAM_TIMEOUT};
+use super::options::{BackendOptions, LimitOptions, PROGRAM_TIMEOUT, ReportOptions};
 use super::{Status, conclude, progress_bar};
 use crate::check::{Checked, Stored, discover};
-use crate::files;
 use crate::interrupt::{self, Interrupted};
 use crate::report::{Counts, Entry, Report};
 use crate::trial::Bench;
@@ -21,9 +20,8 @@ pub struct Arguments {
     paths: Vec<PathBuf>,
     #[command(flatten)]
     backend: BackendOptions,
-    /// Write the report here
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    #[command(flatten)]
+    report: ReportOptions,
     #[command(flatten)]
     limits: LimitOptions,
 }
@@ -31,10 +29,10 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Status> {
     let (start, paths, program_limits) =
         (Instant::now(), discover(&arguments.paths)?, arguments.limits.or_timeout(PROGRAM_TIMEOUT));
-    arguments.json.as_deref().map(files::check_file).transpose()?;
     // Every file is read once before anything runs, so that a bad one costs no time and leaves no partial report.
     paths.iter().try_for_each(|path| Stored::read(path, program_limits.memory).map(drop))?;
     interrupt::listen()?;
+    let mut exporter = arguments.report.prepare(&arguments.backend)?;
     let backend = arguments.backend.resolve()?;
     let mut bench = Bench::start(&backend, arguments.limits.or_timeout(backend.timeout))?;
     let (mut report, progress) =
@@ -53,13 +51,19 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         if let crate::verdict::Verdict::Unsupported(why) = &verdict {
             progress.suspend(|| eprintln!("{}: unsupported: {why}", path.display()));
         }
-        report.findings.extend(
-            verdict
-                .failure()
-                .map(|failure| Entry::stored(&backend, path, operator, failure, failing.as_ref())),
-        );
+        if let Some(failure) = verdict.failure() {
+            report.findings.push(Entry::stored(
+                &backend,
+                path,
+                operator,
+                failure,
+                failing.as_ref(),
+                exporter.as_mut(),
+            )?);
+        }
     }
     progress.finish_and_clear();
-    report.finish(start.elapsed().as_secs_f64(), arguments.json.as_deref())?;
+    report.finish(start.elapsed().as_secs_f64());
+    arguments.report.write(&report)?;
     conclude(&report)
 }

@@ -7,7 +7,10 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::backend::Backend;
+use crate::files;
+use crate::findings::Exporter;
 use crate::generate::Suite;
+use crate::report::Report;
 use crate::trial::Limits;
 
 /// How long a stored program, which may be a whole model, may take unless the user says otherwise.
@@ -16,7 +19,7 @@ pub const DEFAULT_CASES: u64 = 10_000;
 
 #[derive(Args)]
 pub struct BackendOptions {
-    /// portable, faulty, executorch or torch
+    /// portable, faulty, executorch, torch or worker:PROGRAM
     #[arg(long, default_value = "portable", value_name = "B")]
     pub backend: String,
     /// The Python interpreter that has ExecuTorch or PyTorch [default: python3]
@@ -26,17 +29,52 @@ pub struct BackendOptions {
 
 impl BackendOptions {
     pub fn resolve(&self) -> Result<Backend> {
-        Backend::named(
-            &self.backend,
-            self.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from),
-        )
+        Backend::named(&self.backend, self.python())
+    }
+
+    fn python(&self) -> Option<PathBuf> {
+        self.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from)
+    }
+}
+
+#[derive(Args)]
+pub struct ReportOptions {
+    /// Write the report here
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write the findings here as a Markdown page
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Ask ExecuTorch's exporter whether it produces each finding's program (about a second each)
+    #[arg(long)]
+    export: bool,
+}
+
+impl ReportOptions {
+    /// Fails now if the report could not be made later.
+    pub fn prepare(&self, backend: &BackendOptions) -> Result<Option<Exporter>> {
+        [&self.json, &self.markdown]
+            .into_iter()
+            .flatten()
+            .try_for_each(|path| files::check_file(path))?;
+        self.export.then(|| Exporter::start(backend.python())).transpose()
+    }
+
+    /// Writes the files that were asked for.
+    pub fn write(&self, report: &Report) -> Result<()> {
+        if let Some(path) = &self.json {
+            files::write(path, (serde_json::to_string_pretty(report)? + "\n").as_bytes())?;
+        }
+        self.markdown
+            .as_ref()
+            .map_or(Ok(()), |path| files::write(path, report.markdown().as_bytes()))
     }
 }
 
 #[derive(Args)]
 pub struct LimitOptions {
-    /// How long one case may take before it counts as a hang [default: 1 for a built-in backend, 10
-    /// for others, 120 for a program file]
+    /// How long one case may take before it counts as a hang [default: 1 for a built-in backend, 3
+    /// for executorch, 5 for torch, 120 for a program file]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
     /// The most memory that a program may ask for, in bytes or with K, M or G

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::{Args, value_parser};
 
-use super::options::{BackendOptions, DEFAULT_CASES, LimitOptions, SuiteOptions, seconds};
+use super::options::{
+    BackendOptions, DEFAULT_CASES, LimitOptions, ReportOptions, SuiteOptions, seconds,
+};
 use super::{Status, conclude, progress_bar};
 use crate::report::Report;
 use crate::run::{Budget, Run};
@@ -30,9 +32,8 @@ pub struct Arguments {
     /// Where each finding gets its folder
     #[arg(long, default_value = "opgauge-out", value_name = "DIR")]
     out: PathBuf,
-    /// Write the report here
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    #[command(flatten)]
+    report: ReportOptions,
     #[command(flatten)]
     limits: LimitOptions,
 }
@@ -40,8 +41,8 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Status> {
     let (start, suite) = (Instant::now(), arguments.suite.suite()?);
     files::check_folder(&arguments.out)?;
-    arguments.json.as_deref().map(files::check_file).transpose()?;
     interrupt::listen()?;
+    let exporter = arguments.report.prepare(&arguments.backend)?;
     let backend = arguments.backend.resolve()?;
     let run = Run {
         backend: &backend,
@@ -62,7 +63,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         .operators
         .iter()
         .for_each(|operator| report.count(operator.name, results.counts[operator.index]));
-    report.add_findings(&backend, results.findings, &arguments.out)?;
-    report.finish(start.elapsed().as_secs_f64(), arguments.json.as_deref())?;
+    report.add_findings(&backend, results.findings, &arguments.out, exporter)?;
+    report.finish(start.elapsed().as_secs_f64());
+    arguments.report.write(&report)?;
     conclude(&report)
 }

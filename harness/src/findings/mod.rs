@@ -4,7 +4,7 @@ mod export;
 mod pile;
 mod triage;
 
-pub use export::Exportable;
+pub use export::{Exportable, Exporter, reach};
 pub use pile::{Pile, cause};
 pub use triage::Triage;
 

@@ -112,7 +112,7 @@ impl Triage<'_> {
         }))
     }
 
-    /// Runs a failure again in a fresh worker and shrinks it; `None` if it does not fail there.
+    /// Runs a failure again and shrinks it; `None` if it does not fail again, or not in a fresh worker.
     fn investigate(
         &mut self,
         index: u64,
@@ -120,10 +120,13 @@ impl Triage<'_> {
         known: &[Condition],
         may_shrink: bool,
     ) -> Result<Option<Finding>> {
-        if interrupt::is_urgent() || (!may_shrink && !known.is_empty()) {
+        // Each further run of a hang costs its timeout.
+        if interrupt::is_urgent()
+            || known.len() >= 2 * MOST_ROUNDS
+            || (!may_shrink && like.symptom == Symptom::Hang)
+        {
             return Err(Interrupted.into());
         }
-        self.bench.session.retire();
         let Some(original) = self
             .rerun(index)?
             .filter(|failing| failing.failure.symptom.family() == like.symptom.family())
@@ -148,6 +151,9 @@ impl Triage<'_> {
                     origin: self.suite.id(index),
                     is_shrunk: !self.is_late(),
                 }));
+            }
+            if self.bench.confirm(&original.case, &original.forecast)?.failure().is_none() {
+                return Ok(None);
             }
         }
         Ok(Some(self.as_it_came(original, index)))

@@ -1,5 +1,7 @@
 //! Turns a seed and a number into a case.
 
+#[cfg(test)]
+mod tests;
 mod variation;
 
 use anyhow::{Context, Result, bail};

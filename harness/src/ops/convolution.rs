@@ -142,7 +142,7 @@ impl Geometry {
             false => (weight.shape[1] * groups, weight.shape[0]),
         };
         valid(
-            x.shape[1] == channels && weight.shape[0] % groups == 0,
+            x.shape[1] == channels && weight.shape[0].is_multiple_of(groups),
             "the channels do not fit the weight and groups",
         )?;
         let mut output = Shape::from_slice(&[x.shape[0], filters]);

@@ -70,7 +70,7 @@ impl Style {
             (16, Sizes::Ones),
             (6, Sizes::Empty),
             (12, Sizes::Vector),
-            (6, Sizes::Long),
+            (8, Sizes::Long),
             (10, Sizes::Roomy),
         ];
         Self {
@@ -324,13 +324,18 @@ impl Draw<'_> {
         if self.percent(45) {
             return shape.into();
         }
+        // The same elements under another rank: a kernel's test for "no broadcast" may pass it.
+        if self.percent(12) {
+            let bare = shape.iter().copied().skip_while(|&size| size == 1);
+            return std::iter::repeat_n(1, self.size(0..=2)).chain(bare).take(6).collect();
+        }
         let mut partner = self.narrower(shape);
         for (size, &own) in partner.iter_mut().rev().zip(shape.iter().rev()) {
             if own == 1 && self.percent(40) {
                 *size = self.size(2..=3);
             }
         }
-        while partner.len() >= shape.len() && partner.len() < 6 && self.percent(25) {
+        while partner.len() >= shape.len() && partner.len() < 6 && self.percent(35) {
             partner.insert(0, self.pick(&[1, 1, 2]));
         }
         partner

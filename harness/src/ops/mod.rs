@@ -93,6 +93,23 @@ impl Operator {
         BY_INDEX[signature.index]
     }
 
+    /// Whether it works values out, as against moving or making them.
+    pub fn computes(&self) -> bool {
+        let families = [
+            binary::OPERATORS,
+            convolution::OPERATORS,
+            grid::OPERATORS,
+            matrix::OPERATORS,
+            normalise::OPERATORS,
+            pool::OPERATORS,
+            reduce::OPERATORS,
+            resample::OPERATORS,
+            select::OPERATORS,
+            unary::OPERATORS,
+        ];
+        families.into_iter().flatten().any(|other| other.name == self.name)
+    }
+
     /// Whether its operands are matched element by element, so that unequal shapes mean broadcasting.
     pub fn broadcasts(&self) -> bool {
         binary::OPERATORS.iter().any(|other| other.name == self.name)

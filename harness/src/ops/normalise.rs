@@ -53,7 +53,7 @@ fn draw_layer_norm(g: &mut Draw) -> Vec<Arg> {
 fn draw_group_norm(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(2..=5);
     let divisors: Vec<_> =
-        (1..=x.size(1).max(1)).filter(|groups| x.size(1) % groups == 0).collect();
+        (1..=x.size(1).max(1)).filter(|groups| x.size(1).is_multiple_of(*groups)).collect();
     let sizes =
         args![x.size(0), x.size(1), element_count(&x.shape[2..]), g.pick(&divisors), eps(g)];
     [args![&x], affine(g, &x, &[x.size(1)]), sizes].concat()

@@ -83,8 +83,8 @@ fn draw_unbiased(g: &mut Draw) -> Vec<Arg> {
 
 fn draw_corrected(g: &mut Draw) -> Vec<Arg> {
     let mut args = over_optional_dims(g);
-    let usual = args![0, 1, Arg::None];
-    args.insert(2, if g.style.odd { g.pick(&args![2, 0.5, -1, 7, 1.0]) } else { g.pick(&usual) });
+    let corrections = if g.style.odd { args![2, 0.5, -1, 7, 1.0] } else { args![0, 1, Arg::None] };
+    args.insert(2, g.pick(&corrections));
     args
 }
 

@@ -162,7 +162,7 @@ fn draw_glu(g: &mut Draw) -> Vec<Arg> {
         let dim = g.below(shape.len());
         shape[dim] *= 2;
     });
-    let even: Vec<_> = (0..x.rank()).filter(|&dim| x.shape[dim] % 2 == 0).collect();
+    let even: Vec<_> = (0..x.rank()).filter(|&dim| x.shape[dim].is_multiple_of(2)).collect();
     let dim = if even.is_empty() { 0 } else { g.pick(&even) };
     args![&x, g.either_end(dim, x.rank())]
 }

@@ -1,5 +1,6 @@
 //! The report of a run or a check, which is also its JSON file.
 
+mod markdown;
 mod note;
 mod terminal;
 
@@ -11,10 +12,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Backend;
-use crate::findings::{Exportable, Finding};
+use crate::findings::{Exportable, Exporter, Finding, reach};
+use crate::folder;
 use crate::shrink::Failing;
 use crate::verdict::{Failure, Symptom, Verdict};
-use crate::{files, folder};
 
 /// The version of the JSON report.
 const VERSION: u32 = 1;
@@ -99,15 +100,16 @@ impl Entry {
         operator: String,
         failure: Failure,
         failing: Option<&Failing>,
-    ) -> Self {
-        let (exportable, because) = failing
-            .map_or((Exportable::Unknown, "the program was given as a file"), |failing| {
-                Exportable::of(&failing.case)
-            });
+        exporter: Option<&mut Exporter>,
+    ) -> Result<Self> {
+        let (exportable, because) = match failing {
+            Some(failing) => reach(&failing.case, exporter)?,
+            None => (Exportable::Unknown, "the program was given as a file".into()),
+        };
         let condition = failing.map(|failing| {
             failing.traits().condition().text(failing.case.nodes[failure.node].operator)
         });
-        Self {
+        Ok(Self {
             operator,
             symptom: failure.symptom,
             condition: condition.unwrap_or_else(|| "a stored program".into()),
@@ -119,14 +121,14 @@ impl Entry {
             invalid_call: failing.is_some_and(|failing| failing.case.expects_error()),
             pytorch_bug: failing.and_then(|failing| failing.forecast.dispute).map(Into::into),
             exportable,
-            exportable_because: because.into(),
+            exportable_because: because,
             shrunk: false,
             origin: String::new(),
             fixture: failing
                 .map(|failing| folder::fixture(&failing.case, &failing.forecast, ""))
                 .unwrap_or_default(),
             rerun: rerun_command(backend, path),
-        }
+        })
     }
 
     pub fn headline(&self) -> String {
@@ -196,6 +198,7 @@ impl Report {
         backend: &Backend,
         findings: Vec<Finding>,
         out: &Path,
+        mut exporter: Option<Exporter>,
     ) -> Result<()> {
         let mut taken = HashSet::new();
         for finding in findings {
@@ -217,7 +220,8 @@ impl Report {
                 operator.name.into(),
                 failure.clone(),
                 Some(&finding.failing),
-            );
+                exporter.as_mut(),
+            )?;
             let mut entry = Entry {
                 condition,
                 cases: finding.cases,
@@ -245,13 +249,38 @@ impl Report {
         Ok(())
     }
 
-    /// Puts the findings in order and writes the JSON file, if one is wanted.
-    pub fn finish(&mut self, seconds: f64, json: Option<&Path>) -> Result<()> {
+    /// Puts the findings in order.
+    pub fn finish(&mut self, seconds: f64) {
         (self.seconds, self.interrupted) = (seconds, crate::interrupt::is_requested());
         self.findings.sort_by_key(Entry::gravity);
-        json.map_or(Ok(()), |path| {
-            files::write(path, (serde_json::to_string_pretty(self)? + "\n").as_bytes())
-        })
+    }
+
+    /// The findings under headings; a heading with none is left out.
+    fn groups(&self) -> impl Iterator<Item = (&'static str, Vec<&Entry>)> {
+        let title = |entry: &Entry| match entry.symptom {
+            _ if entry.invalid_call => 3,
+            Symptom::Refused => 4,
+            Symptom::Flaky => 2,
+            Symptom::Crash | Symptom::Hang => 1,
+            _ => 0,
+        };
+        let titles = [
+            "Wrong answers",
+            "Crashes and hangs",
+            "Flaky results",
+            "Invalid calls not refused",
+            "Refusals",
+        ]
+        .into_iter()
+        .enumerate();
+        let groups = titles.map(move |(number, text)| {
+            (text, self.findings.iter().filter(|entry| title(entry) == number).collect::<Vec<_>>())
+        });
+        groups.filter(|(_, entries)| !entries.is_empty())
+    }
+
+    pub fn markdown(&self) -> String {
+        markdown::page(self)
     }
 }
 

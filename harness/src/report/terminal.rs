@@ -6,7 +6,6 @@ use indicatif::HumanCount;
 
 use super::{Entry, Report};
 use crate::findings::Exportable;
-use crate::verdict::Symptom;
 
 /// This many findings are shown with their fixture, and the second number of them at all.
 const SHOWN: [usize; 2] = [5, 40];
@@ -78,25 +77,13 @@ impl Display for Report {
             f,
             "{pass} passed, {fail} failed, {unsupported} unsupported, {undecided} undecided"
         )?;
-        let kinds: [(&str, fn(&Entry) -> bool); 4] = [
-            ("wrong answer", |entry| entry.symptom < Symptom::Crash && !entry.invalid_call),
-            ("crash, hang or flaky result", |entry| {
-                (Symptom::Crash..Symptom::Refused).contains(&entry.symptom) && !entry.invalid_call
-            }),
-            ("invalid call not refused", |entry| entry.invalid_call),
-            ("refusal", |entry| entry.symptom == Symptom::Refused),
-        ];
-        let tally = kinds.map(|(kind, is_one)| {
-            (kind, self.findings.iter().filter(|entry| is_one(entry)).count())
-        });
-        let tally: Vec<_> = tally
-            .iter()
-            .filter(|(_, count)| *count > 0)
-            .map(|(kind, count)| format!("{kind}: {count}"))
+        let tally: Vec<_> = self
+            .groups()
+            .map(|(title, entries)| format!("{}: {}", title.to_lowercase(), entries.len()))
             .collect();
         match self.findings.len() {
             0 => writeln!(f, "no findings"),
-            count => writeln!(f, "{} ({})", counted(count as u64, "finding"), tally.join("; ")),
+            count => writeln!(f, "{} ({})", counted(count as u64, "finding"), tally.join(", ")),
         }
     }
 }

@@ -184,6 +184,14 @@ impl<'a> Shrinker<'a> {
         Ok(failure.filter(is_same).map(|failure| Failing { case, forecast, failure }))
     }
 
+    /// Like `attempt`, for an edit that always applies.
+    fn change(&mut self, edit: impl FnOnce(&mut Case)) -> Result<bool> {
+        self.attempt(|case| {
+            edit(case);
+            Some(())
+        })
+    }
+
     /// Keeps an edit if it is valid, lowers the cost, brings in no new trigger, and still fails.
     fn attempt(&mut self, edit: impl FnOnce(&mut Case) -> Option<()>) -> Result<bool> {
         if self.is_spent() {

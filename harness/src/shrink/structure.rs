@@ -77,13 +77,11 @@ fn sources_and_dtypes(s: &mut Shrinker) -> Result<()> {
     let dtypes: Vec<_> =
         data.iter().map(|&id| s.case().tensors[id].dtype).chain([DType::F32]).collect();
     for dtype in dtypes {
-        s.attempt(|case| Some(data.iter().for_each(|&id| case.retype(id, dtype))))?;
+        s.change(|case| data.iter().for_each(|&id| case.retype(id, dtype)))?;
     }
-    s.attempt(|case| {
-        Some(case.index_tensors().into_iter().for_each(|id| case.retype(id, DType::I64)))
-    })?;
+    s.change(|case| case.index_tensors().into_iter().for_each(|id| case.retype(id, DType::I64)))?;
     let own = s.traits.dtype;
-    s.attempt(|case| Some(case.retype_all(own, DType::F32)))?;
+    s.change(|case| case.retype_all(own, DType::F32))?;
     Ok(())
 }
 
@@ -91,21 +89,21 @@ fn sources_and_dtypes(s: &mut Shrinker) -> Result<()> {
 fn shapes(s: &mut Shrinker) -> Result<()> {
     for wanted in [1, 2] {
         for with_arguments in [false, true] {
-            s.attempt(|case| {
+            s.change(|case| {
                 let zeros = case.knobs().into_iter().filter(|&(knob, value)| {
                     value == 0 && (with_arguments || matches!(knob, Knob::Size { .. }))
                 });
-                Some(zeros.for_each(|(knob, _)| case.turn(knob, wanted, Keep::Start)))
+                zeros.for_each(|(knob, _)| case.turn(knob, wanted, Keep::Start));
             })?;
         }
     }
-    s.attempt(|case| {
+    s.change(|case| {
         let scalars = case
             .leaves()
             .into_iter()
             .filter(|&id| case.tensors[id].shape.is_empty())
             .collect::<Vec<_>>();
-        Some(scalars.into_iter().for_each(|id| case.broadcast(id, &[1])))
+        scalars.into_iter().for_each(|id| case.broadcast(id, &[1]));
     })?;
     let node = s.case().nodes[s.best.failure.node].clone();
     let Some(shape): Option<Shape> =
@@ -169,7 +167,7 @@ fn argument(s: &mut Shrinker, node: usize, arg: usize) -> Result<()> {
         _ => {}
     }
     for candidate in candidates {
-        if s.attempt(|case| Some(case.nodes[node].args[arg] = candidate))? {
+        if s.change(|case| case.nodes[node].args[arg] = candidate)? {
             break;
         }
     }

@@ -274,6 +274,13 @@ pub fn registry() -> Registry {
         };
         registry.register(operator, planted).expect("the fallback was just taken");
     }
+    // Printing is no bug, and must not be taken for one.
+    let right = registry.take_fallback("aten::sin.out").expect("sin is a portable kernel");
+    let talkative = move |context: &KernelContext| {
+        println!("sin.out called with {} arguments", context.arg_count());
+        right(context)
+    };
+    registry.register("aten::sin.out", talkative).expect("the fallback was just taken");
     registry
 }
 

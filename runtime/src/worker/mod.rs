@@ -20,8 +20,22 @@ pub const RUN: &str = "opgauge.run";
 /// The version that `opgauge.describe` reports.
 pub const PROTOCOL: &str = "1";
 
+/// Makes this process a worker for `opgauge run --backend worker:PROGRAM`, until the harness is done.
+///
+/// It takes over stdin and stdout, so what kernels print goes to stderr, and makes a panic abort.
+#[cfg(all(feature = "process", unix))]
+pub fn serve(name: &str, backend: &mut dyn Backend) -> io::Result<()> {
+    // A kernel that panics has crashed, and its message is the evidence.
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("{}", panic.to_string().replace('\n', " "));
+        std::process::abort();
+    }));
+    let (input, output) = crate::process::take_stdio()?;
+    answer(name, backend, input, output)
+}
+
 /// Answers packets from `input` until it ends or asks for a shutdown.
-pub fn serve(
+pub fn answer(
     name: &str,
     backend: &mut dyn Backend,
     input: impl Read,

@@ -1,0 +1,18 @@
+"""Cases judged a second on real ExecuTorch, against exporting one module for each."""
+
+import subprocess
+
+from measuring import ROOT, python, report
+
+CASES = 200_000
+
+
+def ours() -> float:
+    backend = "--backend", "executorch", "--python", python()
+    operators = "add.out,mul.out,sub.out,maximum.out"
+    return CASES / report("run", *backend, "--ops", operators, "--jobs", "1", "--cases", str(CASES))[1].seconds
+
+
+def peer() -> float:
+    script = ROOT / "tests/peers/export_rate.py"
+    return float(subprocess.check_output([python(), script, "20"], stderr=subprocess.DEVNULL, text=True))

@@ -1,0 +1,72 @@
+"""What the long-running scripts share: a release build, the peers, and measured runs of the command."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@functools.cache
+def opgauge() -> Path:
+    subprocess.run(["cargo", "build", "--release", "--locked", "--quiet"], cwd=ROOT, check=True)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/opgauge"
+
+
+@functools.cache
+def python(environment: str = "executorch-1.6") -> str:
+    return subprocess.check_output([ROOT / "ci/python-env", environment], text=True).strip()
+
+
+@dataclass
+class Measured:
+    status: int
+    seconds: float
+    # The peak resident memory of the command's own process, and of the largest in its tree.
+    own_megabytes: float
+    largest_megabytes: float
+
+
+def _peak_kilobytes(process: int) -> int:
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return next((int(line.split()[1]) for line in lines if line.startswith("VmHWM:")), 0)
+
+
+def measure(*arguments: str | Path, cwd: Path = ROOT) -> Measured:
+    """Runs `opgauge` from start to end."""
+    command, start, own = [opgauge(), *arguments], time.perf_counter(), 0
+    process = subprocess.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL)
+    while (ended := os.wait4(process.pid, os.WNOHANG))[0] == 0:
+        own = max(own, _peak_kilobytes(process.pid))
+        time.sleep(0.01)
+    process.returncode = os.waitstatus_to_exitcode(ended[1])
+    if process.returncode not in (0, 1):
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Measured(process.returncode, time.perf_counter() - start, own / 1024, ended[2].ru_maxrss / 1024)
+
+
+def report(command: str, *arguments: str | Path) -> tuple[Any, Measured]:
+    """The JSON report of `run` or `check`. A run's folders are thrown away."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "report.json")
+        measured = measure(command, *arguments, "--json", path, cwd=Path(scratch))
+        return json.loads(path.read_text()), measured
+
+
+class Verdicts:
+    """Prints each measured claim, and remembers whether all of them held."""
+
+    def __init__(self) -> None:
+        self.status = 0
+
+    def claim(self, holds: bool, text: str) -> None:
+        print("ok  " if holds else "MISS", text, flush=True)
+        self.status |= not holds

@@ -1,0 +1,35 @@
+"""A program of kernel calls as a PyTorch module, for the exporter."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import opgauge_program as program
+import torch
+from opgauge_operators import call_kernel
+from opgauge_tensors import view
+from opgauge_worker import ITEM_SIZES, UnsupportedError
+
+
+def as_module(method: program.Method) -> Any:
+    """Constants and state become buffers. A result's initial data is only poison, and is left out."""
+    if len(method.chains) != 1 or any(tag != program.KERNEL for tag, _, _ in method.chains[0]):
+        raise UnsupportedError("only a straight line of kernel calls becomes a module")
+
+    def forward(self: Any, *inputs: Any) -> tuple[Any, ...]:
+        values = [getattr(self, f"value{index}", value) for index, value in enumerate(method.values)]
+        for index, given in zip(method.inputs, inputs, strict=True):
+            values[index] = given
+        for _, operator, slots in method.chains[0]:
+            for index, result in call_kernel(method, values, method.operators[operator], slots):
+                values[index] = result
+        return tuple(values[index] for index in method.outputs)
+
+    module = type("Case", (torch.nn.Module,), {"forward": forward})()
+    for index, spec in enumerate(method.values):
+        if isinstance(spec, program.TensorSpec) and spec.data:
+            file, start = spec.data
+            data = bytearray(file[start : start + math.prod(spec.sizes) * ITEM_SIZES[spec.dtype]])
+            module.register_buffer(f"value{index}", view(data, 0, spec.dtype, spec.sizes, spec.dim_order).clone())
+    return module

@@ -1,0 +1,96 @@
+"""The PyTorch operator behind each kernel call of a program."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import opgauge_program as program
+import torch
+from opgauge_tensors import DTYPES
+from opgauge_worker import UnsupportedError
+
+# It takes a call's inputs and the dtype that the program gives its result.
+Kernel = Callable[[list[Any], Any], Any]
+
+
+def memory_format(dim_order: list[int] | None, otherwise: Any = torch.preserve_format) -> Any:
+    if dim_order is None:
+        return otherwise
+    if dim_order == sorted(dim_order):
+        return torch.contiguous_format
+    return {4: torch.channels_last, 5: torch.channels_last_3d}.get(len(dim_order), otherwise)
+
+
+# ExecuTorch's own operators, with the number of their inputs.
+EXTRAS: dict[str, tuple[int, Kernel]] = {
+    "dim_order_ops::_to_dim_order_copy.out": (
+        3,
+        lambda args, dtype: args[0].to(dtype, non_blocking=args[1], copy=True, memory_format=memory_format(args[2])),
+    ),
+    "dim_order_ops::_clone_dim_order.out": (
+        3,
+        lambda args, _: args[0].clone(memory_format=memory_format(args[2])),
+    ),
+    "dim_order_ops::_empty_dim_order.out": (
+        2,
+        lambda args, dtype: torch.empty(args[0], dtype=dtype, memory_format=memory_format(args[1], None)),
+    ),
+    "et_copy::_h2d_copy.out": (1, lambda args, _: args[0].clone()),
+    "et_copy::_d2h_copy.out": (1, lambda args, _: args[0].clone()),
+}
+
+
+@functools.cache
+def functional(name: str) -> tuple[int, Kernel]:
+    """The number of inputs of an out variant, and the overload that computes the same from them."""
+    if name in EXTRAS:
+        return EXTRAS[name]
+    base, _, overload = name.removeprefix("aten::").partition(".")
+    packet = getattr(torch.ops.aten, base, None) if name.startswith("aten::") else None
+    if packet is None or not hasattr(packet, overload or "default"):
+        raise UnsupportedError(f"PyTorch has no operator {name}")
+    inputs = [arg for arg in getattr(packet, overload or "default")._schema.arguments if not arg.is_out]
+    names = [arg.name for arg in inputs]
+    for candidate in (getattr(packet, other) for other in packet.overloads()):
+        arguments = candidate._schema.arguments
+        extra = [arg.name for arg in arguments if arg.name not in names]
+        shared = [(arg.name, str(arg.type)) for arg in arguments if arg.name in names]
+        if shared == [(arg.name, str(arg.type)) for arg in inputs] and set(extra) <= {
+            "dtype",
+            "layout",
+            "device",
+            "pin_memory",
+        }:
+            return len(inputs), functools.partial(
+                call, candidate, [arg.name for arg in inputs if arg.kwarg_only], "dtype" in extra
+            )
+    raise UnsupportedError(f"PyTorch has no functional form of {name}")
+
+
+def call(overload: Any, keywords: list[str], takes_dtype: bool, args: list[Any], dtype: Any) -> Any:
+    split = len(args) - len(keywords)
+    options = dict(zip(keywords, args[split:], strict=True))
+    return overload(*args[:split], **options, **({"dtype": dtype} if takes_dtype else {}))
+
+
+def read(values: list[Any], index: int) -> Any:
+    value = values[index] if index >= 0 else None
+    return [read(values, item) for item in value.indices] if isinstance(value, program.References) else value
+
+
+def call_kernel(method: program.Method, values: list[Any], name: str, slots: tuple[int, ...]) -> list[tuple[int, Any]]:
+    """Carries out one call, and gives each result with the index of the value that it belongs in."""
+    count, kernel = functional(name)
+    outputs = slots[count:-1]
+    if outputs and isinstance(values[outputs[0]], program.References):
+        outputs = values[outputs[0]].indices
+    args = [read(values, slot) for slot in slots[:count]]
+    results = kernel(args, DTYPES[method.values[outputs[0]].dtype] if outputs else None)
+    results = results if isinstance(results, (tuple, list)) else [results]
+    # A gradient that was not asked for comes back as None, or as anything.
+    wanted = args[-1] if name == "aten::convolution_backward.out" else [True] * len(results)
+    return [
+        (slot, result) for slot, result, is_wanted in zip(outputs, results, wanted, strict=bool(outputs)) if is_wanted
+    ]

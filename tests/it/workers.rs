@@ -1,0 +1,100 @@
+//! Worker processes that crash, hang, or outlive their welcome.
+
+use std::io::Read;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use crate::support::{OPGAUGE, Sandbox, count, findings, text};
+
+const HANG: &str = "opgauge 1\ninput x f32[0] = []\ny f32[0] = roll.out(x, shifts=[1])\noutput y\n";
+const CRASH: &str = "opgauge 1\ninput x f32[0] = []\ny f32[0] = cat.out([x])\noutput y\n";
+const PRINT: &str = "opgauge 1\ninput x f32[1] = [0]\ny f32[1] = sin.out(x)\noutput y\n";
+
+#[test]
+fn a_crash_or_a_hang_costs_one_case_and_printing_none() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("1.case", CRASH)
+        .write("2.case", PRINT)
+        .write("3.case", HANG)
+        .write("4.case", PRINT);
+    sandbox.opgauge("check . --backend faulty --json check.json").exits(1);
+    let report = sandbox.json("check.json");
+    assert_eq!((count(&report, "pass"), count(&report, "fail")), (2, 2));
+    let [crash, hang] = findings(&report) else { panic!("{report:#}") };
+    assert!(
+        text(crash, "detail").starts_with("killed by SIGABRT")
+            && text(crash, "stderr").contains("index out of bounds")
+    );
+    assert_eq!((text(hang, "symptom"), text(hang, "stderr")), ("hang", ""));
+}
+
+fn start(sandbox: &Sandbox, arguments: &str) -> Child {
+    Command::new(OPGAUGE)
+        .args(arguments.split(' '))
+        .current_dir(sandbox.path("."))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap()
+}
+
+/// Polls until `probe` gives something. The limit is only there to end a test that has failed.
+fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let mut tries = (0..6000).inspect(|_| std::thread::sleep(Duration::from_millis(10)));
+    tries.find_map(|_| probe()).unwrap_or_else(|| panic!("gave up waiting until {what}"))
+}
+
+fn workers_of(harness: &Child) -> Vec<String> {
+    let lists = glob::glob(&format!("/proc/{}/task/*/children", harness.id())).unwrap();
+    let lists: Vec<_> = lists.filter_map(|path| std::fs::read_to_string(path.ok()?).ok()).collect();
+    lists.iter().flat_map(|list| list.split_whitespace()).map(str::to_owned).collect()
+}
+
+fn is_gone(process: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{process}/stat"))
+        .map_or(true, |stat| stat.contains(") Z "))
+}
+
+fn bytes_written(process: &str) -> u64 {
+    let io = std::fs::read_to_string(format!("/proc/{process}/io")).unwrap_or_default();
+    io.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok()).unwrap_or(0)
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
+fn a_hung_worker_does_not_outlive_a_killed_harness() {
+    let sandbox = Sandbox::new();
+    let mut harness =
+        start(sandbox.write("a.case", HANG), "check a.case --backend faulty --timeout 1000");
+    // Its list of operators is the last thing that it writes before the case.
+    let worker = eventually("the worker has described itself", || {
+        workers_of(&harness).into_iter().find(|worker| bytes_written(worker) > 1000)
+    });
+    std::thread::sleep(Duration::from_millis(100));
+    harness.kill().unwrap();
+    harness.wait().unwrap();
+    eventually("the worker is gone", || is_gone(&worker).then_some(()));
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
+fn ctrl_c_keeps_the_findings_so_far() {
+    let sandbox = Sandbox::new();
+    let mut harness = start(
+        &sandbox,
+        "run --backend faulty --ops gelu --time 1000 --jobs 1 --out out --json run.json",
+    );
+    let worker = eventually("many cases have run", || {
+        workers_of(&harness).into_iter().find(|worker| bytes_written(worker) > 1_000_000)
+    });
+    assert!(
+        Command::new("kill").args(["-INT", &harness.id().to_string()]).status().unwrap().success()
+    );
+    let mut summary = String::new();
+    harness.stdout.take().unwrap().read_to_string(&mut summary).unwrap();
+    assert_eq!(harness.wait().unwrap().code(), Some(1));
+    assert!(summary.contains("interrupted") && is_gone(&worker), "{summary}");
+    let report = sandbox.json("run.json");
+    assert_eq!((&report["interrupted"], findings(&report).len()), (&true.into(), 1));
+    sandbox.opgauge("check out --backend faulty").exits(1);
+}

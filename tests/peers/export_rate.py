@@ -1,0 +1,41 @@
+"""Prints the cases a second of the usual route: export, lower, run and compare one small module per case.
+
+Usage: export_rate.py CASES. Imports and one warm-up case are left out of the rate.
+"""
+
+import random
+import sys
+import time
+import warnings
+
+warnings.simplefilter("ignore")
+import torch  # noqa: E402
+from executorch.exir import to_edge_transform_and_lower  # noqa: E402
+from executorch.extension.pybindings.portable_lib import _load_for_executorch_from_buffer  # noqa: E402
+
+OPERATORS = [torch.add, torch.mul, torch.sub, torch.maximum]
+
+
+class Call(torch.nn.Module):
+    def __init__(self, operator):
+        super().__init__()
+        self.operator = operator
+
+    def forward(self, a, b):
+        return self.operator(a, b)
+
+
+def case(seed):
+    rng = random.Random(seed)
+    shape = [rng.randint(1, 6) for _ in range(rng.randint(1, 4))]
+    module, inputs = Call(OPERATORS[seed % len(OPERATORS)]), (torch.randn(shape), torch.randn(shape))
+    program = to_edge_transform_and_lower(torch.export.export(module, inputs)).to_executorch().buffer
+    torch.testing.assert_close(_load_for_executorch_from_buffer(program).forward(inputs)[0], module(*inputs))
+
+
+count = int(sys.argv[1])
+case(0)
+start = time.perf_counter()
+for seed in range(1, count + 1):
+    case(seed)
+print(count / (time.perf_counter() - start))
