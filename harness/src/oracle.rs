@@ -68,6 +68,9 @@ pub fn answer(
     if !operator.dtypes.contains(subject) || !node.operands().map(dtype_of).all(is_known) {
         return Err(Rejection::Undefined("PyTorch lacks the operator for this dtype"));
     }
+    if case.nodes.len() > 1 && node.operands().any(|id| case.is_number(id)) {
+        return Err(Rejection::Undefined("an operand is a number, not a tensor"));
+    }
     if node.written().any(|id| matches!(case.tensors[id].source, Source::Constant(_))) {
         return Err(Rejection::Undefined("the operator changes an argument that is a constant"));
     }

@@ -42,6 +42,12 @@ fn pytorch_gives_no_finding_but_its_own_known_bugs() {
 
 #[test]
 #[ignore = "needs PyTorch; ci/peers runs it"]
+fn the_primitives_follow_pythons_arithmetic() {
+    Sandbox::new().opgauge("run --backend torch --ops primitives").exits(0);
+}
+
+#[test]
+#[ignore = "needs PyTorch; ci/peers runs it"]
 fn each_listed_bug_of_pytorch_is_still_there() {
     let sandbox = Sandbox::new();
     sandbox.opgauge("check @fixtures/pytorch --backend torch --json check.json").exits(1);

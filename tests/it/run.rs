@@ -54,6 +54,17 @@ fn portable_is_clean_on_every_operator() {
 }
 
 #[test]
+fn portable_is_clean_on_the_primitives() {
+    let sandbox = Sandbox::new();
+    sandbox.opgauge("run --ops primitives --json run.json").exits(0);
+    let report = sandbox.json("run.json");
+    assert_eq!(
+        (report["operators"].as_object().unwrap().len(), count(&report, "pass")),
+        (28, 10_000)
+    );
+}
+
+#[test]
 fn results_do_not_depend_on_the_number_of_workers() {
     let reports = [1, 3].map(|jobs| {
         let sandbox = Sandbox::new();

@@ -190,6 +190,13 @@ impl Case {
             .collect()
     }
 
+    /// Whether a result is a number in the program, and so no operand for a tensor operator.
+    pub fn is_number(&self, id: TensorId) -> bool {
+        self.nodes
+            .iter()
+            .any(|node| node.operator.results == Results::Number && node.results.contains(&id))
+    }
+
     pub fn expects_error(&self) -> bool {
         self.steps.iter().any(|step| step.expects_error)
     }

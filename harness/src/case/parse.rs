@@ -310,7 +310,8 @@ impl<'a> Parser<'a> {
         let wanted = match operator.results {
             Results::Fixed(count) => count,
             Results::List => declarations.len().max(1),
-            Results::InPlace => 0,
+            Results::InPlace | Results::Nothing => 0,
+            Results::Number | Results::View => 1,
         };
         if declarations.len() != wanted {
             return position

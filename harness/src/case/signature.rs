@@ -37,6 +37,12 @@ pub enum Results {
     Fixed(usize),
     List,
     InPlace,
+    /// An integer, double or bool that is no tensor. A case declares it with rank 0.
+    Number,
+    /// A tensor over its operand's memory.
+    View,
+    /// Like `InPlace`, with no slot for a return value.
+    Nothing,
 }
 
 #[derive(Debug)]
@@ -75,6 +81,11 @@ impl Signature {
         ALL.iter().find(|signature| signature.name == name || signature.short_name() == name)
     }
 
+    /// Whether it is part of the program format's own machinery, and not one of PyTorch's tensor operators.
+    pub fn is_primitive(&self) -> bool {
+        matches!(self.results, Results::Number | Results::View | Results::Nothing)
+    }
+
     /// The name without its namespace.
     pub fn short_name(&self) -> &'static str {
         self.name.split_once("::").map_or(self.name, |(_, short)| short)
@@ -87,6 +98,9 @@ fn signature(index: usize, line: &'static str) -> Option<Signature> {
     let results = match results {
         "list" => Results::List,
         "self" => Results::InPlace,
+        "number" => Results::Number,
+        "view" => Results::View,
+        "nothing" => Results::Nothing,
         count => Results::Fixed(count.parse().ok()?),
     };
     Some(Signature {

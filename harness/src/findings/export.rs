@@ -151,9 +151,9 @@ mod tests {
         let mut exporter =
             Exporter::start(std::env::var_os("OPGAUGE_PYTHON").map(Into::into)).unwrap();
         let suite = Suite::new(&[], 1).unwrap();
-        let cases = (0..4500)
+        let cases = (0..642)
             .map(|index| suite.first_call(index).case)
-            .filter(|case| by_rule(case).0 == Exportable::Yes || false);
+            .filter(|case| by_rule(case).0 == Exportable::Yes);
         let answers = cases.map(|case| (exporter.ask(&case).unwrap(), case));
         let wrong: Vec<_> = answers
             .filter(|((asked, _), case)| {

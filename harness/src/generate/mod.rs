@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 pub use variation::invalidity;
 
-use crate::case::{Case, Node, Results, Signature, Step, TensorId};
+use crate::case::{Case, Node, Signature, Step, TensorId};
 use crate::dtypes::{DType, part_dtype};
 use crate::ops::{Draw, Fill, Operator, Style};
 use crate::oracle::{Forecast, Values};
@@ -56,14 +56,26 @@ pub struct Suite {
 
 impl Suite {
     /// The operators whose names, with or without namespace or overload, match one of the globs; all if there are none.
+    ///
+    /// Primitives have names like the tensor operators', so only `primitives`, their namespace or a whole name chooses them.
     pub fn new(globs: &[String], seed: u64) -> Result<Self> {
-        let mut chosen = vec![globs.is_empty(); Signature::all().len()];
+        let mut chosen: Vec<_> = Signature::all()
+            .iter()
+            .map(|operator| globs.is_empty() && !operator.is_primitive())
+            .collect();
         for glob in globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()) {
             let pattern = glob::Pattern::new(glob)
                 .with_context(|| format!("--ops: {glob:?} is not a glob"))?;
             let without_overload = |name: &'static str| name.split('.').next().unwrap_or(name);
             let matches = |operator: &&Signature| {
-                [operator.name, operator.short_name()]
+                let names = [operator.name, operator.short_name()];
+                if operator.is_primitive() {
+                    return glob == "primitives"
+                        || names.contains(&glob)
+                        || (glob.starts_with("executorch_prim::")
+                            && pattern.matches(operator.name));
+                }
+                names
                     .into_iter()
                     .any(|name| pattern.matches(name) || glob == without_overload(name))
             };
@@ -228,7 +240,7 @@ impl Draft {
         let position = self.case.nodes.len() - 1;
         let node = &self.case.nodes[position];
         // Changing a tensor in place would hide its earlier value from the judge.
-        let is_pure = node.operator.results != Results::InPlace && node.written().next().is_none();
+        let is_pure = node.written().next().is_none();
         let is_joined = node.operands().any(|id| self.pool.contains(&id));
         if position > 0 && !(is_pure && is_joined) {
             return false;
@@ -238,7 +250,8 @@ impl Draft {
         else {
             return false;
         };
-        let mut usable = Vec::new();
+        let (mut usable, is_primitive) =
+            (Vec::new(), self.case.nodes[position].operator.is_primitive());
         for &id in &self.case.nodes[position].results {
             let (declared, value) = (
                 &mut self.case.tensors[id],
@@ -253,6 +266,7 @@ impl Draft {
             let undecided =
                 value.data.iter().filter(|cell| cell.is_undecided(part_dtype(value.dtype))).count();
             if !declared.dynamic
+                && !is_primitive
                 && (1..=MOST_ELEMENTS[1]).contains(&value.len())
                 && 4 * undecided <= value.len()
             {

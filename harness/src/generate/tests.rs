@@ -57,7 +57,7 @@ proptest! {
 
 #[test]
 fn every_operator_meets_every_dtype_and_kind_of_input() {
-    for operator in Signature::all() {
+    for operator in suite(1).operators {
         let traits: Vec<_> =
             cases_of(operator, 1500).map(|generated| Traits::of(&generated.case, 0)).collect();
         let seen = traits.iter().fold(Features::NONE, |seen, traits| seen | traits.features);
@@ -227,7 +227,7 @@ fn torch() -> impl FnMut(&Case) -> Option<Vec<Array>> {
 #[ignore = "needs PyTorch; ci/peers runs it"]
 fn peers_pytorch_lacks_the_dtypes_that_an_operator_leaves_out() {
     let (mut torch, mut surprises) = (torch(), Vec::new());
-    for operator in Signature::all() {
+    for operator in suite(1).operators {
         let dtypes = Operator::of(operator).dtypes;
         let own = dtypes.iter().next().unwrap();
         let is_ordinary = |case: &Case| {

@@ -97,7 +97,8 @@ pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
 /// stay declared as the valid call had them.
 pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
     let mut varied = case.clone();
-    let node = &case.nodes[0];
+    // The exporter alone makes a primitive's calls, so a runtime need not check them.
+    let node = Some(&case.nodes[0]).filter(|node| !node.operator.is_primitive())?;
     match rng.below(3) {
         0 => {
             let arg =

@@ -8,6 +8,7 @@ use opgauge_runtime::internal::field;
 
 use crate::array::Number;
 use crate::case::{Arg, Case, Declared, Kind, Node, Results, Source, TensorId};
+use crate::dtypes::DType;
 
 /// The byte that results and guards start out full of. It makes a huge number in every float
 /// dtype and an invalid `bool`, so an unwritten element is plain to see.
@@ -80,8 +81,15 @@ impl Lowerer {
         let results = case.tensors.iter().filter(|tensor| matches!(tensor.source, Source::Result));
         let poison =
             self.initial.add(&vec![POISON; results.map(Declared::byte_len).max().unwrap_or(0)]);
-        for (tensor, place) in case.tensors.iter().zip(&plan.places) {
-            self.tensor(tensor, place.as_ref().map(|place| place.start as u64), poison);
+        for (id, (tensor, place)) in case.tensors.iter().zip(&plan.places).enumerate() {
+            match tensor.dtype {
+                _ if !case.is_number(id) => {
+                    self.tensor(tensor, place.as_ref().map(|place| place.start as u64), poison)
+                }
+                DType::Bool => self.wrapped(field::value::BOOL, false),
+                DType::F64 => self.wrapped(field::value::DOUBLE, f64::from_ne_bytes([POISON; 8])),
+                _ => self.wrapped(field::value::INT, i64::from_ne_bytes([POISON; 8])),
+            };
         }
         let method = self.method(case, plan.arena_len);
         self.finish(method);
@@ -118,7 +126,7 @@ impl Lowerer {
         self.wrapped(tag, items)
     }
 
-    fn tensor(&mut self, tensor: &Declared, offset: Option<u64>, poison: u32) {
+    fn tensor(&mut self, tensor: &Declared, offset: Option<u64>, poison: u32) -> i32 {
         use field::tensor::*;
         let data = match &tensor.source {
             Source::Constant(contents) => self.constants.add(&contents.bytes(&tensor.order)),
@@ -148,7 +156,7 @@ impl Lowerer {
             table.push_slot_always(slot(DTYPE), tensor.dtype as u8);
             table.push_slot(slot(DYNAMISM), u8::from(tensor.dynamic), 0);
         });
-        self.value(field::value::TENSOR, member);
+        self.value(field::value::TENSOR, member)
     }
 
     fn argument(&mut self, arg: &Arg, kind: Kind) -> i32 {
@@ -185,7 +193,7 @@ impl Lowerer {
     }
 
     /// A call passes its arguments, its results, and one more slot that repeats what it returns.
-    fn instruction(&mut self, node: &Node, operator: usize) -> Offset {
+    fn calls(&mut self, case: &Case, node: &Node) -> Vec<(&'static str, Vec<i32>)> {
         let parameters = node.operator.parameters.iter();
         let mut args: Vec<i32> = node
             .args
@@ -196,6 +204,17 @@ impl Lowerer {
         let results = indices(&node.results);
         match node.operator.results {
             Results::InPlace => args.push(args[0]),
+            Results::Nothing => {}
+            Results::Number => args.push(results[0]),
+            // A view has no memory of its own, so it cannot be an output. It is copied into the result.
+            Results::View => {
+                let view = self.tensor(&case.tensors[node.results[0]], None, 0);
+                args.push(view);
+                return vec![
+                    (node.operator.name, args),
+                    ("aten::alias_copy.out", vec![view, results[0], results[0]]),
+                ];
+            }
             Results::Fixed(1) => args.extend([results[0]; 2]),
             Results::Fixed(_) => args.extend(
                 results.iter().copied().chain([self.list(field::value::TENSOR_LIST, &results)]),
@@ -204,7 +223,11 @@ impl Lowerer {
                 args.extend([(); 2].map(|()| self.list(field::value::TENSOR_LIST, &results)))
             }
         }
-        let args = self.builder.create_vector(&args);
+        vec![(node.operator.name, args)]
+    }
+
+    fn instruction(&mut self, operator: usize, args: &[i32]) -> Offset {
+        let args = self.builder.create_vector(args);
         let call = self.table(|table| {
             table.push_slot_always(slot(0), operator as i32);
             table.push_slot_always(slot(1), args);
@@ -225,9 +248,11 @@ impl Lowerer {
         use field::method::*;
         let (mut names, mut instructions) = (Vec::new(), Vec::new());
         for node in &case.nodes {
-            let known = names.iter().position(|&name| name == node.operator.name);
-            instructions.push(self.instruction(node, known.unwrap_or(names.len())));
-            names.extend(known.is_none().then_some(node.operator.name));
+            for (name, args) in self.calls(case, node) {
+                let known = names.iter().position(|&other| other == name);
+                instructions.push(self.instruction(known.unwrap_or(names.len()), &args));
+                names.extend(known.is_none().then_some(name));
+            }
         }
         let operators: Vec<_> = names
             .iter()

@@ -189,7 +189,13 @@ fn slice_scatter(c: &Call) -> Answer {
 }
 
 fn select_scatter(c: &Call) -> Answer {
-    let ((dim, position), mut part) = (selected(c, 2)?, c.tensor(1).clone());
+    let (dim, position) = selected(c, 2)?;
+    replaced(c, dim, position)
+}
+
+/// The first operand, with the second at one position of a dimension.
+pub fn replaced(c: &Call, dim: usize, position: usize) -> Answer {
+    let mut part = c.tensor(1).clone();
     valid(part.rank() + 1 == c.tensor(0).rank(), "the source does not have the shape of the part")?;
     part.shape.insert(dim, 1);
     overwritten(c, &part, dim, &[position])

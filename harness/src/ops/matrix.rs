@@ -168,6 +168,8 @@ fn addmm(c: &Call) -> Answer {
             } else {
                 Bound::NOTHING
             });
+            // Scaled first, a tiny factor may become zero before it meets an infinite one.
+            let scaled = scaled.or_nan(scaled.has_infinity() && alpha.magnitude() < 1.0);
             // A kernel may scale each term, and may start the sum from the bias.
             let magnitude = sum.magnitude() * alpha.magnitude()
                 + scaled_bias.within(f64::MIN, f64::MAX).magnitude();

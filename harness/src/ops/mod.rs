@@ -19,6 +19,7 @@ mod matrix;
 mod normalise;
 mod pad;
 mod pool;
+mod primitive;
 mod random;
 mod reduce;
 mod resample;
@@ -56,7 +57,7 @@ const fn op(
     Operator { name, dtypes, draw, oracle }
 }
 
-const FAMILIES: [&[Operator]; 17] = [
+const FAMILIES: [&[Operator]; 18] = [
     binary::OPERATORS,
     convolution::OPERATORS,
     create::OPERATORS,
@@ -68,6 +69,7 @@ const FAMILIES: [&[Operator]; 17] = [
     normalise::OPERATORS,
     pad::OPERATORS,
     pool::OPERATORS,
+    primitive::OPERATORS,
     random::OPERATORS,
     reduce::OPERATORS,
     resample::OPERATORS,

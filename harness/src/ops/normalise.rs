@@ -102,7 +102,7 @@ struct Statistics {
 
 impl Statistics {
     fn of(m: Arith, (mean, squares): (Bound, Bound), count: usize, eps: f64) -> Self {
-        let variance = m.ratio(m.rounded(squares), (count as f64).into());
+        let variance = m.ratio(m.rounded(squares), m.constant(count as f64));
         Self { mean, squares, inverse_deviation: inverse_deviation(m, variance, eps) }
     }
 }
@@ -112,7 +112,11 @@ fn inverse_deviation(m: Arith, variance: Bound, eps: f64) -> Bound {
 }
 
 /// The optional weight and bias, which start at argument `first` and must have this shape.
-struct Affine<'a>([Option<&'a Accepted>; 2]);
+struct Affine<'a> {
+    parts: [Option<&'a Accepted>; 2],
+    /// Beyond this, a step on the way may overflow.
+    largest: f64,
+}
 
 impl<'a> Affine<'a> {
     fn new(c: &Call<'a>, first: usize, shape: &[usize]) -> Checked<Self> {
@@ -122,13 +126,13 @@ impl<'a> Affine<'a> {
             parts.iter().flatten().all(|part| part.shape[..] == *shape),
             "the weight or the bias has the wrong shape",
         )?;
-        Ok(Self(parts))
+        Ok(Self { parts, largest: Arith::new(c.tensor(0).dtype).working.max() })
     }
 
     fn apply(&self, m: Arith, x: Cell, statistics: Statistics, position: usize) -> Cell {
         let Statistics { mean, inverse_deviation, .. } = statistics;
         let part = |index: usize, otherwise| {
-            self.0[index].map_or(otherwise, |part| part.data[position].real())
+            self.parts[index].map_or(otherwise, |part| part.data[position].real())
         };
         let (x, weight, bias) = (x.real(), part(0, Bound::ONE), part(1, Bound::ZERO));
         let centred = m.sub(x, mean);
@@ -144,7 +148,7 @@ impl<'a> Affine<'a> {
                 * inverse_deviation.magnitude().max(weight.magnitude()),
         );
         let underflow = m.working.min_normal() * (1.0 + x.magnitude() + mean.magnitude());
-        if terms.is_finite() && peak < m.working.max() {
+        if terms.is_finite() && peak < self.largest {
             result.widen(4.0 * m.working.roundoff() * terms + underflow).into()
         } else {
             Cell::Any
@@ -231,7 +235,12 @@ fn channels(c: &Call) -> Checked<usize> {
 fn by_channel(c: &Call, statistics: &[Statistics], saved: usize) -> Answer {
     let (x, channels) = (c.tensor(0), statistics.len());
     let area = element_count(&x.shape[2..]);
-    Ok(normalised(x, &Affine::new(c, 1, &[channels])?, statistics, &[saved], |position| {
+    let mut affine = Affine::new(c, 1, &[channels])?;
+    // For other layouts PyTorch has a general loop, which takes every step in the tensor's own format.
+    if !c.order(0).is_sorted() {
+        affine.largest = Arith::new(x.dtype).storage.max();
+    }
+    Ok(normalised(x, &affine, statistics, &[saved], |position| {
         (position / area % channels, position / area % channels)
     }))
 }
@@ -296,7 +305,7 @@ fn batch_norm_with_buffers(c: &Call) -> Answer {
     let updated = vec![
         update(buffers[0], &|channel| channel.mean)?,
         update(buffers[1], &|channel| {
-            m.ratio(m.rounded(channel.squares), (count as f64 - 1.0).into())
+            m.ratio(m.rounded(channel.squares), m.sub(m.constant(count as f64), Bound::ONE))
         })?,
     ];
     Ok([by_channel(c, &statistics, statistics.len())?, updated].concat())

@@ -227,8 +227,8 @@ fn any_dims(c: &Call) -> Answer {
 pub fn moments(keeps_mean: Arith, lane: &[Cell]) -> (Bound, Bound) {
     let (m, count) = (keeps_mean.wide(), lane.len() as f64);
     let largest = reals(lane).map(Bound::magnitude).fold(0.0, f64::max);
-    let mean =
-        keeps_mean.ratio(keeps_mean.rounded(m.sum().inexact().of(reals(lane))), count.into());
+    let mean = keeps_mean
+        .ratio(keeps_mean.rounded(m.sum().inexact().of(reals(lane))), keeps_mean.constant(count));
     if !reals(lane).all(Bound::is_finite) {
         let is_certain =
             reals(lane).any(|value| value.point().is_some_and(|value| !value.is_finite()));

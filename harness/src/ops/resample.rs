@@ -186,7 +186,9 @@ pub fn blend(x: &Accepted, plane: &[usize], rows: &Taps, columns: &Taps) -> Boun
         return Bound::ANY;
     }
     // The weights, and the result of the first of two passes, may be kept in the tensor's own format.
-    sum.total().widen(4.0 * m.storage.roundoff() * sum.magnitude()).or_nan(may_be_nan)
+    sum.total()
+        .widen(4.0 * (m.storage.roundoff() * sum.magnitude() + m.storage.min_subnormal()))
+        .or_nan(may_be_nan)
 }
 
 /// The error of a coordinate that a few steps in the working format produce from numbers up to `extent`.
@@ -246,10 +248,15 @@ fn bilinear(c: &Call) -> Answer {
         let source = if align_corners { at as f64 * step } else { (at as f64 + 0.5) * step - 0.5 };
         let (error, source) =
             (coordinate_error(x.dtype, source.abs()), source.clamp(0.0, (axis.input - 1) as f64));
+        // One weight is 1 less the other, in the tensor's own format.
+        let rounding = Arith::new(x.dtype).storage.roundoff();
         let reach = (source - error).max(0.0) as usize..=((source + error) as usize + 1);
         // Past the end a kernel reads the last pixel again, with a weight that may be zero.
         let taps = reach.map(|place| {
-            (place.min(axis.input - 1), Bound::from(triangle(place as f64 - source)).widen(error))
+            (
+                place.min(axis.input - 1),
+                Bound::from(triangle(place as f64 - source)).widen(error + rounding),
+            )
         });
         // So does PyTorch along a dimension that keeps its size.
         taps.chain((axis.input == axis.output).then(|| (at, Bound::ZERO.widen(error)))).collect()

@@ -102,7 +102,7 @@ fn squeezable(g: &mut Draw, argument: fn(&mut Draw, &Operand) -> Arg) -> Vec<Arg
     args![&x, argument(g, &x)]
 }
 
-fn draw_view(g: &mut Draw) -> Vec<Arg> {
+pub fn draw_view(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let rank = if g.flag() { x.rank() } else { g.size(1..=4) };
     let (mut sizes, mut left) = (vec![1; rank], element_count(&x.shape) as i64);
@@ -117,7 +117,7 @@ fn draw_view(g: &mut Draw) -> Vec<Arg> {
     args![x, sizes]
 }
 
-fn view(c: &Call) -> Answer {
+pub fn view(c: &Call) -> Answer {
     let (x, sizes) = (c.tensor(0), c.ints(1));
     let known: Shape = sizes
         .iter()
