@@ -2,7 +2,7 @@
 
 import subprocess
 
-from measuring import ROOT, python, report
+from measuring import ROOT, Benchmark, python, report
 
 CASES = 200_000
 
@@ -16,3 +16,6 @@ def ours() -> float:
 def peer() -> float:
     script = ROOT / "tests/peers/export_rate.py"
     return float(subprocess.check_output([python(), script, "20"], stderr=subprocess.DEVNULL, text=True))
+
+
+BENCHMARKS = {"case_rate": Benchmark(ours, peer, "cases/s", 5000)}

@@ -8,9 +8,10 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -24,6 +25,15 @@ def opgauge() -> Path:
 @functools.cache
 def python(environment: str = "executorch-1.6") -> str:
     return subprocess.check_output([ROOT / "ci/python-env", environment], text=True).strip()
+
+
+class Benchmark(NamedTuple):
+    """Each side gives a rate, so more is better. `ci/bench` runs the `BENCHMARKS` of each `bench_*.py`."""
+
+    ours: Callable[[], float]
+    peer: Callable[[], float]
+    unit: str
+    target: float
 
 
 @dataclass

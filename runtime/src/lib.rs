@@ -12,18 +12,37 @@
 //! ```
 
 mod backend;
+#[cfg(feature = "process")]
+pub mod compile;
+#[cfg(feature = "process")]
+pub mod counters;
+#[cfg(feature = "cpu")]
+#[doc(hidden)]
+pub mod cpu;
 mod dtype;
 mod error;
 mod faulty;
+#[cfg(feature = "process")]
+#[doc(hidden)]
+pub mod jit;
 mod kernel;
 mod kernels;
 mod memory;
 mod method;
+#[cfg(feature = "process")]
+#[doc(hidden)]
+pub mod plugin;
 #[cfg(all(feature = "process", unix))]
 mod process;
 mod program;
-mod rpc;
+pub mod rpc;
+mod sync;
 mod tensor;
+pub mod trace;
+#[cfg(target_family = "wasm")]
+mod wasm;
+#[doc(hidden)]
+pub mod webgpu;
 mod wire;
 mod worker;
 

@@ -1,13 +1,22 @@
 //! Tests of the runtime's public interface and of the `opgauge` command, as their users meet them.
 
+mod adapters;
 mod bad_input;
 mod check;
+mod compile;
+mod counters;
+mod cpu;
 mod exec;
 mod generate;
 mod kernels;
 mod layers;
+mod locate;
 mod peers;
+mod plugins;
 mod programs;
+mod rpc;
 mod run;
 mod support;
+mod trace;
+mod webgpu;
 mod workers;

@@ -1,6 +1,7 @@
 //! Backends by name, and the worker processes that run them.
 
 mod adapters;
+pub mod built_in;
 mod session;
 
 use std::ffi::OsString;
@@ -9,13 +10,27 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use opgauge_runtime::Registry;
-use opgauge_runtime::internal::faulty;
 pub use session::{Ending, Outcome, Session};
 
 use crate::spelling::suggestion;
 
-const NAMES: [&str; 5] = ["portable", "faulty", "executorch", "torch", "worker:PROGRAM"];
+const NAMES: [&str; 15] = [
+    "portable",
+    "faulty",
+    "cpu",
+    "jit",
+    "webgpu",
+    "executorch",
+    "xnnpack",
+    "torch",
+    "plugin:FILE",
+    "delegate:FILE",
+    "python:FILE",
+    "cmd:PROGRAM",
+    "worker:PROGRAM",
+    "rpc://HOST:PORT/B",
+    "tracker://HOST:PORT/KEY/B",
+];
 
 /// How to start a backend's workers.
 #[derive(Clone, Debug)]
@@ -34,10 +49,14 @@ impl Backend {
     pub fn named(name: &str, python: Option<PathBuf>) -> Result<Self> {
         let interpreter = python.clone().unwrap_or_else(|| "python3".into());
         let (command, python, seconds) = match name {
-            _ if built_in(name).is_some() => {
+            _ if built_in::timeout(name).is_some() => {
                 let this =
                     std::env::current_exe().context("cannot find this program's own path")?;
-                (vec![this.into(), "worker".into(), name.into()], None, 1)
+                (
+                    vec![this.into(), "worker".into(), name.into()],
+                    None,
+                    built_in::timeout(name).unwrap_or(1),
+                )
             }
             _ if name.starts_with("worker:") => (vec![name["worker:".len()..].into()], None, 3),
             "executorch" => (adapters::executorch(&interpreter)?, python, 3),
@@ -69,23 +88,4 @@ impl Backend {
         );
         command
     }
-}
-
-/// The backends that live in this program.
-fn built_in(name: &str) -> Option<fn() -> Registry> {
-    match name {
-        "portable" => Some(Registry::portable),
-        "faulty" => Some(faulty::registry),
-        _ => None,
-    }
-}
-
-/// Makes this process the worker of a built-in backend.
-pub fn serve(name: &str) -> Result<()> {
-    let mut registry =
-        built_in(name).with_context(|| format!("{name:?} is not a built-in backend"))?();
-    Ok(opgauge_runtime::serve(
-        &format!("opgauge {name} {}", env!("CARGO_PKG_VERSION")),
-        &mut registry,
-    )?)
 }

@@ -1,11 +1,20 @@
 //! The command line.
 
+mod bench;
 mod check;
+mod compile;
 mod exec;
+mod fuzz;
 mod generate;
+mod init;
+mod locate;
 mod ops;
 mod options;
+mod profile;
 mod run;
+mod serve;
+mod starter;
+mod trace;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -42,6 +51,24 @@ enum Command {
     Ops(ops::Arguments),
     /// Run one program on a file of inputs
     Exec(exec::Arguments),
+    /// Find the operators of a model that a backend gets wrong
+    Locate(locate::Arguments),
+    /// Print, compare or export traces
+    Trace(trace::Arguments),
+    /// Compile a kernel in a helper process
+    Compile(compile::Arguments),
+    /// Show where a model's time goes, operator by operator
+    Profile(profile::Arguments),
+    /// Time a model on one or several backends
+    Bench(bench::Arguments),
+    /// Offer this machine's backends over TVM RPC
+    Serve(serve::Arguments),
+    /// Write a working starter for a new backend
+    Init(init::Arguments),
+    /// Write a starter C kernel for an operator, and the fixtures that it must pass
+    Starter(starter::Arguments),
+    /// Fuzz one of opgauge's own protocols
+    Fuzz(fuzz::Arguments),
     /// Serve a built-in backend on stdin and stdout
     #[command(hide = true)]
     Worker { backend: String },
@@ -58,13 +85,25 @@ enum Status {
 
 /// Runs the `opgauge` command with this process's arguments.
 pub fn main() -> ExitCode {
+    opgauge_runtime::compile::serve_if_helper();
     let outcome = match Cli::parse().command {
         Command::Run(arguments) => run::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Gen(arguments) => generate::run(arguments),
         Command::Ops(arguments) => ops::run(arguments),
         Command::Exec(arguments) => exec::run(arguments),
-        Command::Worker { backend } => crate::backend::serve(&backend).map(|()| Status::Well),
+        Command::Locate(arguments) => locate::run(arguments),
+        Command::Trace(arguments) => trace::run(arguments),
+        Command::Compile(arguments) => compile::run(arguments),
+        Command::Profile(arguments) => profile::run(arguments),
+        Command::Bench(arguments) => bench::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Init(arguments) => init::run(arguments),
+        Command::Starter(arguments) => starter::run(arguments),
+        Command::Fuzz(arguments) => fuzz::run(arguments),
+        Command::Worker { backend } => {
+            crate::backend::built_in::serve(&backend).map(|()| Status::Well)
+        }
     };
     let status = outcome.unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));

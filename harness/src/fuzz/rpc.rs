@@ -1,0 +1,7 @@
+//! `fuzz rpc`
+
+use anyhow::{Result, bail};
+
+pub fn round(_seed: u64) -> Result<()> {
+    bail!("UNBUILT: rpc")
+}

@@ -1,0 +1,1 @@
+//! A model's operators, judged one by one.

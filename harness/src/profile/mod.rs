@@ -1,0 +1,1 @@
+//! Counters joined to operators.

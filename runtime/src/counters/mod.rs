@@ -1,0 +1,1 @@
+//! Streams performance counters.

@@ -1,0 +1,9 @@
+//! Tuned kernels, above the portable ones.
+
+use crate::error::error;
+use crate::{Backend, Result};
+
+/// Makes the backend, inside a worker.
+pub fn backend() -> Result<Box<dyn Backend>> {
+    Err(error!(NotSupported, "UNBUILT: cpu"))
+}

@@ -1,0 +1,1 @@
+//! Tracing, in Halide's format.

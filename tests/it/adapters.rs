@@ -1,0 +1,1 @@
+//! The routes by which users add a backend.

@@ -1,0 +1,1 @@
+//! The compile subprocess and its cache.

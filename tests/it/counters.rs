@@ -1,0 +1,1 @@
+//! The counter stream, and the `profile` command.

@@ -1,0 +1,1 @@
+//! Users' C kernels, and the `jit` backend.

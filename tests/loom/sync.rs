@@ -1,0 +1,6 @@
+//! loom's primitives under the names of `runtime/src/sync.rs`.
+
+#![allow(unused_imports)]
+
+pub use loom::sync::{Arc, Condvar, Mutex, MutexGuard, RwLock, atomic};
+pub use loom::{hint, thread};

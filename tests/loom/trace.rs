@@ -1,0 +1,1 @@
+//! loom models of the shipped source in `runtime/src/trace`.
