@@ -35,7 +35,7 @@ pub const KERNELS: Family = &[
 
 /// The factor of the second operand in a sum (`sign` 1) or a difference (`sign` -1).
 #[inline]
-fn alpha<T: Arithmetic>(cx: &KernelContext, dtype: DType, sign: i64) -> Result<T> {
+pub fn alpha<T: Arithmetic>(cx: &KernelContext, dtype: DType, sign: i64) -> Result<T> {
     let alpha = cx.scalar(2)?;
     match alpha {
         Scalar::Int(1) => return Ok(T::ONE),

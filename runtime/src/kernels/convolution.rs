@@ -22,25 +22,25 @@ const PATCH_BUDGET: usize = 1 << 19;
 /// The offset of a tap that falls in the padding. It is outside every channel.
 const PADDING: usize = usize::MAX;
 
-struct Geometry {
-    transposed: bool,
+pub struct Geometry {
+    pub transposed: bool,
     /// The sizes of the operator's result.
-    result: Dims,
-    biases: usize,
-    batch: usize,
-    groups: usize,
+    pub result: Dims,
+    pub biases: usize,
+    pub batch: usize,
+    pub groups: usize,
     /// Channels in one group.
-    image_channels: usize,
-    response_channels: usize,
+    pub image_channels: usize,
+    pub response_channels: usize,
     /// With fewer than three spatial dimensions, the first of these are trivial.
-    windows: [Window; 3],
-    image: [usize; 3],
-    response: [usize; 3],
+    pub windows: [Window; 3],
+    pub image: [usize; 3],
+    pub response: [usize; 3],
 }
 
 impl Geometry {
     /// Reads `stride, padding, dilation, transposed, output_padding, groups`, starting at `first`.
-    fn new(
+    pub fn new(
         cx: &KernelContext,
         input: TensorView,
         weight: TensorView,

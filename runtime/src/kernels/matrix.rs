@@ -11,7 +11,7 @@ pub const KERNELS: Family = &[
 ];
 
 /// The sizes of the product of two matrices (`rank` 2) or two batches of them (`rank` 3).
-fn product_sizes(a: TensorView, b: TensorView, rank: usize) -> Result<Dims> {
+pub fn product_sizes(a: TensorView, b: TensorView, rank: usize) -> Result<Dims> {
     same_dtype(a, b)?;
     require!(a.rank() == rank && b.rank() == rank, "{} and {} must have rank {rank}", *a, *b);
     let ((a_batch, a_matrix), (b_batch, b_matrix)) =

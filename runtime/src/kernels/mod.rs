@@ -3,11 +3,11 @@
 //! They behave as PyTorch's operators do on a CPU. Each family lists its operators in a table.
 
 mod activation;
-mod binary;
+pub(crate) mod binary;
 mod bitwise;
 mod clamp;
 mod compare;
-mod convolution;
+pub(crate) mod convolution;
 mod copy;
 mod create;
 mod distance;
@@ -17,18 +17,18 @@ mod grid;
 mod indexing;
 mod join;
 mod mask;
-mod matrix;
+pub(crate) mod matrix;
 mod normalise;
 mod pad;
-mod pool;
+pub(crate) mod pool;
 mod primitive;
 mod random;
-mod reduce;
+pub(crate) mod reduce;
 mod resample;
 mod scan;
 mod scatter;
 mod select;
-mod support;
+pub(crate) mod support;
 mod unary;
 mod view;
 

@@ -19,15 +19,15 @@ pub const KERNELS: Family = &[
 ];
 
 /// A tensor seen as planes, each of which is pooled into a smaller one.
-struct Planes<'a> {
+pub struct Planes<'a> {
     input: TensorView<'a>,
     /// Height and width, before and after.
-    from: [usize; 2],
-    to: [usize; 2],
+    pub from: [usize; 2],
+    pub to: [usize; 2],
 }
 
 impl<'a> Planes<'a> {
-    fn new(input: TensorView<'a>, to: impl Fn(usize, usize) -> Result<usize>) -> Result<Self> {
+    pub fn new(input: TensorView<'a>, to: impl Fn(usize, usize) -> Result<usize>) -> Result<Self> {
         let (&[_, height, width] | &[_, _, height, width]) = input.sizes() else {
             return Err(error!(InvalidArgument, "{} must have rank 3 or 4", *input));
         };
@@ -36,7 +36,7 @@ impl<'a> Planes<'a> {
     }
 
     /// Reads `kernel_size, stride, padding`, starting at the argument `first`.
-    fn windowed(
+    pub fn windowed(
         cx: &KernelContext<'a>,
         input: TensorView<'a>,
         first: usize,
@@ -70,7 +70,7 @@ impl<'a> Planes<'a> {
         Ok((planes, windows))
     }
 
-    fn result_sizes(&self) -> Dims {
+    pub fn result_sizes(&self) -> Dims {
         self.input.sizes()[..self.input.rank() - 2].iter().copied().chain(self.to).collect()
     }
 

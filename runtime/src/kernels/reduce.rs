@@ -19,14 +19,14 @@ pub const KERNELS: Family = &[
 /// The first argument of a call, and the dimensions to be reduced.
 pub struct Reduction<'a> {
     pub input: TensorView<'a>,
-    dims: DimSet,
+    pub dims: DimSet,
     pub lane_len: usize,
     /// The sizes of the result.
     pub sizes: Dims,
 }
 
 impl<'a> Reduction<'a> {
-    fn new(input: TensorView<'a>, dims: DimSet, keepdim: bool) -> Self {
+    pub fn new(input: TensorView<'a>, dims: DimSet, keepdim: bool) -> Self {
         let sizes = input.sizes().iter().enumerate().filter_map(|(dim, &size)| {
             if dims.contains(dim) { keepdim.then_some(1) } else { Some(size) }
         });
