@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use opgauge_runtime::internal::worker::OwnKernels;
 
 use crate::array::Array;
 use crate::backend::Ending;
@@ -79,13 +80,15 @@ impl Stored {
             return Ok(Self { program: None, fixture: Some(fixture::read(path)?) });
         }
         let optional = |name| Some(path.join(name)).filter(|path| path.exists());
-        let model = Model::open(
+        let mut model = Model::open(
             &path.join(folder::PROGRAM),
             "forward",
             &path.join(folder::INPUTS),
             optional(folder::WEIGHTS).as_deref(),
             memory_limit,
         )?;
+        // A whole model has some calls that no backend makes its own.
+        model.own_kernels = OwnKernels::Some;
         let expected = optional(folder::EXPECTED)
             .map(|path| tensor_file::read(&path, memory_limit))
             .transpose()?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use opgauge_runtime::internal::plan::{Data, Plan, TensorSpec, Value};
-use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 use opgauge_runtime::{DType, ExternalData, Program, Scalar, Tensor, Verification};
 
 use crate::array::{Array, Typed};
@@ -17,6 +17,8 @@ use crate::trial::Limits;
 pub struct Model {
     pub path: PathBuf,
     pub plan: Arc<Plan>,
+    /// How much of a run must be the backend's own work. At first, none.
+    pub own_kernels: OwnKernels,
     program: Program,
     weights: Option<(PathBuf, ExternalData)>,
     method: String,
@@ -53,7 +55,15 @@ impl Model {
         let given = tensor_file::read(inputs, memory_limit)?;
         let inputs = match_inputs(&plan, given)
             .with_context(|| format!("{}: it does not fit {}", inputs.display(), path.display()))?;
-        Ok(Self { path: path.into(), plan, program, weights, method: method.into(), inputs })
+        Ok(Self {
+            path: path.into(),
+            plan,
+            own_kernels: OwnKernels::None,
+            program,
+            weights,
+            method: method.into(),
+            inputs,
+        })
     }
 
     /// Runs the method once.
@@ -64,6 +74,7 @@ impl Model {
         let request = Request {
             weights: self.weights.as_ref().map(|(path, data)| file(path, data.bytes())),
             method: &self.method,
+            own_kernels: self.own_kernels,
             memory_limit: limits.memory,
             ..Request::new(
                 file(&self.path, self.program.bytes()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use opgauge_runtime::Tensor;
-use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 
 use crate::array::Array;
 use crate::backend::{Backend, Ending, Outcome, Session};
@@ -117,6 +117,7 @@ impl Bench {
         let (program, plan) = self.lowerer.lower(case);
         let request = Request {
             poison: Some(POISON),
+            own_kernels: OwnKernels::All,
             memory_limit: self.limits.memory,
             ..Request::new(File::Bytes(program), &executions)
         };

@@ -34,6 +34,21 @@ pub trait Executable {
     fn planned_memory(&self) -> Option<&[u8]> {
         None
     }
+
+    /// How much of the last execution was the backend's own work, even if that execution failed.
+    #[doc(hidden)]
+    fn own_kernels(&self) -> OwnKernels {
+        OwnKernels::All
+    }
+}
+
+/// Which calls of an execution ran on a backend's own kernels. The others fell back to `portable`.
+#[allow(missing_docs)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OwnKernels {
+    None,
+    Some,
+    All,
 }
 
 impl Backend for Registry {

@@ -71,6 +71,7 @@ pub mod internal {
     }
 
     pub mod worker {
+        pub use crate::backend::OwnKernels;
         pub use crate::worker::message::{File, Reply, Request, Stop};
         pub use crate::worker::{DESCRIBE, PROTOCOL, RUN, answer, describe, run};
     }

@@ -8,6 +8,7 @@
 
 use std::borrow::Cow;
 
+use crate::backend::OwnKernels;
 use crate::error::{ensure, error};
 use crate::tensor::Dims;
 use crate::wire::{Reader, put, put_blob, put_sized, text};
@@ -22,6 +23,7 @@ mod asks {
     pub const INPUTS: u32 = 6;
     pub const POISON: u32 = 7;
     pub const MEMORY_LIMIT: u32 = 8;
+    pub const OWN_KERNELS: u32 = 20;
 }
 
 mod tells {
@@ -50,6 +52,8 @@ pub struct Request<'a> {
     /// Fill planned memory with this byte first, and send the first arena back.
     pub poison: Option<u8>,
     pub memory_limit: u64,
+    /// An execution with less of the backend's own work than this stops as unsupported.
+    pub own_kernels: OwnKernels,
 }
 
 /// Why a request was not carried out to its end.
@@ -121,7 +125,15 @@ impl<'a> Request<'a> {
     /// Runs `forward` with the default memory limit.
     pub fn new(program: File<'a>, executions: &'a [Vec<Tensor>]) -> Self {
         let (executions, memory_limit) = (executions.into(), DEFAULT_MEMORY_LIMIT as u64);
-        Self { program, weights: None, method: "forward", executions, poison: None, memory_limit }
+        Self {
+            program,
+            weights: None,
+            method: "forward",
+            executions,
+            poison: None,
+            own_kernels: OwnKernels::None,
+            memory_limit,
+        }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -131,6 +143,7 @@ impl<'a> Request<'a> {
         }
         put_section(out, asks::METHOD, self.method.as_bytes());
         put_section(out, asks::MEMORY_LIMIT, &self.memory_limit.to_le_bytes());
+        put_section(out, asks::OWN_KERNELS, &[self.own_kernels as u8]);
         if let Some(byte) = self.poison {
             put_section(out, asks::POISON, &[byte]);
         }
@@ -149,6 +162,8 @@ impl<'a> Request<'a> {
                 }
                 (asks::METHOD, contents) => request.method = text(contents)?,
                 (asks::INPUTS, contents) => request.executions.to_mut().push(tensors(contents)?),
+                (asks::OWN_KERNELS, [1]) => request.own_kernels = OwnKernels::Some,
+                (asks::OWN_KERNELS, [2]) => request.own_kernels = OwnKernels::All,
                 (asks::POISON, contents) => request.poison = Some(Reader(contents).number()?),
                 (asks::MEMORY_LIMIT, contents) => {
                     request.memory_limit = Reader(contents).number()?

@@ -120,6 +120,10 @@ pub fn run(backend: &mut dyn Backend, request: &Request) -> Reply {
     };
     for inputs in request.executions.iter() {
         match executable.execute(inputs) {
+            _ if executable.own_kernels() < request.own_kernels => {
+                let why = "it fell back to the portable kernels".into();
+                return Reply { stop: Some(Stop::Unsupported(why)), ..reply };
+            }
             Ok(outputs) => reply.executions.push(outputs),
             Err(error) => return Reply { stop: Some(stop(error, Stop::Refused)), ..reply },
         }
