@@ -102,6 +102,15 @@ class Method:
         sizes = struct.pack(f"<{len(self.arena_sizes)}q", *(size + extra for size in self.arena_sizes))
         return self._program[: self._arena_sizes_at] + sizes + self._program[self._arena_sizes_at + len(sizes) :]
 
+    def split_call(self, slots: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """A kernel call's arguments, and the values that it writes. Its last slot repeats what it returns."""
+        returned = self.values[slots[-1]]
+        written = returned.indices if isinstance(returned, References) else slots[-1:]
+        if slots[-1 - len(written) : -1] == written:
+            return slots[: -1 - len(written)], written
+        takes_a_list = isinstance(returned, References) and self.values[slots[-2]] == returned
+        return slots[: -2 if takes_a_list else -1], written
+
     @staticmethod
     def _instruction(tag: int, member: Table) -> tuple[int, int, Any]:
         return (

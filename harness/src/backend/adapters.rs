@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use opgauge_runtime::internal::{Child, Exit, Progress};
 
 use crate::files;
@@ -18,16 +18,19 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../adapters/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 10] = sources![
+const SOURCES: &[(&str, &str)] = &sources![
     "executorch.cpp",
+    "opgauge_adapter.py",
     "opgauge_executorch.py",
     "opgauge_export.py",
     "opgauge_locate.py",
     "opgauge_module.py",
     "opgauge_operators.py",
     "opgauge_program.py",
+    "opgauge_python.py",
     "opgauge_tensors.py",
     "opgauge_torch.py",
+    "opgauge_user.py",
     "opgauge_worker.py"
 ];
 
@@ -37,6 +40,13 @@ pub fn torch(python: &Path) -> Result<Vec<OsString>> {
     let folder = unpack()?;
     locate(python, &folder, "torch", "torch")?;
     Ok(vec![python.into(), folder.join("opgauge_torch.py").into()])
+}
+
+/// A script of ours that serves the Python file which the backend's name ends in.
+pub fn users_file(python: &Path, script: &str, backend: &str) -> Result<Vec<OsString>> {
+    let file = backend.split_once(':').map_or("", |(_, file)| file);
+    ensure!(Path::new(file).is_file(), "backend {backend} cannot start: there is no file {file:?}");
+    Ok(vec![python.into(), unpack()?.join(script).into(), file.into()])
 }
 
 pub fn exporter(python: &Path) -> Result<Vec<OsString>> {

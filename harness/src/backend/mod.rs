@@ -2,11 +2,14 @@
 
 mod adapters;
 pub mod built_in;
+mod command;
+pub mod driver;
 mod session;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -42,12 +45,15 @@ pub struct Backend {
     /// How long one generated case may take unless the user says otherwise.
     pub timeout: Duration,
     command: Vec<OsString>,
+    /// What starts its sessions, if `command` does not.
+    route: Option<Arc<dyn driver::Route>>,
 }
 
 impl Backend {
     /// Checks the name, and builds the backend's adapter if it has one.
     pub fn named(name: &str, python: Option<PathBuf>) -> Result<Self> {
         let interpreter = python.clone().unwrap_or_else(|| "python3".into());
+        let mut route = None;
         let (command, python, seconds) = match name {
             _ if built_in::timeout(name).is_some() => {
                 let this =
@@ -61,19 +67,38 @@ impl Backend {
             _ if name.starts_with("worker:") => (vec![name["worker:".len()..].into()], None, 3),
             "executorch" => (adapters::executorch(&interpreter)?, python, 3),
             "torch" => (adapters::torch(&interpreter)?, python, 5),
+            _ if name.starts_with("python:") => {
+                (adapters::users_file(&interpreter, "opgauge_python.py", name)?, python, 10)
+            }
+            _ if name.starts_with("cmd:") => {
+                route = Some(Arc::new(command::CommandLine::new(&name["cmd:".len()..])?) as _);
+                (Vec::new(), None, 30)
+            }
             _ => bail!(
                 "unknown backend {name:?}{} (the backends are {})",
                 suggestion(name, NAMES),
                 NAMES.join(", ")
             ),
         };
-        Ok(Self { name: name.into(), python, timeout: Duration::from_secs(seconds), command })
+        Ok(Self {
+            name: name.into(),
+            python,
+            timeout: Duration::from_secs(seconds),
+            command,
+            route,
+        })
     }
 
     /// The worker that says whether the real exporter produces a program.
     pub fn exporter(python: Option<PathBuf>) -> Result<Self> {
         let command = adapters::exporter(python.as_deref().unwrap_or("python3".as_ref()))?;
-        Ok(Self { name: "exporter".into(), python, timeout: Duration::from_secs(120), command })
+        Ok(Self { python, ..Self::helper("exporter", command) })
+    }
+
+    /// A worker that serves the harness or another backend.
+    fn helper(name: &str, command: Vec<OsString>) -> Self {
+        let timeout = Duration::from_secs(120);
+        Self { name: name.into(), python: None, timeout, command, route: None }
     }
 
     pub fn start(&self) -> Result<Session> {

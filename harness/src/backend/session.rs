@@ -10,6 +10,7 @@ use opgauge_runtime::internal::worker::{self, Reply, Request, Stop};
 use opgauge_runtime::internal::{Child, Exit, Progress};
 
 use super::Backend;
+use super::driver::Driver;
 use crate::interrupt::{self, Interrupted};
 use crate::verdict::Symptom;
 
@@ -36,6 +37,7 @@ impl Ending {
     pub fn symptom(self, stderr: &str) -> Result<(Symptom, String), String> {
         // ExecuTorch gives its reasons only on stderr, behind a time and a place in its source.
         let said = stderr.lines().map(str::trim).find(|line| !line.is_empty());
+        let said = said.filter(|line| !line.starts_with("Traceback "));
         let said = said.map(|line| {
             line.split_once("] ")
                 .filter(|(place, _)| place.contains(".cpp:") || place.contains(".h:"))
@@ -66,8 +68,16 @@ pub struct Outcome {
     pub stderr: String,
 }
 
+impl From<Ending> for Outcome {
+    fn from(ending: Ending) -> Self {
+        Self { executions: Vec::new(), ending, stderr: String::new() }
+    }
+}
+
 pub struct Session {
     backend: Backend,
+    /// It stands in for the worker.
+    pub driver: Option<Box<dyn Driver>>,
     worker: Option<Worker>,
     /// The backend's own name and version.
     pub version: String,
@@ -78,12 +88,17 @@ pub struct Session {
 
 impl Session {
     pub(super) fn start(backend: Backend) -> Result<Self> {
-        let (worker, description) = Worker::start(&backend)?;
+        let (worker, driver, description) = match &backend.route {
+            Some(route) => {
+                route.start().map(|(driver, name)| (None, Some(driver), format!("name {name}")))?
+            }
+            None => Worker::start(&backend).map(|(worker, text)| (Some(worker), None, text))?,
+        };
         let field = |name: &'static str| {
             description.lines().filter_map(move |line| line.strip_prefix(name)).map(str::to_owned)
         };
         let (version, operators) = (field("name ").collect(), field("operator ").collect());
-        Ok(Self { backend, worker: Some(worker), version, operators, request: Vec::new() })
+        Ok(Self { backend, driver, worker, version, operators, request: Vec::new() })
     }
 
     pub fn has(&self, operator: &str) -> bool {
@@ -96,6 +111,9 @@ impl Session {
 
     /// Makes sure that the next request meets a process which has run nothing.
     pub fn retire(&mut self) {
+        if let Some(driver) = &mut self.driver {
+            return driver.retire();
+        }
         let renewed =
             self.worker.as_mut().filter(|worker| worker.renew != 0).is_some_and(|worker| {
                 let function = worker.renew;
@@ -106,6 +124,9 @@ impl Session {
 
     /// Fails only if no worker can be started, or on Ctrl-C.
     pub fn run(&mut self, request: &Request, timeout: Duration) -> Result<Outcome> {
+        if let Some(driver) = &mut self.driver {
+            return driver.run(request, timeout);
+        }
         let worker = match &mut self.worker {
             Some(worker) => worker,
             none => none.insert(Worker::start(&self.backend)?.0),

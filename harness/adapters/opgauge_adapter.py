@@ -1,0 +1,185 @@
+"""What a `python:FILE` adapter is given: the program, and tensors. It needs only the standard library."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import itertools
+import math
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import opgauge_program as reader
+import opgauge_worker as worker
+
+__all__ = ["Program", "Tensor"]
+
+# By name: PyTorch's number for the dtype, and the `struct` format of one element or of one of its parts.
+DTYPES = {
+    "uint8": (0, "B"),
+    "int8": (1, "b"),
+    "int16": (2, "h"),
+    "int32": (3, "i"),
+    "int64": (4, "q"),
+    "float16": (5, "e"),
+    "float32": (6, "f"),
+    "float64": (7, "d"),
+    "complex64": (9, "f"),
+    "complex128": (10, "d"),
+    "bool": (11, "?"),
+    "bfloat16": (15, "H"),
+    "uint16": (27, "H"),
+    "uint32": (28, "I"),
+    "uint64": (29, "Q"),
+}
+NAMES = {code: name for name, (code, _) in DTYPES.items()}
+
+
+def _strides(shape: Sequence[int], dim_order: Sequence[int]) -> list[int]:
+    strides, count = [0] * len(shape), 1
+    for dim in reversed(dim_order):
+        strides[dim] = count
+        count *= max(shape[dim], 1)
+    return strides
+
+
+def _pack_real(kind: str, value: float) -> bytes:
+    try:
+        return struct.pack("<" + kind, value)
+    except OverflowError:
+        return struct.pack("<" + kind, math.inf if value > 0 else -math.inf)
+
+
+def _pack(dtype: str, value: Any) -> bytes:
+    kind = DTYPES[dtype][1]
+    if dtype == "bfloat16":
+        bits = int.from_bytes(_pack_real("f", value), "little")
+        return struct.pack("<H", 0x7FC0 if value != value else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+    if dtype.startswith("complex"):
+        return _pack_real(kind, value.real) + _pack_real(kind, value.imag)
+    if dtype.startswith("float"):
+        return _pack_real(kind, value)
+    size = struct.calcsize("<" + kind)
+    return (bool(value) if dtype == "bool" else int(value) % (1 << 8 * size)).to_bytes(size, "little")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`data` holds the elements in `dim_order`, which lists the dimensions from outermost to innermost."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    dim_order: tuple[int, ...]
+    data: bytes
+
+    @staticmethod
+    def of(values: Iterable[Any], dtype: str, shape: Sequence[int]) -> Tensor:
+        """From numbers in row-major order. Floats are rounded to the dtype, and integers wrap."""
+        data = b"".join(_pack(dtype, value) for value in values)
+        return Tensor(dtype, tuple(shape), tuple(range(len(shape))), data)
+
+    def values(self) -> list[Any]:
+        """The elements in row-major order, as one flat list."""
+        stored = [value for (value,) in struct.iter_unpack("<" + DTYPES[self.dtype][1], self.data)]
+        if self.dtype == "bfloat16":
+            stored = [struct.unpack("<f", struct.pack("<I", bits << 16))[0] for bits in stored]
+        if self.dtype.startswith("complex"):
+            stored = list(map(complex, stored[::2], stored[1::2]))
+        strides = _strides(self.shape, self.dim_order)
+        steps = (range(0, size * strides[dim], strides[dim]) for dim, size in enumerate(self.shape))
+        return [stored[sum(offsets)] for offsets in itertools.product(*steps)]
+
+    def numpy(self) -> Any:
+        """A copy with the same layout. NumPy has `bfloat16` only through the package ml_dtypes."""
+        numpy = importlib.import_module("numpy")
+        if self.dtype == "bfloat16":
+            try:
+                importlib.import_module("ml_dtypes")
+            except ImportError:
+                raise NotImplementedError("NumPy has no bfloat16 without ml_dtypes") from None
+        stored = numpy.frombuffer(bytearray(self.data), self.dtype).reshape([self.shape[dim] for dim in self.dim_order])
+        return stored.transpose([self.dim_order.index(dim) for dim in range(len(self.shape))])
+
+    def torch(self) -> Any:
+        """A copy with the same layout."""
+        return importlib.import_module("opgauge_tensors").to_torch(to_wire(self))
+
+
+def from_wire(tensor: worker.Tensor) -> Tensor:
+    return Tensor(NAMES[tensor.dtype], tensor.sizes, tensor.dim_order, tensor.data)
+
+
+def to_wire(value: Any) -> worker.Tensor:
+    """Takes a `Tensor`, a PyTorch tensor, a NumPy array or a number."""
+    if hasattr(value, "resolve_conj"):
+        wired: worker.Tensor = importlib.import_module("opgauge_tensors").from_torch(value.detach().cpu())
+        return wired
+    if hasattr(value, "tobytes") and hasattr(value, "dtype"):
+        value = Tensor(str(value.dtype), tuple(value.shape), tuple(range(value.ndim)), value.tobytes(order="C"))
+    elif isinstance(value, (bool, int, float)):
+        value = Tensor.of([value], {bool: "bool", int: "int64"}.get(type(value), "float64"), ())
+    if not isinstance(value, Tensor):
+        raise TypeError(f"an output must be a tensor, an array or a number, not {type(value).__name__}")
+    if value.dtype not in DTYPES:
+        raise TypeError(f"an output has the dtype {value.dtype}, which is none of {', '.join(DTYPES)}")
+    code, data = DTYPES[value.dtype][0], bytes(value.data)
+    if len(data) != math.prod(value.shape) * worker.ITEM_SIZES[code]:
+        raise ValueError(f"an output of {value.dtype} with shape {list(value.shape)} has {len(data)} bytes")
+    return worker.Tensor(code, value.shape, value.dim_order, data)
+
+
+class Program(bytes):
+    """The bytes of a `.pte` file."""
+
+    method: str
+    weights: bytes | None
+
+    @functools.cached_property
+    def _plan(self) -> reader.Method:
+        return reader.Method(self, self.method, self.weights)
+
+    @property
+    def operators(self) -> list[str]:
+        """The operators that the method calls, such as `aten::add.out`."""
+        return self._plan.operators
+
+    def interpret(self, kernels: Mapping[str, Callable[..., Any]], inputs: Sequence[Tensor]) -> list[Any]:
+        """Runs the method with these functions as its kernels, for a backend that does not read programs.
+
+        A kernel takes its operator's arguments in order, without the `out` tensors, and gives its results.
+        """
+        plan = self._plan
+        for name in set(plan.operators) - set(kernels):
+            raise NotImplementedError(f"there is no kernel for {name}")
+        if len(plan.chains) != 1 or any(tag != reader.KERNEL for tag, _, _ in plan.chains[0]):
+            raise NotImplementedError("only a straight line of kernel calls is interpreted")
+        values = [_constant(value) for value in plan.values]
+        passed = [slot for slot in plan.inputs if isinstance(plan.values[slot], (reader.TensorSpec, int, float))]
+        for position, slot in enumerate(passed):
+            is_tensor = isinstance(plan.values[slot], reader.TensorSpec)
+            values[slot] = inputs[position] if is_tensor else inputs[position].values()[0]
+
+        def read(slot: int) -> Any:
+            value = values[slot] if slot >= 0 else None
+            return [read(item) for item in value.indices] if isinstance(value, reader.References) else value
+
+        for _, operator, slots in plan.chains[0]:
+            arguments, written = plan.split_call(slots)
+            results = kernels[plan.operators[operator]](*map(read, arguments))
+            results = results if isinstance(results, (list, tuple)) else [results]
+            if len(results) != len(written):
+                raise ValueError(f"{plan.operators[operator]} has {len(written)} results, not {len(results)}")
+            for position, slot in enumerate(written):
+                is_tensor = isinstance(plan.values[slot], reader.TensorSpec)
+                values[slot] = from_wire(to_wire(results[position])) if is_tensor else results[position]
+        return [values[slot] for slot in plan.outputs if isinstance(values[slot], (Tensor, int, float))]
+
+
+def _constant(value: Any) -> Any:
+    if not isinstance(value, reader.TensorSpec):
+        return value
+    file, start = value.data or (b"", 0)
+    size = math.prod(value.sizes) * worker.ITEM_SIZES[value.dtype]
+    return Tensor(NAMES[value.dtype], value.sizes, value.dim_order, file[start : start + size])

@@ -1,0 +1,190 @@
+//! `cmd:PROGRAM`: a program that is started for each execution, with files for its inputs and outputs.
+
+use std::ffi::OsString;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use opgauge_runtime::internal::plan::Plan;
+use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::internal::{Child, Exit, Progress};
+use opgauge_runtime::{Program, Tensor, Verification};
+
+use super::driver::{Driver, Route};
+use super::{Ending, Outcome};
+use crate::case::{Kind, Signature};
+use crate::interrupt::{self, Interrupted};
+use crate::tensor_file;
+
+/// The exit code for a case that is out of scope, which test drivers such as Automake's take for "skip".
+const UNSUPPORTED: i32 = 77;
+/// How much of the end of the program's stdout is kept.
+const STDOUT_TAIL: usize = 4 << 10;
+
+#[derive(Clone, Debug)]
+pub struct CommandLine {
+    line: String,
+    program: PathBuf,
+    arguments: Vec<OsString>,
+}
+
+impl CommandLine {
+    /// `line` is a file, or else words as a shell splits them, of which the first is the program.
+    pub fn new(line: &str) -> Result<Self> {
+        let words = match Path::new(line).is_file() {
+            true => vec![line.to_owned()],
+            false => shlex::split(line).with_context(|| format!("cmd:{line}: a quote is open"))?,
+        };
+        let (name, arguments) = words.split_first().context("cmd: names no program")?;
+        let program = find(name).with_context(|| format!("backend cmd:{line} cannot start"))?;
+        Ok(Self {
+            line: line.into(),
+            program,
+            arguments: arguments.iter().map(Into::into).collect(),
+        })
+    }
+
+    /// Runs the program on the files in `folder`. Gives how it ended, unless it was late, and what it printed.
+    fn call(
+        &self,
+        folder: &Path,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<(Option<Exit>, String)> {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).args([MODEL, INPUTS, OUTPUTS].map(|name| folder.join(name)));
+        command.env("OPGAUGE_METHOD", request.method).env_remove("OPGAUGE_DATA");
+        if request.weights.is_some() {
+            command.env("OPGAUGE_DATA", folder.join(WEIGHTS));
+        }
+        let mut child = Child::spawn(command).with_context(|| {
+            format!("backend cmd:{} cannot start: cannot run {}", self.line, self.program.display())
+        })?;
+        child.close_stdin();
+        let (mut stdout, deadline) = (Vec::new(), Instant::now() + timeout);
+        let has_ended = loop {
+            let progress = child.pump(&mut &[][..], &mut stdout, deadline)?;
+            stdout.drain(..stdout.len().saturating_sub(STDOUT_TAIL));
+            match progress {
+                Progress::Running if interrupt::is_urgent() => bail!(Interrupted),
+                Progress::Running => {}
+                over => break over == Progress::Ended,
+            }
+        };
+        let exit = child.stop();
+        Ok((has_ended.then_some(exit), child.take_stderr() + &String::from_utf8_lossy(&stdout)))
+    }
+}
+
+const MODEL: &str = "model.pte";
+const WEIGHTS: &str = "model.ptd";
+const INPUTS: &str = "inputs.safetensors";
+const OUTPUTS: &str = "outputs.safetensors";
+
+/// Looks on the `PATH` as a shell does, and then in the current folder.
+fn find(name: &str) -> Result<PathBuf> {
+    let is_executable = |path: &PathBuf| {
+        fs::metadata(path)
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    let folders = env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
+    let here = Path::new(".").join(name);
+    let candidates = env::split_paths(&folders).filter(|folder| folder.is_absolute());
+    match candidates.map(|folder| folder.join(name)).chain([here.clone()]).find(is_executable) {
+        Some(program) => Ok(program),
+        None if here.is_file() => bail!("{name} is not executable (chmod +x mends that)"),
+        None => bail!("there is no program {name}"),
+    }
+}
+
+impl Route for CommandLine {
+    fn start(&self) -> Result<(Box<dyn Driver>, String)> {
+        Ok((Box::new(self.clone()), self.line.clone()))
+    }
+}
+
+impl Driver for CommandLine {
+    fn run(&mut self, request: &Request, timeout: Duration) -> Result<Outcome> {
+        let folder = tempfile::Builder::new().prefix("opgauge-").tempdir();
+        let folder = folder.context("cannot make a temporary folder")?;
+        let path = |name| folder.path().join(name);
+        place(request.program, &path(MODEL))?;
+        request.weights.map(|weights| place(weights, &path(WEIGHTS))).transpose()?;
+        let plan = open(request.program)?.plan(request.method)?;
+        if request.executions.len() > 1 && keeps_state(&plan) {
+            let why = "a command cannot keep state from one execution to the next";
+            return Ok(Ending::Unsupported(why.into()).into());
+        }
+        let mut outcome = Outcome::from(Ending::Finished { memory: None });
+        for inputs in request.executions.iter() {
+            let positions = plan.passed(&plan.inputs).map(|(position, _)| position);
+            fs::write(path(INPUTS), tensor_file::encode(positions.zip(inputs.iter().cloned()))?)
+                .with_context(|| path(INPUTS).display().to_string())?;
+            let (exit, printed) = self.call(folder.path(), request, timeout)?;
+            outcome.stderr += &printed;
+            outcome.ending = match exit {
+                Some(Exit::Code(0)) => match take_outputs(&path(OUTPUTS), &plan, request) {
+                    Ok(outputs) => {
+                        outcome.executions.push(outputs);
+                        continue;
+                    }
+                    Err(error) => Ending::Crashed(
+                        format!("exited with code 0 but left no proper outputs: {error:#}")
+                            .replace(&format!("{}/", folder.path().display()), ""),
+                    ),
+                },
+                Some(Exit::Code(UNSUPPORTED)) => Ending::Unsupported(
+                    printed.trim().lines().last().unwrap_or("exited with code 77").into(),
+                ),
+                Some(exit @ Exit::Code(_)) => Ending::Refused(exit.to_string()),
+                Some(exit @ Exit::Signal(_)) => Ending::Crashed(exit.to_string()),
+                None => Ending::Hung(timeout),
+            };
+            break;
+        }
+        // The folder's name differs each time, and would make each refusal a bug of its own.
+        outcome.stderr = outcome.stderr.replace(&format!("{}/", folder.path().display()), "");
+        Ok(outcome)
+    }
+}
+
+pub fn open(file: File) -> Result<Program> {
+    Ok(match file {
+        File::Bytes(bytes) => Program::from_bytes(bytes.to_vec(), Verification::Minimal)?,
+        File::Path(path) => Program::open(path, Verification::Minimal)?,
+    })
+}
+
+fn place(file: File, path: &Path) -> Result<()> {
+    match file {
+        File::Bytes(bytes) => fs::write(path, bytes),
+        File::Path(source) => std::path::absolute(source).and_then(|source| symlink(source, path)),
+    }
+    .with_context(|| path.display().to_string())
+}
+
+fn keeps_state(plan: &Plan) -> bool {
+    let operators = plan.operators.iter().filter_map(|name| Signature::named(name));
+    operators.flat_map(|operator| &operator.parameters).any(|one| one.kind == Kind::Buffer)
+}
+
+/// Reads the file and removes it, so that a later execution cannot pass on it.
+fn take_outputs(path: &Path, plan: &Plan, request: &Request) -> Result<Vec<Tensor>> {
+    let mut given = tensor_file::read(path, request.memory_limit)?;
+    fs::remove_file(path)?;
+    let outputs = plan.passed(&plan.outputs).map(|(position, _)| {
+        let tensor = given
+            .remove(&position)
+            .with_context(|| format!("the key \"{position}\" is missing"))?;
+        match plan.tensor(plan.outputs[position]) {
+            Some(spec) => tensor_file::restored(tensor, spec.meta.dtype()),
+            None => Ok(tensor),
+        }
+    });
+    let outputs = outputs.collect::<Result<_>>()?;
+    ensure!(given.is_empty(), "there are more than the method's {}", plan.outputs.len());
+    Ok(outputs)
+}
