@@ -4,3 +4,18 @@
 
 pub use std::sync::{Arc, Condvar, Mutex, MutexGuard, RwLock, atomic};
 pub use std::{hint, thread};
+
+/// `std`'s cell, with the interface of loom's.
+#[derive(Debug)]
+pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    pub fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+
+    #[inline]
+    pub fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+        access(self.0.get())
+    }
+}

@@ -2,5 +2,6 @@
 
 #![allow(unused_imports)]
 
+pub use loom::cell::UnsafeCell;
 pub use loom::sync::{Arc, Condvar, Mutex, MutexGuard, RwLock, atomic};
 pub use loom::{hint, thread};

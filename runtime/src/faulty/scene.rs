@@ -94,6 +94,7 @@ impl<'a, 'c> Scene<'a, 'c> {
             values: &values,
             args: &args,
             temp: self.context.temp,
+            trace: None,
         })?;
         values.release();
         self.tensor_mut(out)?.meta = values.peek(out, |view| view.meta().clone())?;

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::values::{Value, Values};
 use crate::error::error;
 use crate::program::plan::{self, Plan};
+use crate::trace::KernelTrace;
 use crate::{Error, ErrorCode, Result, Scalar, TempAllocator, TensorMut, TensorView};
 
 /// One call of a kernel.
@@ -20,6 +21,7 @@ pub struct KernelContext<'a> {
     pub(crate) values: &'a Values,
     pub(crate) args: &'a [usize],
     pub(crate) temp: &'a dyn TempAllocator,
+    pub(crate) trace: Option<&'a KernelTrace<'a>>,
 }
 
 impl<'a> KernelContext<'a> {
@@ -31,6 +33,12 @@ impl<'a> KernelContext<'a> {
     /// Fails the call: return this from the kernel, and `execute` returns the same code.
     pub fn fail<T>(&self, code: ErrorCode, message: impl Into<String>) -> Result<T> {
         Err(Error::new(code, message))
+    }
+
+    /// The way to emit events, if this call is traced at [`Level::Tensors`](crate::trace::Level) or above.
+    #[inline]
+    pub fn trace(&self) -> Option<KernelTrace<'a>> {
+        self.trace.copied()
     }
 
     /// `len` zeroed elements that last until the kernel returns.

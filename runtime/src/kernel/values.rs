@@ -115,6 +115,11 @@ impl Values {
         borrows.writes.clear();
     }
 
+    /// The slots that have been taken for writing since the last release.
+    pub fn written(&mut self) -> impl Iterator<Item = usize> {
+        self.borrows.get_mut().writes.iter().map(|borrow| borrow.slot)
+    }
+
     pub fn free(&mut self, slot: usize) {
         self.slots[slot].storage.set(None);
     }

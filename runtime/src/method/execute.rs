@@ -4,6 +4,7 @@ use super::Method;
 use crate::error::error;
 use crate::kernel::values::Value;
 use crate::program::plan::Instruction;
+use crate::trace::KernelTrace;
 use crate::{Bool, KernelContext, Result, Scalar};
 
 /// An execution that runs more instructions than this is taken to be looping for ever, as in ExecuTorch.
@@ -11,10 +12,23 @@ const MAX_INSTRUCTIONS: u32 = 10_000_000;
 
 impl Method {
     /// Runs the method from its first instruction. After a failure it can be run again.
+    ///
+    /// If only the trace could not be written, that is the error, and the outputs are there all the same.
     pub fn execute(&mut self) -> Result<()> {
         if let Some(index) = self.inputs_missing.iter().position(|&missing| missing) {
             return Err(error!(InvalidState, "input {index} has not been set"));
         }
+        let Some(mut tracing) = self.tracing.take() else { return self.run(Self::step) };
+        let result = tracing.execute(self);
+        self.tracing = Some(tracing);
+        result
+    }
+
+    /// `step` runs one instruction and gives the position of the next.
+    pub(super) fn run(
+        &mut self,
+        mut step: impl FnMut(&mut Self, usize) -> Result<usize>,
+    ) -> Result<()> {
         self.executed = false;
         let mut position = 0;
         for _ in 0..=MAX_INSTRUCTIONS {
@@ -23,7 +37,7 @@ impl Method {
                 return Ok(());
             }
             position =
-                self.step(position).map_err(|error| error.within(self.describe(position)))?;
+                step(self, position).map_err(|error| error.within(self.describe(position)))?;
         }
         Err(error!(
             InvalidProgram,
@@ -31,27 +45,32 @@ impl Method {
         ))
     }
 
-    /// Runs one instruction and gives the position of the next.
+    /// Calls an instruction's kernel or delegate. `end_call` must follow.
     #[inline]
-    fn step(&mut self, position: usize) -> Result<usize> {
+    pub(super) fn call(&mut self, position: usize, trace: Option<&KernelTrace>) -> Result<()> {
+        let (plan, values, temp) = (&*self.plan, &self.values, &*self.temp);
+        match (&plan.instructions[position], &self.kernels[position]) {
+            (Instruction::Kernel { args, .. }, Some(kernel)) => {
+                kernel(&KernelContext { plan, values, args, temp, trace })
+            }
+            (Instruction::Delegate { delegate, args }, _) => self.delegates[*delegate]
+                .execute(&KernelContext { plan, values, args, temp, trace }),
+            _ => unreachable!("loading found a kernel for every kernel call"),
+        }
+    }
+
+    #[inline]
+    pub(super) fn end_call(&mut self) {
+        self.values.release();
+        self.temp.reset();
+    }
+
+    #[inline]
+    pub(super) fn step(&mut self, position: usize) -> Result<usize> {
         match &self.plan.instructions[position] {
-            instruction @ (Instruction::Kernel { args, .. }
-            | Instruction::Delegate { args, .. }) => {
-                let context = KernelContext {
-                    plan: &self.plan,
-                    values: &self.values,
-                    args,
-                    temp: &*self.temp,
-                };
-                let result = match (&self.kernels[position], instruction) {
-                    (Some(kernel), _) => kernel(&context),
-                    (None, Instruction::Delegate { delegate, .. }) => {
-                        self.delegates[*delegate].execute(&context)
-                    }
-                    (None, _) => unreachable!("loading found a kernel for every kernel call"),
-                };
-                self.values.release();
-                self.temp.reset();
+            Instruction::Kernel { .. } | Instruction::Delegate { .. } => {
+                let result = self.call(position, None);
+                self.end_call();
                 result?;
             }
             &Instruction::Move { from, to } => self.values.set(to, self.values.get(from)),

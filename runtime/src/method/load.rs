@@ -3,11 +3,13 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use super::traced::Tracing;
 use super::{Method, MethodOptions};
 use crate::error::{ensure, error};
 use crate::kernel::values::{Slot, Storage, Value, Values};
 use crate::memory::{Arena, BumpAllocator};
 use crate::program::plan::{self, Data, Instruction, Plan, TensorSpec};
+use crate::trace::Tracer;
 use crate::{DelegateInit, ExternalData, Kernel, KernelKey, Program, Registry, Result, Scalar};
 
 impl Program {
@@ -24,7 +26,9 @@ impl Program {
         options: MethodOptions,
     ) -> Result<Method> {
         let plan = self.plan(name)?;
-        let MethodOptions { memory_limit, temp_allocator, external_data, arena_fill } = options;
+        let MethodOptions { memory_limit, temp_allocator, external_data, arena_fill, tracer } =
+            options;
+        let tracer = tracer.map_or_else(Tracer::from_environment, |tracer| Ok(Some(tracer)))?;
         plan.check_memory(memory_limit)?;
         let kernels = kernels(&plan, registry)?;
         let delegates = plan.delegates.iter().map(|spec| {
@@ -54,6 +58,7 @@ impl Program {
             values: Values::new(plan.values.iter().enumerate().map(initial_value), slots),
             inputs_missing: plan.inputs.iter().map(|&input| plan.tensor(input).is_some()).collect(),
             executed: false,
+            tracing: tracer.map(|tracer| Box::new(Tracing::new(tracer, name, &plan))),
             temp: temp_allocator
                 .unwrap_or_else(|| Box::new(BumpAllocator::with_limit(memory_limit))),
             kernels,

@@ -1,7 +1,10 @@
 //! A loaded method: its inputs, its outputs, and the loop that runs it.
 
+mod elements;
 mod execute;
 mod load;
+mod outline;
+mod traced;
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +14,7 @@ use crate::kernel::values::{Value, Values};
 use crate::memory::Arena;
 use crate::program::plan::Plan;
 use crate::tensor::reorder;
+use crate::trace::Tracer;
 use crate::{Delegate, ExternalData, Kernel, Program, Result, Scalar, TempAllocator, Tensor};
 
 /// The most memory that a method may ask for unless [`MethodOptions::memory_limit`] says otherwise: 2 GiB.
@@ -22,6 +26,7 @@ pub struct MethodOptions {
     temp_allocator: Option<Box<dyn TempAllocator>>,
     external_data: Option<ExternalData>,
     arena_fill: Option<u8>,
+    tracer: Option<Tracer>,
 }
 
 impl MethodOptions {
@@ -32,6 +37,7 @@ impl MethodOptions {
             temp_allocator: None,
             external_data: None,
             arena_fill: None,
+            tracer: None,
         }
     }
 
@@ -59,6 +65,12 @@ impl MethodOptions {
     pub fn arena_fill(self, byte: u8) -> Self {
         Self { arena_fill: Some(byte), ..self }
     }
+
+    /// Tells this tracer what each execution does, in place of [`Tracer::from_environment`].
+    #[must_use]
+    pub fn tracer(self, tracer: Tracer) -> Self {
+        Self { tracer: Some(tracer), ..self }
+    }
 }
 
 impl Default for MethodOptions {
@@ -79,6 +91,7 @@ pub struct Method {
     arenas: Vec<Arena>,
     inputs_missing: Vec<bool>,
     executed: bool,
+    tracing: Option<Box<traced::Tracing>>,
     /// Constants point into these.
     _weights: (Program, Option<ExternalData>),
 }

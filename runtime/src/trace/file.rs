@@ -1,0 +1,64 @@
+//! A trace file that always ends with a whole packet.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+
+/// Each write is taken whole or fails.
+pub(super) struct TraceFile {
+    file: File,
+    /// A short write to a pipe or a device only asks for another. To a file, it means that there is no room.
+    is_regular: bool,
+    size_limit: Option<u64>,
+}
+
+#[cfg(all(feature = "process", unix))]
+fn size_limit() -> Option<u64> {
+    rustix::process::getrlimit(rustix::process::Resource::Fsize).current
+}
+
+#[cfg(not(all(feature = "process", unix)))]
+fn size_limit() -> Option<u64> {
+    None
+}
+
+impl TraceFile {
+    pub fn new(file: File) -> Self {
+        let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
+        Self { file, is_regular, size_limit: size_limit() }
+    }
+
+    /// Takes back the last bytes written, unless another process has appended since.
+    fn take_back(&mut self, len: u64) -> io::Result<()> {
+        let end = self.file.stream_position()?;
+        match self.file.metadata()?.len() == end {
+            true => self.file.set_len(end - len),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Write for TraceFile {
+    fn write(&mut self, packets: &[u8]) -> io::Result<usize> {
+        if !self.is_regular {
+            return self.file.write_all(packets).map(|()| packets.len());
+        }
+        // A write that starts at the limit would end the process with SIGXFSZ.
+        if let Some(limit) = self.size_limit
+            && self.file.metadata()?.len() + packets.len() as u64 > limit
+        {
+            let why = format!("it would pass the file size limit of {limit} bytes");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+        }
+        let written = self.file.write(packets)?;
+        if written < packets.len() {
+            self.take_back(written as u64)?;
+            let why = format!("there was room for only {written} of {} bytes", packets.len());
+            return Err(io::Error::new(io::ErrorKind::StorageFull, why));
+        }
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
