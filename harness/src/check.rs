@@ -10,6 +10,7 @@ use opgauge_runtime::internal::worker::OwnKernels;
 
 use crate::array::Array;
 use crate::backend::Ending;
+use crate::case::Signature;
 use crate::generate::Generated;
 use crate::judge::{Mismatch, compare_plainly};
 use crate::model::Model;
@@ -96,6 +97,10 @@ impl Stored {
         Ok(Self { program: Some((model, expected)), fixture })
     }
 
+    pub fn fixture(&self) -> Option<&Generated> {
+        self.fixture.as_ref()
+    }
+
     /// `program_timeout` is for a folder's program, which may be a whole model.
     pub fn check(&self, bench: &mut Bench, program_timeout: Duration) -> Result<Checked> {
         let mut checked = None;
@@ -136,23 +141,28 @@ fn run_program(
     bench: &mut Bench,
     timeout: Duration,
 ) -> Result<Verdict> {
+    let scope = &bench.expectations.scope;
+    let mut operators = model.plan.operators.iter().filter_map(|name| Signature::named(name));
+    let outside = operators.find_map(|operator| scope.excludes_operator(operator)).or_else(|| {
+        let mut tensors = model.plan.tensors.iter();
+        tensors.find_map(|spec| scope.excludes_tensor(spec.meta.dtype(), spec.meta.dim_order()))
+    });
+    if let Some(why) = outside {
+        return Ok(Verdict::Unsupported(why));
+    }
     let mut outcome = model.run(&mut bench.session, Limits { timeout, ..bench.limits })?;
-    let fail = |symptom, detail| {
-        Verdict::Fail(Failure {
-            symptom,
-            node: 0,
-            step: 0,
-            detail,
-            stderr: outcome.stderr.clone(),
-            plain: true,
-        })
+    let fail = |symptom, detail| Failure {
+        stderr: outcome.stderr.clone(),
+        ..Failure::new(symptom, 0, detail)
     };
     if !matches!(outcome.ending, Ending::Finished { .. }) {
         return Ok(outcome
             .ending
             .clone()
             .symptom(&outcome.stderr)
-            .map_or_else(Verdict::Unsupported, |(symptom, detail)| fail(symptom, detail)));
+            .map_or_else(Verdict::Unsupported, |(symptom, detail)| {
+                Verdict::Fail(fail(symptom, detail))
+            }));
     }
     let Some(expected) = expected.filter(|expected| !expected.is_empty()) else {
         return Ok(Verdict::Undecided);
@@ -161,13 +171,16 @@ fn run_program(
         model.positioned(outcome.executions.remove(0)).collect();
     for (position, expected) in expected {
         let Some(got) = outputs.remove(position) else {
-            return Ok(fail(Symptom::Shape, format!("there is no output {position}")));
+            return Ok(Verdict::Fail(fail(
+                Symptom::Shape,
+                format!("there is no output {position}"),
+            )));
         };
         let got = Array::from_tensor(&tensor_file::storable(got)?);
-        if let Err(Mismatch { symptom, detail, .. }) =
+        if let Err(Mismatch { symptom, detail, evidence, .. }) =
             compare_plainly(&format!("output {position}"), &Array::from_tensor(expected), &got)
         {
-            return Ok(fail(symptom, detail));
+            return Ok(Verdict::Fail(Failure { evidence, ..fail(symptom, detail) }));
         }
     }
     Ok(Verdict::Pass)

@@ -5,6 +5,7 @@ use std::ops::{BitAnd, BitOr};
 use crate::array::{Number, channels_last, element_count};
 use crate::bound::Cell;
 use crate::case::{Arg, Case, Kind, Node, Parameter, Signature, Source, TensorId};
+use crate::condition::Condition;
 use crate::dtypes::{DType, DTypes, int_range, is_integral};
 use crate::ops::{Operator, promote};
 
@@ -121,9 +122,9 @@ impl Features {
         self.0 |= if holds { feature.0 } else { 0 };
     }
 
-    /// Every trait that a call of the operator can have, with its name.
-    fn named(operator: &Signature) -> impl Iterator<Item = (Self, String)> {
-        let arguments = operator.parameters.iter().enumerate().flat_map(|(arg, parameter)| {
+    /// Every trait that a call with these parameters can have, with its name.
+    pub fn named(parameters: &[Parameter]) -> impl Iterator<Item = (Self, String)> {
+        let arguments = parameters.iter().enumerate().flat_map(|(arg, parameter)| {
             [
                 (Self::given(arg), format!("{} set", parameter.name)),
                 (Self::negative(arg), format!("negative {}", parameter.name)),
@@ -152,15 +153,24 @@ impl Features {
         implied | Self(self.0 >> 1 & GIVEN_BITS)
     }
 
-    fn names(self, operator: &Signature) -> Vec<String> {
+    pub fn names(self, operator: &Signature) -> Vec<String> {
         let (shown, is_unusual) =
             (self.without(self.implied() | UNUSUAL_ORDER), self.contains(UNUSUAL_ORDER));
-        let names = Self::named(operator)
+        let names = Self::named(&operator.parameters)
             .filter(|(feature, _)| shown.contains(*feature))
             .map(|(_, name)| name);
-        names
+        let mut names: Vec<_> = names
             .map(|name| if is_unusual { name.replace("channels-last", "permuted") } else { name })
-            .collect()
+            .collect();
+        if is_unusual && self & (INPUT_ORDER | OUTPUT_ORDER) == Self::NONE {
+            names.extend(
+                NAMES
+                    .iter()
+                    .filter(|(it, _)| *it == UNUSUAL_ORDER)
+                    .map(|(_, name)| name.to_string()),
+            );
+        }
+        names
     }
 }
 
@@ -174,11 +184,7 @@ pub struct Traits {
 impl Traits {
     pub fn of(case: &Case, node: usize) -> Self {
         let node = &case.nodes[node];
-        let mut dtype = node.subject().map_or(DType::F32, |id| case.tensors[id].dtype);
-        if Operator::of(node.operator).broadcasts() {
-            // An elementwise kernel is chosen by the dtype that its operands meet in.
-            dtype = node.operands().map(|id| case.tensors[id].dtype).fold(dtype, promote);
-        }
+        let dtype = call_dtype(case, node);
         let mut features = tensor_features(case, node) | operand_features(case, node, dtype);
         features.add(INVALID, case.expects_error());
         features.add(GRAPH, case.nodes.len() > 1);
@@ -213,6 +219,16 @@ impl Traits {
             dtypes: DTypes::of(&[self.dtype]),
         }
     }
+}
+
+/// The dtype that stands for a call.
+pub fn call_dtype(case: &Case, node: &Node) -> DType {
+    let dtype = node.subject().map_or(DType::F32, |id| case.tensors[id].dtype);
+    if !Operator::of(node.operator).broadcasts() {
+        return dtype;
+    }
+    // An elementwise kernel is chosen by the dtype that its operands meet in.
+    node.operands().map(|id| case.tensors[id].dtype).fold(dtype, promote)
 }
 
 /// What an argument is in an ordinary call, for the parameters that have such a value.
@@ -336,65 +352,4 @@ fn scalar_features(arg: &Arg, dtype: DType) -> Features {
         _ => {}
     }
     features
-}
-
-/// The calls on which a bug shows: those in one of the dtypes that have all the traits of one alternative.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Condition {
-    pub alternatives: Vec<Features>,
-    pub dtypes: DTypes,
-}
-
-impl Condition {
-    pub fn holds_for(&self, traits: Traits) -> bool {
-        self.dtypes.contains(traits.dtype)
-            && self.alternatives.iter().any(|&needed| traits.features.contains(needed))
-    }
-
-    /// Widens it to cover another's calls. Alternatives that differ only in circumstances become one.
-    pub fn absorb(&mut self, other: &Self) {
-        self.dtypes = self.dtypes.and(other.dtypes);
-        for &new in &other.alternatives {
-            let covers =
-                |wide: Features, narrow: Features| narrow.triggers().contains(wide.triggers());
-            match self.alternatives.iter_mut().find(|old| covers(**old, new) || covers(new, **old))
-            {
-                Some(old) => *old = *old & new,
-                None => self.alternatives.push(new),
-            }
-        }
-    }
-
-    /// A few words for a folder's name: the first alternative's triggers, or failing those a sole dtype.
-    pub fn label(&self, operator: &Signature) -> String {
-        let triggers = self
-            .alternatives
-            .first()
-            .map(|features| features.triggers().names(operator))
-            .unwrap_or_default();
-        if triggers.is_empty() && self.dtypes.iter().count() <= 2 {
-            self.dtypes.to_string()
-        } else {
-            triggers.join(" ")
-        }
-    }
-
-    /// Such as `f16|bf16: channels-last input, alpha set; or NaN`.
-    pub fn text(&self, operator: &Signature) -> String {
-        let alternatives: Vec<_> =
-            self.alternatives.iter().map(|features| features.names(operator).join(", ")).collect();
-        let traits = Some(alternatives.join("; or "))
-            .filter(|_| alternatives.iter().all(|text| !text.is_empty()));
-        let spared: Vec<_> = Operator::of(operator)
-            .dtypes
-            .iter()
-            .filter(|&dtype| !self.dtypes.contains(dtype))
-            .collect();
-        let dtypes = match spared[..] {
-            [] => return traits.unwrap_or_else(|| "ordinary input".into()),
-            [only] if self.dtypes.iter().count() > 4 => format!("any dtype but {only}"),
-            _ => self.dtypes.to_string(),
-        };
-        traits.map_or(dtypes.clone(), |traits| format!("{dtypes}: {traits}"))
-    }
 }

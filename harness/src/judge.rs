@@ -3,19 +3,51 @@
 use opgauge_runtime::Tensor;
 
 use crate::array::{Array, Number, Typed, bracketed, row_major, unflatten};
-use crate::bound::{Accepted, Cell};
+use crate::bound::{Accepted, Cell, Profile};
 use crate::case::{Case, TensorId};
 use crate::dtypes::{DType, part_dtype, parts};
 use crate::lower::POISON;
 use crate::oracle::{self, Forecast, Values};
 use crate::tolerance;
-use crate::verdict::{Failure, Symptom, Verdict};
+use crate::verdict::{Evidence, Failure, Symptom, Verdict};
+
+/// A report shows this many elements of a wrong output.
+const MOST_SHOWN: usize = 64;
 
 /// What is wrong with one tensor.
 pub struct Mismatch {
     pub symptom: Symptom,
     pub detail: String,
     pub plain: bool,
+    pub evidence: Option<Box<Evidence>>,
+}
+
+impl Mismatch {
+    fn new(symptom: Symptom, detail: String) -> Self {
+        Self { symptom, detail, plain: true, evidence: None }
+    }
+}
+
+/// Like `judge`, for a backend that declares how it computes.
+pub fn judge_under(
+    profile: Profile,
+    case: &Case,
+    forecast: &Forecast,
+    executions: &[Vec<Tensor>],
+) -> Verdict {
+    let strictly = judge(case, forecast, executions);
+    // Only a budget below the usual one accepts less than the strict profile does.
+    let is_tighter = profile.function_ulps < Profile::STRICT.function_ulps;
+    if profile == Profile::STRICT || !(is_tighter || matches!(strictly, Verdict::Fail(_))) {
+        return strictly;
+    }
+    // What a fixture pins is the strict answer.
+    let mut case = case.clone();
+    case.steps.iter_mut().for_each(|step| step.expected.clear());
+    profile.apply(|| match Forecast::of(&case) {
+        Ok(forecast) => judge(&case, &forecast, executions),
+        Err(_) => Verdict::Undecided,
+    })
 }
 
 /// Judges the executions that finished. A case is undecided if over half of its output elements are.
@@ -25,19 +57,17 @@ pub fn judge(case: &Case, forecast: &Forecast, executions: &[Vec<Tensor>]) -> Ve
     for (step, outputs) in executions.iter().enumerate().take(forecast.steps.len()) {
         match judge.step(step, outputs, before.as_ref()) {
             Ok(values) => before = values,
-            Err((node, Mismatch { symptom, detail, plain })) => {
+            Err((node, Mismatch { symptom, detail, plain, evidence })) => {
                 let detail = if case.steps.len() > 1 {
                     format!("in step {}, {detail}", step + 1)
                 } else {
                     detail
                 };
                 return Verdict::Fail(Failure {
-                    symptom,
-                    node,
                     step,
-                    detail,
-                    stderr: String::new(),
                     plain,
+                    evidence,
+                    ..Failure::new(symptom, node, detail)
                 });
             }
         }
@@ -67,10 +97,7 @@ impl<'a> Judge<'a> {
         let case = self.case;
         if outputs.len() != case.outputs.len() {
             let detail = format!("there are {} outputs, not {}", outputs.len(), case.outputs.len());
-            return Err((
-                case.nodes.len() - 1,
-                Mismatch { symptom: Symptom::Shape, detail, plain: true },
-            ));
+            return Err((case.nodes.len() - 1, Mismatch::new(Symptom::Shape, detail)));
         }
         let mut observed = vec![None; case.tensors.len()];
         case.outputs
@@ -152,7 +179,7 @@ impl<'a> Judge<'a> {
             values[id] = Some(seen(id).map_or(accepted, Accepted::from));
         }
         notes.complaint.map_or(Ok(()), |detail| {
-            Err(Mismatch { symptom: Symptom::Value, detail, plain: false })
+            Err(Mismatch { plain: false, ..Mismatch::new(Symptom::Value, detail) })
         })
     }
 
@@ -193,8 +220,9 @@ impl<'a> Judge<'a> {
         let mismatch = describe(
             &name(),
             got,
-            wrong.iter().map(|(position, _)| *position),
+            &wrong.iter().map(|(position, _)| *position).collect::<Vec<_>>(),
             position,
+            |at| accepted.data[at].stored_as(dtype),
             &format!("accepted: {}", cell.text(dtype)),
         );
         Err(Mismatch { plain: shown.is_some(), ..mismatch })
@@ -212,23 +240,16 @@ fn check_form(
         () if got.shape[..] != *shape => Symptom::Shape,
         () => return Ok(()),
     };
-    Err(Mismatch {
-        symptom,
-        detail: format!(
-            "{} is {}, not {}",
-            name(),
-            Typed(got.dtype, &got.shape),
-            Typed(dtype, shape)
-        ),
-        plain: true,
-    })
+    let (got, wanted) = (Typed(got.dtype, &got.shape), Typed(dtype, shape));
+    Err(Mismatch::new(symptom, format!("{} is {got}, not {wanted}", name())))
 }
 
 fn describe(
     name: &str,
     got: &Array,
-    wrong: impl ExactSizeIterator<Item = usize>,
+    wrong: &[usize],
     shown: usize,
+    accepted: impl Fn(usize) -> Cell,
     wanted: &str,
 ) -> Mismatch {
     let dtype = part_dtype(got.dtype);
@@ -238,9 +259,10 @@ fn describe(
             .iter()
             .all(|&byte| byte == POISON)
     };
-    let (count, mut wrong) = (wrong.len(), wrong);
+    let count = wrong.len();
     // One byte in 256 looks like poison by chance, so there every wrong element must.
-    let unwritten = if dtype.size() == 1 { wrong.all(is_poison) } else { is_poison(shown) };
+    let unwritten =
+        if dtype.size() == 1 { wrong.iter().copied().all(is_poison) } else { is_poison(shown) };
     let index = if got.rank() == 0 {
         String::new()
     } else {
@@ -256,11 +278,14 @@ fn describe(
         "{name}{index}{part} {state}; {wanted} ({count} of {} elements wrong)",
         got.data.len()
     );
-    Mismatch {
-        symptom: if unwritten { Symptom::Unwritten } else { Symptom::Value },
-        detail,
-        plain: true,
-    }
+    let start = shown - shown % MOST_SHOWN;
+    let elements = (start..got.data.len().min(start + MOST_SHOWN))
+        .map(|at| (got.data[at], accepted(at), wrong.binary_search(&at).is_ok()))
+        .collect();
+    let evidence =
+        Evidence { name: name.into(), dtype: got.dtype, shape: got.shape.clone(), start, elements };
+    let symptom = if unwritten { Symptom::Unwritten } else { Symptom::Value };
+    Mismatch { evidence: Some(evidence.into()), ..Mismatch::new(symptom, detail) }
 }
 
 /// Compares with recorded values, within the plain tolerances.
@@ -273,8 +298,9 @@ pub fn compare_plainly(name: &str, expected: &Array, got: &Array) -> Result<(), 
     Err(describe(
         name,
         got,
-        wrong.into_iter(),
+        &wrong,
         first,
+        |at| expected.data[at].into(),
         &format!("expected: {}", expected.data[first].text(part_dtype(got.dtype))),
     ))
 }

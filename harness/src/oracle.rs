@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 
 use crate::array::{Array, Number, Order, Shape, Typed, row_major};
-use crate::bound::{Accepted, Bound, Cell};
+use crate::bound::{Accepted, Bound, Cell, Profile};
 use crate::case::{Case, Declared, Node, Source, TensorId};
 use crate::dtypes::{ALL, DType, is_integral, part_dtype};
 use crate::ops::{Call, Notes, Operator, Rejection};
@@ -74,16 +74,29 @@ pub fn answer(
     if node.written().any(|id| matches!(case.tensors[id].source, Source::Constant(_))) {
         return Err(Rejection::Undefined("the operator changes an argument that is a constant"));
     }
+    let loosen = |tensor: &mut Accepted, profile: Profile| {
+        let dtype = part_dtype(tensor.dtype);
+        tensor.data.iter_mut().for_each(|cell| *cell = profile.loosen_cell(*cell, dtype));
+    };
+    let loosened = Profile::applied().map(|profile| {
+        let mut operands: Values = vec![None; values.len()];
+        node.operands().for_each(|id| operands[id].clone_from(&values[id]));
+        operands.iter_mut().flatten().for_each(|tensor| loosen(tensor, profile));
+        operands
+    });
     let call = Call {
         args: &node.args,
         declared: &case.tensors,
-        values,
+        values: loosened.as_ref().unwrap_or(values),
         result_dtype,
         witnesses,
         notes: RefCell::default(),
     };
     let mut written = (operator.oracle)(&call)?;
     for tensor in &mut written {
+        if let Some(profile) = Profile::applied() {
+            loosen(tensor, profile);
+        }
         let dtype = part_dtype(tensor.dtype);
         // A backend that fuses operators may hand the next one the value from before the last rounding.
         tensor.data.iter_mut().for_each(|cell| {

@@ -8,11 +8,11 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 
 use crate::backend::Backend;
-use crate::case::Signature;
-use crate::findings::{Finding, Pile, Triage};
+use crate::expect::Ledger;
+use crate::findings::{Finding, Pile, Tally, Triage};
 use crate::generate::Suite;
 use crate::interrupt::{self, Interrupted};
-use crate::report::Counts;
+use crate::report::{Coverage, KnownEntry, Shard};
 use crate::trial::{Bench, Limits};
 use crate::verdict::Verdict;
 
@@ -33,6 +33,7 @@ pub struct Run<'a> {
     pub backend: &'a Backend,
     pub suite: &'a Suite,
     pub budget: Budget,
+    pub shard: Shard,
     pub jobs: usize,
     pub limits: Limits,
     pub progress: ProgressBar,
@@ -41,13 +42,16 @@ pub struct Run<'a> {
 pub struct Results {
     /// The backend's own name and version.
     pub version: String,
-    /// By the operator's index.
-    pub counts: Vec<Counts>,
+    pub coverage: Coverage,
     pub findings: Vec<Finding>,
+    /// The failures that met no known one's condition.
+    pub failures: Tally,
+    pub known: Vec<KnownEntry>,
 }
 
 /// What the workers' threads share while cases run.
-struct Shared {
+struct Shared<'a> {
+    ledger: Ledger<'a>,
     start: Instant,
     next: AtomicU64,
     failures: AtomicU64,
@@ -65,20 +69,32 @@ impl Run<'_> {
         let mut benches =
             in_parallel(&mut vec![(); jobs], |(), _| Bench::start(self.backend, self.limits))?;
         let shared = Shared {
+            ledger: Ledger::new(&self.backend.expectations.known),
             start: Instant::now(),
             next: 0.into(),
             failures: 0.into(),
             pile: Mutex::default(),
         };
-        let mut counts = vec![Counts::default(); Signature::all().len()];
+        let mut coverage = Coverage::default();
         for own in
             in_parallel(&mut benches, |bench, aborted| self.try_cases(bench, &shared, aborted))?
         {
-            counts.iter_mut().zip(own).for_each(|(total, own)| *total += own);
+            coverage += own;
         }
-        let findings = self.triage(&mut benches, shared)?;
+        let pile = shared.pile.into_inner().expect("no thread panics with the lock");
+        let failures = pile.tally();
+        let mut findings = self.triage(&mut benches, pile, shared.start)?;
+        findings.retain(|finding| !shared.ledger.explains(finding));
+        let known = (shared.ledger)
+            .close(&mut benches[0], |known| self.suite.operators.contains(&known.operator))?;
         self.progress.finish_and_clear();
-        Ok(Results { version: benches[0].session.version.clone(), counts, findings })
+        Ok(Results {
+            version: benches[0].session.version.clone(),
+            coverage,
+            findings,
+            failures,
+            known,
+        })
     }
 
     fn try_cases(
@@ -86,11 +102,11 @@ impl Run<'_> {
         bench: &mut Bench,
         shared: &Shared,
         aborted: &AtomicBool,
-    ) -> Result<Vec<Counts>> {
-        let mut counts = vec![Counts::default(); Signature::all().len()];
+    ) -> Result<Coverage> {
+        let mut counts = Coverage::default();
         loop {
             let first = shared.next.fetch_add(CHUNK, Relaxed);
-            for index in first..first + CHUNK {
+            for index in (first..first + CHUNK).map(|position| self.shard.index(position)) {
                 if self.is_over(index, shared) || aborted.load(Relaxed) {
                     return Ok(counts);
                 }
@@ -100,8 +116,9 @@ impl Run<'_> {
                     verdict => verdict?,
                 };
                 let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
-                counts[generated.case.nodes[guilty].operator.index].add(&verdict);
-                if let Some(failure) = verdict.failure() {
+                counts.add(&generated.case, guilty, &verdict);
+                let is_known = shared.ledger.note(&generated.case, &verdict);
+                if let Some(failure) = verdict.failure().filter(|_| !is_known) {
                     shared.failures.fetch_add(1, Relaxed);
                     shared
                         .pile
@@ -128,7 +145,7 @@ impl Run<'_> {
     fn show_cases(&self, shared: &Shared) {
         let (taken, failures) = (shared.next.load(Relaxed), shared.failures.load(Relaxed));
         let (done, total) = match self.budget {
-            Budget::Cases(cases) => (taken.min(cases), cases),
+            Budget::Cases(cases) => (self.shard.index(taken).min(cases), cases),
             Budget::Time(time) => {
                 (shared.start.elapsed().as_millis() as u64, time.as_millis() as u64)
             }
@@ -140,11 +157,11 @@ impl Run<'_> {
         }
     }
 
-    fn triage(&self, benches: &mut [Bench], shared: Shared) -> Result<Vec<Finding>> {
-        let topics = shared.pile.into_inner().expect("no thread panics with the lock").0;
+    fn triage(&self, benches: &mut [Bench], pile: Pile, start: Instant) -> Result<Vec<Finding>> {
+        let topics = pile.0;
         let deadline = match self.budget {
             Budget::Cases(_) => None,
-            Budget::Time(time) => Some((shared.start + time).max(Instant::now() + LEAST_SHRINKING)),
+            Budget::Time(time) => Some((start + time).max(Instant::now() + LEAST_SHRINKING)),
         };
         self.progress.set_length(topics.len() as u64);
         self.progress.set_position(0);

@@ -1,6 +1,7 @@
 //! Runs one case on a backend and says what came of it.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,8 +11,9 @@ use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 use crate::array::Array;
 use crate::backend::{Backend, Ending, Outcome, Session};
 use crate::case::Case;
+use crate::expect::Expectations;
 use crate::generate::{Generated, invalidity};
-use crate::judge::judge;
+use crate::judge::judge_under;
 use crate::lower::{Lowerer, POISON};
 use crate::oracle::Forecast;
 use crate::verdict::{Failure, Symptom, Verdict};
@@ -27,6 +29,7 @@ pub struct Limits {
 pub struct Bench {
     pub session: Session,
     pub limits: Limits,
+    pub expectations: Arc<Expectations>,
     lowerer: Lowerer,
     /// The operators that have been seen to hang.
     hanging: HashSet<usize>,
@@ -40,6 +43,7 @@ impl Bench {
         Ok(Self {
             session: backend.start()?,
             limits,
+            expectations: backend.expectations.clone(),
             lowerer: Lowerer::default(),
             hanging: HashSet::new(),
         })
@@ -50,6 +54,9 @@ impl Bench {
     pub fn try_case(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
         if let Some(node) = case.nodes.iter().find(|node| !self.session.has(node.operator.name)) {
             return Ok(Verdict::Unsupported(format!("the backend lacks {}", node.operator.name)));
+        }
+        if let Some(why) = self.expectations.scope.excludes(case) {
+            return Ok(Verdict::Unsupported(why));
         }
         if case.is_exposed() {
             return Ok(self.run(case, forecast)?.0);
@@ -140,16 +147,10 @@ impl Bench {
 
         let step = outputs.len().min(case.steps.len() - 1);
         let fail = |symptom, node, detail| {
-            Verdict::Fail(Failure {
-                symptom,
-                node,
-                step,
-                detail,
-                stderr: String::new(),
-                plain: true,
-            })
+            Verdict::Fail(Failure { step, ..Failure::new(symptom, node, detail) })
         };
-        let (judged, last) = (judge(case, forecast, &outputs), case.nodes.len() - 1);
+        let judged = judge_under(self.expectations.profile, case, forecast, &outputs);
+        let last = case.nodes.len() - 1;
         let stray = match &ending {
             Ending::Finished { memory: Some(arena) } => {
                 plan.stray_write(case, arena, &executions[step])

@@ -4,6 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::array::{Number, Shape};
+use crate::bound::Cell;
+use crate::dtypes::DType;
+
 /// How a backend failed, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,6 +24,18 @@ pub enum Symptom {
 }
 
 impl Symptom {
+    pub const NAMED: [(&str, Self); 9] = [
+        ("value", Self::Value),
+        ("unwritten", Self::Unwritten),
+        ("shape", Self::Shape),
+        ("dtype", Self::Dtype),
+        ("overrun", Self::Overrun),
+        ("crash", Self::Crash),
+        ("hang", Self::Hang),
+        ("flaky", Self::Flaky),
+        ("refused", Self::Refused),
+    ];
+
     /// One fault often leaves some elements unwritten and others wrong, so the two are grouped.
     pub fn family(self) -> Self {
         if self == Self::Unwritten { Self::Value } else { self }
@@ -58,6 +74,26 @@ pub struct Failure {
     pub stderr: String,
     /// A tool with the plain tolerances would see it too.
     pub plain: bool,
+    pub evidence: Option<Box<Evidence>>,
+}
+
+impl Failure {
+    /// A plain failure of the first step, with nothing printed.
+    pub fn new(symptom: Symptom, node: usize, detail: String) -> Self {
+        Self { symptom, node, step: 0, detail, stderr: String::new(), plain: true, evidence: None }
+    }
+}
+
+/// The elements of an output around the first wrong one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Evidence {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Shape,
+    /// The row-major position of the first of `elements`.
+    pub start: usize,
+    /// What the backend gave, what is accepted, and whether it is wrong.
+    pub elements: Vec<(Number, Cell, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

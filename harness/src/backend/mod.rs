@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 pub use session::{Ending, Outcome, Session};
 
+use crate::expect::Expectations;
 use crate::spelling::suggestion;
 
 const NAMES: [&str; 15] = [
@@ -44,6 +45,7 @@ pub struct Backend {
     pub python: Option<PathBuf>,
     /// How long one generated case may take unless the user says otherwise.
     pub timeout: Duration,
+    pub expectations: Arc<Expectations>,
     command: Vec<OsString>,
     /// What starts its sessions, if `command` does not.
     route: Option<Arc<dyn driver::Route>>,
@@ -84,6 +86,7 @@ impl Backend {
             name: name.into(),
             python,
             timeout: Duration::from_secs(seconds),
+            expectations: Expectations::of_backend(name).into(),
             command,
             route,
         })
@@ -98,7 +101,14 @@ impl Backend {
     /// A worker that serves the harness or another backend.
     fn helper(name: &str, command: Vec<OsString>) -> Self {
         let timeout = Duration::from_secs(120);
-        Self { name: name.into(), python: None, timeout, command, route: None }
+        Self {
+            name: name.into(),
+            python: None,
+            timeout,
+            expectations: Arc::default(),
+            command,
+            route: None,
+        }
     }
 
     pub fn start(&self) -> Result<Session> {

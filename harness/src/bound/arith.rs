@@ -2,13 +2,9 @@
 
 use std::f64::consts::PI;
 
-use super::{Bound, Sum};
+use super::{Bound, Profile, Sum};
 use crate::dtypes::DType;
 use crate::float::{self, Format};
-
-/// The error allowed to a library function, in units in the last place. Common libraries promise
-/// between 1 and 3.5.
-const FUNCTION_ULPS: f64 = 4.0;
 
 /// The arithmetic of one dtype.
 ///
@@ -22,8 +18,8 @@ pub struct Arith {
 }
 
 impl Arith {
-    pub const fn new(dtype: DType) -> Self {
-        let storage = Format::of(dtype);
+    pub fn new(dtype: DType) -> Self {
+        let storage = Profile::current().narrowed(Format::of(dtype));
         Self {
             storage,
             working: if storage.precision > float::F32.precision { storage } else { float::F32 },
@@ -31,13 +27,13 @@ impl Arith {
     }
 
     /// The same arithmetic with no rounding to the storage format: that of an accumulator.
-    pub const fn wide(self) -> Self {
-        Self { storage: self.working, ..self }
+    pub fn wide(self) -> Self {
+        if Profile::current().narrow_sums { self } else { Self { storage: self.working, ..self } }
     }
 
     /// A sum, in any order, in the working format.
     pub fn sum(self) -> Sum {
-        Sum::new(self.working)
+        Sum::new(self.wide().storage)
     }
 
     /// A sum that PyTorch itself keeps in the tensor's own format.
@@ -51,7 +47,19 @@ impl Arith {
         if !exact.has_numbers() || self.working == float::F64 {
             return exact;
         }
-        Bound { lo: self.round_down(exact.lo), hi: -self.round_down(-exact.hi), nan: exact.nan }
+        let (lo, hi) = (self.round_down(exact.lo), -self.round_down(-exact.hi));
+        let rounded = Bound { lo, hi, nan: exact.nan };
+        Profile::applied().map_or(rounded, |profile| profile.loosen(rounded, self.storage))
+    }
+
+    /// Allows a quotient or a root the further error that the profile declares.
+    fn divided(self, value: Bound) -> Bound {
+        match Profile::current().division_ulps {
+            ulps if ulps > 0.0 && self.working != float::F64 => {
+                self.rounded(relative(value, ulps * 2.0 * self.working.roundoff()))
+            }
+            _ => value,
+        }
     }
 
     #[inline]
@@ -132,7 +140,11 @@ impl Arith {
         }
         let quotient =
             self.corners(a, b, |x, y| (x / y, y == 0.0 || is_exact_product(x / y, y, x)));
-        if undefined && (a.lo != a.hi || b.lo != b.hi) { Bound::ANY } else { quotient }
+        if undefined && (a.lo != a.hi || b.lo != b.hi) {
+            Bound::ANY
+        } else {
+            self.divided(quotient)
+        }
     }
 
     /// A quotient, by a division or by a multiplication with the reciprocal.
@@ -144,13 +156,20 @@ impl Arith {
         let root =
             value.within(-0.0, f64::INFINITY).map(f64::sqrt).or_nan(value.nan || value.lo < 0.0);
         let exact = root.point().is_some_and(|root| is_exact_product(root, root, value.hi));
-        self.rounded(if exact { root } else { relative(root, 2.0 * float::F64.roundoff()) })
+        self.divided(self.rounded(if exact {
+            root
+        } else {
+            relative(root, 2.0 * float::F64.roundoff())
+        }))
     }
 
     /// Allows a library function its error. It may also flush a subnormal result to zero.
     pub fn library(self, exact: Bound) -> Bound {
         // One more unit for the oracle's own library.
-        let loose = relative(exact, (FUNCTION_ULPS + 1.0) * 2.0 * self.working.roundoff());
+        let loose = relative(
+            exact,
+            (Profile::current().function_ulps + 1.0) * 2.0 * self.working.roundoff(),
+        );
         let tiny = self.working.min_normal();
         if !loose.has_numbers() {
             return loose;
@@ -195,7 +214,9 @@ impl Arith {
     /// Fast versions compute `1 - p(x) * exp(-x * x)`, so their error is in units of 1 even near zero.
     pub fn erf(self, value: Bound) -> Bound {
         self.rounded(
-            value.map(libm::erf).widen((FUNCTION_ULPS + 1.0) * 2.0 * self.working.roundoff()),
+            value
+                .map(libm::erf)
+                .widen((Profile::current().function_ulps + 1.0) * 2.0 * self.working.roundoff()),
         )
     }
 
@@ -292,7 +313,7 @@ mod tests {
 
     use super::*;
 
-    const SINGLE: Arith = Arith::new(DType::F32);
+    const SINGLE: Arith = Arith { storage: float::F32, working: float::F32 };
 
     /// The oracle knows one NaN, and `powf` treats a signalling one otherwise.
     fn quiet(value: f32) -> f32 {

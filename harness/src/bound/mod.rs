@@ -2,10 +2,12 @@
 
 mod arith;
 mod cell;
+mod profile;
 mod sum;
 
 pub use arith::Arith;
 pub use cell::{Accepted, Cell};
+pub use profile::{Precision, Profile};
 pub use sum::Sum;
 
 /// A closed range of the extended reals, and perhaps NaN. Negative zero sorts below zero.

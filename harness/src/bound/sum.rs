@@ -1,6 +1,6 @@
 //! The worst-case bound of a floating-point sum, valid for any order and for fused multiply-adds.
 
-use super::{Arith, Bound};
+use super::{Arith, Bound, Profile};
 use crate::dtypes::DType;
 use crate::float::{self, Format};
 
@@ -30,7 +30,7 @@ impl Sum {
             hi: 0.0,
             positive: 0.0,
             negative: 0.0,
-            whole_numbers: true,
+            whole_numbers: !Profile::current().inexact_sums,
             unbounded: Bound::NOTHING,
             certainly_nan: false,
             certainly_infinite: None,
@@ -127,7 +127,7 @@ impl Sum {
         // The oracle's own sum rounds too.
         let growth = terms * (self.format.roundoff() + 2.0 * float::F64.roundoff());
         let relative = if growth < 0.5 { growth / (1.0 - growth) } else { libm::expm1(growth) };
-        let underflow = if self.format == float::F16 {
+        let underflow = if self.format == float::F16 && !Profile::current().flush_to_zero {
             self.format.min_subnormal()
         } else {
             self.format.min_normal()

@@ -140,9 +140,11 @@ fn progress_bar(len: u64) -> ProgressBar {
 fn conclude(report: &Report) -> Result<Status> {
     print(report)?;
     match report.counts {
-        _ if !report.findings.is_empty() => Ok(Status::SubjectFailed),
+        _ if !report.findings.is_empty() || report.mended().next().is_some() => {
+            Ok(Status::SubjectFailed)
+        }
         _ if report.interrupted => Ok(Status::Interrupted),
-        counts if counts.pass == 0 => bail!(
+        counts if counts.pass + counts.fail == 0 => bail!(
             "nothing was checked: {} cases were unsupported and {} undecided",
             counts.unsupported,
             counts.undecided

@@ -1,12 +1,13 @@
 //! Options that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 
 use crate::backend::Backend;
+use crate::expect::Expectations;
 use crate::files;
 use crate::findings::Exporter;
 use crate::generate::Suite;
@@ -19,7 +20,8 @@ pub const DEFAULT_CASES: u64 = 10_000;
 
 #[derive(Args)]
 pub struct BackendOptions {
-    /// portable, faulty, executorch, torch or worker:PROGRAM
+    /// portable, faulty, cpu, jit, webgpu, executorch, xnnpack, torch, plugin:FILE, delegate:FILE,
+    /// python:FILE, cmd:PROGRAM, worker:PROGRAM, rpc://HOST:PORT/B or tracker://HOST:PORT/KEY/B
     #[arg(long, default_value = "portable", value_name = "B")]
     pub backend: String,
     /// The Python interpreter that has ExecuTorch or PyTorch [default: python3]
@@ -30,6 +32,14 @@ pub struct BackendOptions {
 impl BackendOptions {
     pub fn resolve(&self) -> Result<Backend> {
         Backend::named(&self.backend, self.python())
+    }
+
+    /// With what its expectation file declares, if there is one.
+    pub fn resolve_with(&self, expect: Option<&Path>) -> Result<Backend> {
+        let declared = expect.map(|path| Expectations::read(path, &self.backend)).transpose()?;
+        let mut backend = self.resolve()?;
+        backend.expectations = declared.map_or(backend.expectations, Into::into);
+        Ok(backend)
     }
 
     fn python(&self) -> Option<PathBuf> {

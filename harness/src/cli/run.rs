@@ -9,8 +9,8 @@ use clap::{Args, value_parser};
 use super::options::{
     BackendOptions, DEFAULT_CASES, LimitOptions, ReportOptions, SuiteOptions, seconds,
 };
-use super::{Status, conclude, progress_bar};
-use crate::report::Report;
+use super::{Status, conclude, print, progress_bar};
+use crate::report::{Counts, Report, Shard};
 use crate::run::{Budget, Run};
 use crate::{files, interrupt};
 
@@ -32,6 +32,15 @@ pub struct Arguments {
     /// Where each finding gets its folder
     #[arg(long, default_value = "opgauge-out", value_name = "DIR")]
     out: PathBuf,
+    /// The backend's expectation file: its scope, numeric profile and known failures
+    #[arg(long, value_name = "FILE")]
+    expect: Option<PathBuf>,
+    /// Write or update that file from this run, so that the same run passes
+    #[arg(long, requires = "expect")]
+    update: bool,
+    /// Run only part K of N. `opgauge merge` joins the parts' reports
+    #[arg(long, value_name = "K/N")]
+    shard: Option<Shard>,
     #[command(flatten)]
     report: ReportOptions,
     #[command(flatten)]
@@ -43,13 +52,17 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     files::check_folder(&arguments.out)?;
     interrupt::listen()?;
     let exporter = arguments.report.prepare(&arguments.backend)?;
-    let backend = arguments.backend.resolve()?;
+    let to_update = arguments.expect.as_deref().filter(|_| arguments.update);
+    to_update.map(files::check_file).transpose()?;
+    let to_read = arguments.expect.as_deref().filter(|path| !arguments.update || path.exists());
+    let backend = arguments.backend.resolve_with(to_read)?;
     let run = Run {
         backend: &backend,
         suite: &suite,
         budget: arguments
             .time
             .map_or(Budget::Cases(arguments.cases.unwrap_or(DEFAULT_CASES)), Budget::Time),
+        shard: arguments.shard.unwrap_or_default(),
         jobs: arguments.jobs.map_or_else(
             || std::thread::available_parallelism().map_or(1, usize::from),
             usize::from,
@@ -59,12 +72,23 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     };
     let results = run.execute()?;
     let mut report = Report::new(&backend, results.version, suite.seed);
-    suite
-        .operators
-        .iter()
-        .for_each(|operator| report.count(operator.name, results.counts[operator.index]));
+    suite.operators.iter().for_each(|operator| report.count(operator.name, Counts::default()));
+    report.cover(&results.coverage);
+    report.shard = run.shard;
+    report.cases = if let Budget::Cases(cases) = run.budget { Some(cases) } else { None };
+    // A run that was cut short or checked nothing is no ground for an update.
+    let is_whole = !interrupt::is_requested() && report.counts.pass + report.counts.fail > 0;
+    let changes = to_update.filter(|_| is_whole).map(|path| {
+        let changes =
+            backend.expectations.update(path, &results.known, &results.findings, &results.failures);
+        changes.map(|changes| (path.display(), changes))
+    });
+    report.known = results.known;
     report.add_findings(&backend, results.findings, &arguments.out, exporter)?;
     report.finish(start.elapsed().as_secs_f64());
     arguments.report.write(&report)?;
-    conclude(&report)
+    let status = conclude(&report)?;
+    let Some((path, changes)) = changes.transpose()? else { return Ok(status) };
+    print(format_args!("{path}: {} added, {} removed\n", changes.added, changes.removed))?;
+    Ok(Status::Well)
 }

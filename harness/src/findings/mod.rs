@@ -5,11 +5,12 @@ mod pile;
 mod triage;
 
 pub use export::{Exportable, Exporter, reach};
-pub use pile::{Pile, cause};
+pub use pile::{Pile, Tally, cause};
 pub use triage::Triage;
 
 use crate::case::Signature;
-use crate::features::Condition;
+use crate::condition::Condition;
+
 use crate::shrink::Failing;
 use crate::verdict::Symptom;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::array::element_count;
-use crate::case::Case;
+use crate::case::{Case, Signature};
 use crate::dtypes::{self, DType};
 use crate::features::{INVALID, Traits, UNUSUAL_ORDER};
 use crate::generate::Generated;
@@ -58,7 +58,20 @@ pub type Topic = (Symptom, usize);
 #[derive(Debug, Default)]
 pub struct Pile(pub BTreeMap<Topic, BTreeMap<String, Bucket>>);
 
+/// Each distinct way in which a run's cases failed.
+pub type Tally = Vec<(&'static Signature, Symptom, Traits)>;
+
 impl Pile {
+    pub fn tally(&self) -> Tally {
+        let mut tally = Tally::new();
+        for (&(symptom, operator), buckets) in &self.0 {
+            let mut alike: Vec<_> = buckets.values().flat_map(|it| it.alike.keys()).collect();
+            alike.sort_by_key(|traits| (traits.features.triggers().count(), **traits));
+            tally.extend(alike.into_iter().map(|&it| (&Signature::all()[operator], symptom, it)));
+        }
+        tally
+    }
+
     pub fn add(&mut self, index: u64, Generated { case, forecast }: Generated, failure: Failure) {
         let traits = Traits::of(&case, failure.node);
         let merit = Merit {

@@ -10,9 +10,8 @@ use anyhow::Result;
 
 use super::Finding;
 use super::pile::{Alike, Bucket, cause};
-use crate::features::{
-    Condition, FOREIGN_SCALAR, Features, HUGE, INVALID, MIXED_DTYPES, TINY, Traits,
-};
+use crate::condition::Condition;
+use crate::features::{FOREIGN_SCALAR, Features, HUGE, INVALID, MIXED_DTYPES, TINY, Traits};
 use crate::generate::{Generated, Suite};
 use crate::interrupt::{self, Interrupted};
 use crate::oracle::Forecast;

@@ -4,7 +4,7 @@
 mod tests;
 mod variation;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, ensure};
 
 pub use variation::invalidity;
 
@@ -55,50 +55,42 @@ pub struct Suite {
 }
 
 impl Suite {
-    /// The operators whose names, with or without namespace or overload, match one of the globs; all if there are none.
+    /// The operators that match one of the globs; all tensor operators if there are none.
+    pub fn new(globs: &[String], seed: u64) -> Result<Self> {
+        let mut operators: Vec<_> =
+            Signature::all().iter().filter(|it| globs.is_empty() && !it.is_primitive()).collect();
+        for glob in globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()) {
+            operators.extend(Self::matching(glob).map_err(|why| anyhow!("--ops: {why}"))?);
+        }
+        operators.sort_by_key(|operator| operator.index);
+        operators.dedup();
+        ensure!(!operators.is_empty(), "--ops names no operator");
+        Ok(Self { operators, seed })
+    }
+
+    /// The operators whose names, with or without namespace or overload, match a glob.
     ///
     /// Primitives have names like the tensor operators', so only `primitives`, their namespace or a whole name chooses them.
-    pub fn new(globs: &[String], seed: u64) -> Result<Self> {
-        let mut chosen: Vec<_> = Signature::all()
-            .iter()
-            .map(|operator| globs.is_empty() && !operator.is_primitive())
-            .collect();
-        for glob in globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()) {
-            let pattern = glob::Pattern::new(glob)
-                .with_context(|| format!("--ops: {glob:?} is not a glob"))?;
-            let without_overload = |name: &'static str| name.split('.').next().unwrap_or(name);
-            let matches = |operator: &&Signature| {
-                let names = [operator.name, operator.short_name()];
-                if operator.is_primitive() {
-                    return glob == "primitives"
-                        || names.contains(&glob)
-                        || (glob.starts_with("executorch_prim::")
-                            && pattern.matches(operator.name));
-                }
-                names
-                    .into_iter()
-                    .any(|name| pattern.matches(name) || glob == without_overload(name))
-            };
-            if Signature::all()
-                .iter()
-                .filter(matches)
-                .map(|operator| chosen[operator.index] = true)
-                .count()
-                == 0
-            {
-                let hint = suggestion(
-                    glob.trim_start_matches("aten::"),
-                    Signature::all().iter().map(Signature::short_name),
-                );
-                bail!("--ops: no operator matches {glob:?}{hint} (`opgauge ops` lists them)");
+    pub fn matching(glob: &str) -> Result<Vec<&'static Signature>, String> {
+        let pattern =
+            glob::Pattern::new(glob).map_err(|error| format!("{glob:?} is not a glob: {error}"))?;
+        let without_overload = |name: &'static str| name.split('.').next().unwrap_or(name);
+        let matches = |operator: &&Signature| {
+            let names = [operator.name, operator.short_name()];
+            if operator.is_primitive() {
+                return glob == "primitives"
+                    || names.contains(&glob)
+                    || (glob.starts_with("executorch_prim::") && pattern.matches(operator.name));
             }
-        }
-        let operators: Vec<_> =
-            Signature::all().iter().filter(|operator| chosen[operator.index]).collect();
+            names.into_iter().any(|name| pattern.matches(name) || glob == without_overload(name))
+        };
+        let operators: Vec<_> = Signature::all().iter().filter(matches).collect();
         if operators.is_empty() {
-            bail!("--ops names no operator");
+            let names = Signature::all().iter().map(Signature::short_name);
+            let hint = suggestion(glob.trim_start_matches("aten::"), names);
+            return Err(format!("no operator matches {glob:?}{hint} (`opgauge ops` lists them)"));
         }
-        Ok(Self { operators, seed })
+        Ok(operators)
     }
 
     /// The operator that a case starts from, and which of its cases this is.

@@ -1,56 +1,31 @@
 //! The report of a run or a check, which is also its JSON file.
 
+mod coverage;
 mod markdown;
 mod note;
+mod shard;
 mod terminal;
+mod values;
 
 use std::collections::{BTreeMap, HashSet};
-use std::ops::AddAssign;
 use std::path::Path;
 
 use anyhow::Result;
+pub use coverage::{Counts, Coverage};
 use serde::{Deserialize, Serialize};
+pub use shard::Shard;
+use values::Values;
 
 use crate::backend::Backend;
+use crate::bound::Profile;
+use crate::expect::Expectations;
 use crate::findings::{Exportable, Exporter, Finding, reach};
 use crate::folder;
 use crate::shrink::Failing;
-use crate::verdict::{Failure, Symptom, Verdict};
+use crate::verdict::{Failure, Symptom};
 
 /// The version of the JSON report.
 const VERSION: u32 = 1;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counts {
-    pub pass: u64,
-    pub fail: u64,
-    pub unsupported: u64,
-    pub undecided: u64,
-}
-
-impl Counts {
-    pub fn add(&mut self, verdict: &Verdict) {
-        *match verdict {
-            Verdict::Pass => &mut self.pass,
-            Verdict::Fail(_) => &mut self.fail,
-            Verdict::Unsupported(_) => &mut self.unsupported,
-            Verdict::Undecided => &mut self.undecided,
-        } += 1;
-    }
-
-    pub fn total(self) -> u64 {
-        self.pass + self.fail + self.unsupported + self.undecided
-    }
-}
-
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.pass += other.pass;
-        self.fail += other.fail;
-        self.unsupported += other.unsupported;
-        self.undecided += other.undecided;
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -64,7 +39,44 @@ pub struct Report {
     pub interrupted: bool,
     pub counts: Counts,
     pub operators: BTreeMap<String, Counts>,
+    /// By operator, then by the dtype that stands for the call.
+    #[serde(default)]
+    pub dtypes: BTreeMap<String, BTreeMap<String, Counts>>,
+    /// The failures that no expectation covers.
     pub findings: Vec<Entry>,
+    #[serde(default)]
+    pub known: Vec<KnownEntry>,
+    #[serde(default)]
+    pub expectations: Option<String>,
+    #[serde(default)]
+    pub profile: Profile,
+    #[serde(default)]
+    pub shard: Shard,
+    /// The cases of the whole run, if their number was fixed.
+    #[serde(default)]
+    pub cases: Option<u64>,
+}
+
+/// A failure that the expectation file lists.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KnownEntry {
+    pub operator: String,
+    pub symptom: Symptom,
+    pub condition: String,
+    pub reason: String,
+    pub line: usize,
+    pub cases: u64,
+    pub standing: Standing,
+}
+
+/// Of two shards' views, the greater holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    /// The run gave no evidence either way.
+    Unseen,
+    Mended,
+    Failing,
 }
 
 /// A finding as it is reported.
@@ -90,6 +102,8 @@ pub struct Entry {
     pub origin: String,
     pub fixture: String,
     pub rerun: String,
+    #[serde(default)]
+    pub values: Option<Values>,
 }
 
 impl Entry {
@@ -128,6 +142,7 @@ impl Entry {
                 .map(|failing| folder::fixture(&failing.case, &failing.forecast, ""))
                 .unwrap_or_default(),
             rerun: rerun_command(backend, path),
+            values: failure.evidence.as_deref().map(Values::from),
         })
     }
 
@@ -158,31 +173,41 @@ fn rerun_command(backend: &Backend, path: &Path) -> String {
         .python
         .as_ref()
         .map(|python| format!(" --python {}", quote(&python.to_string_lossy())));
+    // The file's profile is part of the verdict.
+    let Expectations { path: file, profile, .. } = &*backend.expectations;
+    let expect = (file.as_ref().filter(|_| *profile != Profile::of_backend(&backend.name)))
+        .map(|file| format!(" --expect {}", quote(&file.to_string_lossy())));
     let path = if path.as_os_str().as_encoded_bytes().starts_with(b"-") {
         Path::new(".").join(path)
     } else {
         path.into()
     };
     format!(
-        "opgauge check {} --backend {}{}",
+        "opgauge check {} --backend {}{}{}",
         quote(&path.to_string_lossy()),
         quote(&backend.name),
-        python.unwrap_or_default()
+        python.unwrap_or_default(),
+        expect.unwrap_or_default()
     )
 }
 
 impl Report {
     pub fn new(backend: &Backend, backend_version: String, seed: u64) -> Self {
-        let (backend, counts) = (backend.name.clone(), Counts::default());
         Self {
             version: VERSION,
-            backend,
+            backend: backend.name.clone(),
             backend_version,
             seed,
             seconds: 0.0,
             interrupted: false,
-            counts,
+            counts: Counts::default(),
             operators: BTreeMap::new(),
+            dtypes: BTreeMap::new(),
+            known: Vec::new(),
+            expectations: backend.expectations.path.as_ref().map(|path| path.display().to_string()),
+            profile: backend.expectations.profile,
+            shard: Shard::default(),
+            cases: None,
             findings: Vec::new(),
         }
     }
@@ -190,6 +215,19 @@ impl Report {
     pub fn count(&mut self, operator: &str, counts: Counts) {
         self.counts += counts;
         *self.operators.entry(operator.into()).or_default() += counts;
+    }
+
+    pub fn cover(&mut self, coverage: &Coverage) {
+        for (operator, dtype, counts) in coverage.iter() {
+            self.count(operator.name, counts);
+            let row = self.dtypes.entry(operator.name.into()).or_default();
+            *row.entry(dtype.to_string()).or_default() += counts;
+        }
+    }
+
+    /// The known failures that now pass.
+    pub fn mended(&self) -> impl Iterator<Item = &KnownEntry> {
+        self.known.iter().filter(|known| known.standing == Standing::Mended)
     }
 
     /// Writes each finding's folder under `out`, and lists it.

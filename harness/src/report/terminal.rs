@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use indicatif::HumanCount;
 
 use super::{Entry, Report};
+use crate::bound::Profile;
 use crate::findings::Exportable;
 
 /// This many findings are shown with their fixture, and the second number of them at all.
@@ -60,6 +61,21 @@ impl Display for Report {
         if let Some(hidden @ 1..) = self.findings.len().checked_sub(SHOWN[1]) {
             writeln!(f, "... and {} more; --json lists them all.\n", HumanCount(hidden as u64))?;
         }
+        for known in self.mended() {
+            let file = printable(self.expectations.as_deref().unwrap_or_default());
+            writeln!(
+                f,
+                "{file}:{}: {} now passes; remove it, or use --update",
+                known.line,
+                printable(&known.operator)
+            )?;
+            writeln!(
+                f,
+                "     when   {}\n     reason {}\n",
+                printable(&known.condition),
+                printable(&known.reason)
+            )?;
+        }
         let (counts, total) = (self.counts, self.counts.total());
         let operators = self.operators.values().filter(|counts| counts.total() > 0).count() as u64;
         write!(
@@ -77,6 +93,19 @@ impl Display for Report {
             f,
             "{pass} passed, {fail} failed, {unsupported} unsupported, {undecided} undecided"
         )?;
+        if self.profile != Profile::STRICT {
+            writeln!(f, "profile: {}", self.profile)?;
+        }
+        if !self.known.is_empty() {
+            let cases = self.known.iter().map(|known| known.cases).fold(0, u64::saturating_add);
+            let (listed, mended) = (self.known.len() as u64, self.mended().count());
+            writeln!(
+                f,
+                "{} in {}; {mended} mended",
+                counted(listed, "known failure"),
+                counted(cases, "case")
+            )?;
+        }
         let tally: Vec<_> = self
             .groups()
             .map(|(title, entries)| format!("{}: {}", title.to_lowercase(), entries.len()))

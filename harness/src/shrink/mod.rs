@@ -13,8 +13,9 @@ use anyhow::Result;
 
 use crate::array::element_count;
 use crate::case::Case;
+use crate::condition::Condition;
 use crate::dtypes::{DType, DTypes, EVERY};
-use crate::features::{Condition, Features, Traits};
+use crate::features::{Features, Traits};
 use crate::generate::{Generated, invalidity};
 use crate::ops::Operator;
 use crate::oracle::Forecast;

@@ -1,0 +1,119 @@
+//! Keeps count of the known failures during a run, and says afterwards which are gone.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use anyhow::Result;
+
+use super::Known;
+use crate::case::Case;
+use crate::features::Traits;
+use crate::findings::Finding;
+use crate::report::{KnownEntry, Standing};
+use crate::trial::Bench;
+use crate::verdict::{Failure, Verdict};
+
+/// A condition is needed for a failure but may not be enough, so one pass proves little. Without an
+/// example, a failure is mended after this many passes and no failure.
+const CONVINCING_PASSES: u64 = 20;
+
+pub struct Ledger<'a> {
+    known: &'a [Known],
+    /// Positions in `known`, by the operator's index.
+    by_operator: HashMap<usize, Vec<usize>>,
+    failures: Vec<AtomicU64>,
+    passes: Vec<AtomicU64>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(known: &'a [Known]) -> Self {
+        let mut by_operator = HashMap::<_, Vec<_>>::new();
+        for (position, entry) in known.iter().enumerate() {
+            by_operator.entry(entry.operator.index).or_default().push(position);
+        }
+        let zeros = || known.iter().map(|_| 0.into()).collect();
+        Self { known, by_operator, failures: zeros(), passes: zeros() }
+    }
+
+    fn entries(&self, operator: usize) -> impl Iterator<Item = (usize, &'a Known)> {
+        let positions = self.by_operator.get(&operator).into_iter().flatten();
+        positions.map(|&position| (position, &self.known[position]))
+    }
+
+    /// Notes a verdict, and says whether it is a known failure.
+    pub fn note(&self, case: &Case, verdict: &Verdict) -> bool {
+        match verdict {
+            Verdict::Fail(failure) => self.excuse(case, failure, 1, |_| true),
+            Verdict::Pass => {
+                let mut traits = None;
+                for (position, known) in self.entries(case.nodes[0].operator.index) {
+                    if known.example.is_none()
+                        && known.holds_for(*traits.get_or_insert_with(|| Traits::of(case, 0)))
+                    {
+                        self.passes[position].fetch_add(1, Relaxed);
+                    }
+                }
+                false
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether failures that met no condition have shrunk to a known one, in its dtypes.
+    pub fn explains(&self, finding: &Finding) -> bool {
+        let Finding { failing, condition, cases, .. } = finding;
+        self.excuse(&failing.case, &failing.failure, *cases, |known| {
+            known.condition.dtypes.covers(condition.dtypes)
+        })
+    }
+
+    fn excuse(
+        &self,
+        case: &Case,
+        failure: &Failure,
+        count: u64,
+        fits: impl Fn(&Known) -> bool,
+    ) -> bool {
+        let (operator, mut traits) = (case.nodes[failure.node].operator, None);
+        let found = self.entries(operator.index).find(|(_, known)| {
+            let traits = *traits.get_or_insert_with(|| Traits::of(case, failure.node));
+            known.covers(operator, failure.symptom, traits) && fits(known)
+        });
+        found.map(|(position, _)| self.failures[position].fetch_add(count, Relaxed)).is_some()
+    }
+
+    /// Where each known failure of the chosen operators stands. One that no case showed has its example run.
+    pub fn close(
+        &self,
+        bench: &mut Bench,
+        is_chosen: impl Fn(&Known) -> bool,
+    ) -> Result<Vec<KnownEntry>> {
+        let mut entries = Vec::new();
+        for (position, known) in self.known.iter().enumerate().filter(|(_, each)| is_chosen(each)) {
+            let cases = self.failures[position].load(Relaxed);
+            let standing = match &known.example {
+                _ if cases > 0 => Standing::Failing,
+                _ if known.is_flaky || crate::interrupt::is_requested() => Standing::Unseen,
+                Some(example) => match bench.try_case(&example.case, &example.forecast)? {
+                    Verdict::Pass => Standing::Mended,
+                    Verdict::Fail(_) => Standing::Failing,
+                    _ => Standing::Unseen,
+                },
+                None if self.passes[position].load(Relaxed) >= CONVINCING_PASSES => {
+                    Standing::Mended
+                }
+                None => Standing::Unseen,
+            };
+            entries.push(KnownEntry {
+                operator: known.operator.name.into(),
+                symptom: known.symptom,
+                condition: known.condition.text(known.operator),
+                reason: known.reason.clone(),
+                line: known.line,
+                cases,
+                standing,
+            });
+        }
+        Ok(entries)
+    }
+}

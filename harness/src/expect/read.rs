@@ -1,0 +1,268 @@
+//! Reads an expectation file. Each error starts with the file's name and a line.
+
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use toml_edit::{Document, Item, TableLike};
+
+use super::scope::Layout;
+use super::{Expectations, Known, MAX_FILE_BYTES, Scope, VERSION};
+use crate::bound::{Precision, Profile};
+use crate::case::Signature;
+use crate::condition;
+use crate::dtypes::{self, DTypes, EVERY};
+use crate::features::Features;
+use crate::generate::Suite;
+use crate::spelling::suggestion;
+use crate::verdict::Symptom;
+use crate::{files, fixture};
+
+/// Beyond this a budget says that nothing is checked.
+const MOST_ULPS: f64 = 1e6;
+
+/// The file's text, without a byte-order mark.
+pub fn text(path: &Path) -> Result<String> {
+    let text = String::from_utf8(files::read(path, MAX_FILE_BYTES)?).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
+        anyhow!("{}:{line}: the file is not UTF-8 text", path.display())
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+impl Expectations {
+    /// `backend` gives the profile that the file starts from.
+    pub fn read(path: &Path, backend: &str) -> Result<Self> {
+        Self::parse(&text(path)?, path, backend)
+    }
+
+    pub(super) fn parse(text: &str, path: &Path, backend: &str) -> Result<Self> {
+        let breaks = text.match_indices('\n').map(|(at, _)| at).collect();
+        let source = Source { path, breaks };
+        let document = Document::parse(text)
+            .map_err(|error| source.error(error.span(), error.message().trim_end()))?;
+        let mut read = Self { path: Some(path.into()), ..Self::of_backend(backend) };
+        let root = Field { source: &source, name: "the file", item: document.as_item(), at: None };
+        if let Some(version) = document.get("version").filter(|it| it.as_integer() != Some(VERSION))
+        {
+            let why = format!("this opgauge reads version {VERSION} of the format");
+            return Err(source.error(version.span(), why));
+        }
+        for field in root.fields(&["version", "scope", "profile", "known"])? {
+            match field.name {
+                "scope" => read.scope = scope(&field)?,
+                "profile" => read.profile = profile(&field, read.profile)?,
+                "known" => {
+                    read.known = field.entries()?.iter().map(known).collect::<Result<_>>()?
+                }
+                _ => {}
+            }
+        }
+        Ok(read)
+    }
+}
+
+struct Source<'a> {
+    path: &'a Path,
+    /// The offset of each line break.
+    breaks: Vec<usize>,
+}
+
+impl Source<'_> {
+    fn line(&self, span: Option<Range<usize>>) -> usize {
+        1 + self.breaks.partition_point(|&at| at < span.as_ref().map_or(0, |span| span.start))
+    }
+
+    fn error(&self, span: Option<Range<usize>>, why: impl std::fmt::Display) -> anyhow::Error {
+        anyhow!("{}:{}: {why}", self.path.display(), self.line(span))
+    }
+}
+
+/// A key and its value.
+struct Field<'a> {
+    source: &'a Source<'a>,
+    name: &'a str,
+    item: &'a Item,
+    at: Option<Range<usize>>,
+}
+
+/// One table of a list of them.
+struct Entry<'a> {
+    source: &'a Source<'a>,
+    table: &'a dyn TableLike,
+    at: Option<Range<usize>>,
+}
+
+impl<'a> Entry<'a> {
+    fn fields(&self, allowed: &[&'a str]) -> Result<Vec<Field<'a>>> {
+        let fields = self.table.iter().map(|(typed, item)| {
+            let at = self.table.key(typed).and_then(|key| key.span());
+            match allowed.iter().find(|name| **name == typed.replace('-', "_")) {
+                Some(name) => Ok(Field { source: self.source, name, item, at }),
+                None => Err(self.source.error(at, unknown("key", typed, allowed.iter().copied()))),
+            }
+        });
+        fields.collect()
+    }
+}
+
+impl<'a> Field<'a> {
+    fn wants(&self, what: &str) -> anyhow::Error {
+        self.source.error(self.at.clone(), format!("{} must be {what}", self.name))
+    }
+
+    fn fields(&self, allowed: &[&'a str]) -> Result<Vec<Field<'a>>> {
+        let table = self.item.as_table_like().ok_or_else(|| self.wants("a table"))?;
+        Entry { source: self.source, table, at: None }.fields(allowed)
+    }
+
+    fn entries(&self) -> Result<Vec<Entry<'a>>> {
+        let entry = |table: &'a dyn TableLike, at| Entry { source: self.source, table, at };
+        let entries = match self.item.as_array_of_tables() {
+            Some(tables) => Some(tables.iter().map(|table| entry(table, table.span())).collect()),
+            None => self.item.as_array().and_then(|values| {
+                values.iter().map(|it| Some(entry(it.as_inline_table()?, it.span()))).collect()
+            }),
+        };
+        entries.ok_or_else(|| self.wants(&format!("tables, each under [[{}]]", self.name)))
+    }
+
+    fn flag(&self) -> Result<bool> {
+        self.item.as_bool().ok_or_else(|| self.wants("true or false"))
+    }
+
+    fn number(&self, most: f64) -> Result<f64> {
+        let number = self.item.as_float().or(self.item.as_integer().map(|whole| whole as f64));
+        number
+            .filter(|number| (0.0..=most).contains(number))
+            .ok_or_else(|| self.wants(&format!("a number from 0 to {most}")))
+    }
+
+    fn text<T>(&self, read: impl Fn(&str) -> Result<T, String>) -> Result<T> {
+        let text = self.item.as_str().ok_or_else(|| self.wants("text in quotes"))?;
+        read(text.trim()).map_err(|why| self.source.error(self.at.clone(), why))
+    }
+
+    /// One text stands for a list of one.
+    fn list<T>(&self, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>> {
+        let Some(values) = self.item.as_array() else { return Ok(vec![self.text(read)?]) };
+        let items = values.iter().map(|value| {
+            let text = value.as_str().ok_or_else(|| self.wants("a list of texts in quotes"))?;
+            read(text.trim()).map_err(|why| self.source.error(value.span(), why))
+        });
+        items.collect()
+    }
+}
+
+fn unknown<'a>(what: &str, typed: &str, names: impl Iterator<Item = &'a str> + Clone) -> String {
+    match suggestion(typed, names.clone()) {
+        hint if hint.is_empty() => {
+            format!("unknown {what} {typed:?}; expected {}", names.collect::<Vec<_>>().join(", "))
+        }
+        hint => format!("unknown {what} {typed:?}{hint}"),
+    }
+}
+
+fn one_of<T: Copy>(what: &str, typed: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let plain = typed.to_ascii_lowercase().replace(['-', ' '], "_");
+    let found = choices.iter().find(|(name, _)| *name == plain).map(|(_, choice)| *choice);
+    found.ok_or_else(|| unknown(what, typed, choices.iter().map(|(name, _)| *name)))
+}
+
+fn dtype(name: &str) -> Result<dtypes::DType, String> {
+    dtypes::parse(name).ok_or_else(|| unknown("dtype", name, EVERY.iter().map(|it| it.name())))
+}
+
+fn scope(table: &Field) -> Result<Scope> {
+    let (mut scope, mut excepted) = (Scope::default(), Vec::new());
+    let operators = |field: &Field| field.list(Suite::matching).map(|lists| lists.concat());
+    let keys = ["operators", "except", "dtypes", "layouts", "max_rank", "without"];
+    for field in table.fields(&keys)? {
+        match field.name {
+            "operators" => {
+                let chosen = scope.operators.insert(vec![false; Signature::all().len()]);
+                operators(&field)?.iter().for_each(|operator| chosen[operator.index] = true);
+            }
+            "except" => excepted = operators(&field)?,
+            "dtypes" => scope.dtypes = Some(DTypes::of(&field.list(dtype)?)),
+            "layouts" => {
+                let layout = |name: &str| one_of("layout", name, &Layout::NAMED);
+                scope.layouts = Some(field.list(layout)?);
+            }
+            "max_rank" => scope.max_rank = Some(field.number(255.0)? as usize),
+            _ => {
+                let traits = |text: &str| match condition::traits(text, None)? {
+                    Features::NONE => Err("an item of without names no trait".into()),
+                    traits => Ok((traits, text.to_owned())),
+                };
+                scope.without = field.list(traits)?;
+            }
+        }
+    }
+    for operator in excepted {
+        scope.operators.get_or_insert(vec![true; Signature::all().len()])[operator.index] = false;
+    }
+    Ok(scope)
+}
+
+fn profile(table: &Field, mut profile: Profile) -> Result<Profile> {
+    let keys = [
+        "function_ulps",
+        "division_ulps",
+        "precision",
+        "narrow_sums",
+        "inexact_sums",
+        "flush_to_zero",
+        "finite_only",
+    ];
+    let precision = |name: &str| {
+        let choices = [("f32", Precision::F32), ("f16", Precision::F16), ("bf16", Precision::BF16)];
+        one_of("precision", dtypes::parse(name).map_or(name, |dtype| dtype.name()), &choices)
+    };
+    for field in table.fields(&keys)? {
+        match field.name {
+            "function_ulps" => profile.function_ulps = field.number(MOST_ULPS)?,
+            "division_ulps" => profile.division_ulps = field.number(MOST_ULPS)?,
+            "precision" => profile.precision = field.text(precision)?,
+            "narrow_sums" => profile.narrow_sums = field.flag()?,
+            "inexact_sums" => profile.inexact_sums = field.flag()?,
+            "flush_to_zero" => profile.flush_to_zero = field.flag()?,
+            _ => profile.finite_only = field.flag()?,
+        }
+    }
+    Ok(profile)
+}
+
+fn known(entry: &Entry) -> Result<Known> {
+    let keys = ["operator", "symptom", "condition", "reason", "flaky", "example"];
+    let fields = entry.fields(&keys)?;
+    let optional = |name| fields.iter().find(|field| field.name == name);
+    let required = |name| {
+        let why = format!("this known failure has no {name}");
+        optional(name).ok_or_else(|| entry.source.error(entry.at.clone(), why))
+    };
+    let operator = required("operator")?.text(|name| {
+        Signature::named(name).ok_or_else(|| {
+            let names = Signature::all().iter().map(Signature::short_name);
+            format!(
+                "unknown operator {name:?}{}",
+                suggestion(name.trim_start_matches("aten::"), names)
+            )
+        })
+    })?;
+    let symptom = required("symptom")?.text(|name| one_of("symptom", name, &Symptom::NAMED))?;
+    let example = |text: &str| {
+        fixture::from_text(text).map_err(|error| format!("in the example, at {error}"))
+    };
+    Ok(Known {
+        operator,
+        symptom,
+        condition: required("condition")?.text(|text| condition::parse(text, operator))?,
+        reason: required("reason")?.text(|text| Ok(text.to_owned()))?,
+        is_flaky: symptom == Symptom::Flaky
+            || optional("flaky").map(Field::flag).transpose()? == Some(true),
+        example: optional("example").map(|field| field.text(example)).transpose()?,
+        line: entry.source.line(entry.at.clone()),
+    })
+}

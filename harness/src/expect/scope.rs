@@ -1,0 +1,83 @@
+//! The cases that a backend takes on. The rest are `unsupported`, and never reach it.
+
+use crate::array::channels_last;
+use crate::case::{Case, Signature};
+use crate::dtypes::{DType, DTypes};
+use crate::features::{Features, Traits};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    RowMajor,
+    ChannelsLast,
+    Permuted,
+}
+
+impl Layout {
+    pub const NAMED: [(&str, Self); 3] = [
+        ("row_major", Self::RowMajor),
+        ("channels_last", Self::ChannelsLast),
+        ("permuted", Self::Permuted),
+    ];
+
+    fn of(order: &[u8]) -> Self {
+        match channels_last(order.len()) {
+            _ if order.is_sorted() => Self::RowMajor,
+            Some(usual) if usual[..] == *order => Self::ChannelsLast,
+            _ => Self::Permuted,
+        }
+    }
+}
+
+/// `None` sets no limit.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// By the operator's index.
+    pub operators: Option<Vec<bool>>,
+    pub dtypes: Option<DTypes>,
+    pub layouts: Option<Vec<Layout>>,
+    pub max_rank: Option<usize>,
+    /// A call is out of scope if it has all the traits of one of these.
+    pub without: Vec<(Features, String)>,
+}
+
+impl Scope {
+    /// Why an operator is out of scope, if it is.
+    pub fn excludes_operator(&self, operator: &Signature) -> Option<String> {
+        let is_outside = self.operators.as_ref().is_some_and(|chosen| !chosen[operator.index]);
+        is_outside.then(|| outside(operator.name))
+    }
+
+    /// Why a tensor is out of scope, if it is.
+    pub fn excludes_tensor(&self, dtype: DType, order: &[u8]) -> Option<String> {
+        let what = match () {
+            () if self.dtypes.is_some_and(|dtypes| !dtypes.contains(dtype)) => dtype.to_string(),
+            () if self.max_rank.is_some_and(|most| order.len() > most) => {
+                format!("rank {}", order.len())
+            }
+            () if self.layouts.as_ref().is_some_and(|all| !all.contains(&Layout::of(order))) => {
+                format!("dimension order {order:?}")
+            }
+            () => return None,
+        };
+        Some(outside(&what))
+    }
+
+    /// Why a case is out of scope, if it is.
+    pub fn excludes(&self, case: &Case) -> Option<String> {
+        let operator = case.nodes.iter().find_map(|node| self.excludes_operator(node.operator));
+        let by_traits = || {
+            let nodes = if self.without.is_empty() { 0 } else { case.nodes.len() };
+            (0..nodes).map(|node| Traits::of(case, node).features).find_map(|features| {
+                self.without.iter().find(|(unwanted, _)| features.contains(*unwanted))
+            })
+        };
+        let mut tensors = case.tensors.iter();
+        operator
+            .or_else(|| tensors.find_map(|each| self.excludes_tensor(each.dtype, &each.order)))
+            .or_else(|| by_traits().map(|(_, name)| outside(name)))
+    }
+}
+
+fn outside(what: &str) -> String {
+    format!("{what} is outside the backend's scope")
+}
