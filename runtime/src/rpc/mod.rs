@@ -1,4 +1,44 @@
-//! TVM's RPC protocol, which workers speak over their pipes.
+//! TVM's RPC protocol: dynamically typed functions, and a session that offers them.
+//!
+//! A [`Session`] does no I/O and reads no clock of its own, so the same one serves a pipe, a socket
+//! and a browser page.
+//!
+//! ```no_run
+//! use opgauge_runtime::rpc::{self, Function, Functions, Session, Value};
+//!
+//! let mut functions = Functions::new();
+//! functions.set("count", Function::new(|args| Ok(Value::Int(args.len() as i64))));
+//! let start = std::time::Instant::now();
+//! let session = Session::new(functions, move || start.elapsed());
+//! rpc::answer(session, std::io::stdin(), std::io::stdout())?;
+//! # Ok::<(), std::io::Error>(())
+//! ```
 
+#[cfg(not(target_family = "wasm"))]
+mod blocking;
+#[doc(hidden)]
+pub mod client;
+mod clock;
 #[doc(hidden)]
 pub mod codec;
+mod device;
+mod frames;
+mod function;
+mod handles;
+pub mod handshake;
+mod oneshot;
+mod requests;
+mod session;
+mod timer;
+mod value;
+
+#[cfg(not(target_family = "wasm"))]
+pub use blocking::answer;
+#[doc(hidden)]
+pub use clock::Clock;
+pub use device::{Buffer, DeviceTensor, Driver};
+pub use function::{Completion, Function, Functions, Module, completion};
+pub use session::{Limits, Progress, Session};
+#[doc(hidden)]
+pub use {session::expiry, timer::Timing};
+pub use value::{DataType, Device, Value};
