@@ -139,7 +139,7 @@ impl Bench {
                 self.hanging.insert(node.operator.index);
             }
         }
-        let Outcome { executions: outputs, ending, stderr } = outcome;
+        let Outcome { executions: outputs, ending, stderr, .. } = outcome;
         // One of PyTorch's known bugs damages its heap, which would be blamed on a later case.
         if forecast.dispute.is_some() && self.session.is_pytorch() {
             self.session.retire();

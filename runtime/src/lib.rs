@@ -62,7 +62,7 @@ pub use worker::serve;
 #[doc(hidden)]
 pub mod internal {
     #[cfg(all(feature = "process", unix))]
-    pub use crate::process::{Child, Exit, Progress};
+    pub use crate::process::{Child, Exit, Progress, take_stdio};
     pub use crate::program::{field, plan};
     pub use crate::rpc::codec;
 
@@ -72,7 +72,9 @@ pub mod internal {
 
     pub mod worker {
         pub use crate::backend::OwnKernels;
+        #[cfg(not(target_family = "wasm"))]
+        pub use crate::worker::answer;
         pub use crate::worker::message::{File, Reply, Request, Stop};
-        pub use crate::worker::{DESCRIBE, PROTOCOL, RUN, answer, describe, run};
+        pub use crate::worker::{DESCRIBE, OPEN, PROTOCOL, RENEW, RUN, describe, offer, run};
     }
 }

@@ -20,4 +20,9 @@ pub trait Driver: Send {
 
     /// Makes sure that the next request meets a process which has run nothing.
     fn retire(&mut self) {}
+
+    /// Empty if the backend cannot tell.
+    fn operators(&self) -> Vec<String> {
+        Vec::new()
+    }
 }

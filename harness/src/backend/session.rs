@@ -18,8 +18,6 @@ use crate::verdict::Symptom;
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// After Ctrl-C, a request that takes longer than this is given up.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// Offered by adapters that are slow to start: the worker replaces itself with a fresh fork.
-const RENEW: &str = "opgauge.renew";
 
 /// How a request ended.
 #[derive(Clone, Debug)]
@@ -66,11 +64,48 @@ pub struct Outcome {
     pub executions: Vec<Vec<Tensor>>,
     pub ending: Ending,
     pub stderr: String,
+    /// If it was timed: the seconds of an execution in each repeat.
+    pub seconds: Vec<f64>,
 }
 
 impl From<Ending> for Outcome {
     fn from(ending: Ending) -> Self {
-        Self { executions: Vec::new(), ending, stderr: String::new() }
+        Self { executions: Vec::new(), ending, stderr: String::new(), seconds: Vec::new() }
+    }
+}
+
+impl Outcome {
+    pub fn of(reply: Reply, request: &Request, timeout: Duration) -> Self {
+        let Reply { executions, stop, memory, seconds, stderr } = reply;
+        let ending = match stop {
+            None if executions.len() == request.executions.len() => Ending::Finished { memory },
+            None => Ending::Crashed("the worker skipped an execution".into()),
+            Some(Stop::NotLoaded(why)) => Ending::NotLoaded(why),
+            Some(Stop::Refused(why)) => Ending::Refused(why),
+            Some(Stop::Unsupported(why)) => Ending::Unsupported(why),
+            Some(Stop::Died(signal @ 1..)) => Ending::Crashed(Exit::Signal(signal).to_string()),
+            Some(Stop::Died(code)) => {
+                Ending::Crashed(Exit::Code(code.saturating_neg()).to_string())
+            }
+            Some(Stop::Crashed(how)) => Ending::Crashed(how),
+            Some(Stop::Hung) => Ending::Hung(timeout),
+        };
+        Self { executions, ending, stderr, seconds }
+    }
+
+    /// What a server sends, so that its client gets this same outcome.
+    #[allow(dead_code)] // UNBUILT: serve
+    pub fn into_reply(self) -> Reply {
+        let Self { executions, ending, stderr, seconds } = self;
+        let (stop, memory) = match ending {
+            Ending::Finished { memory } => (None, memory),
+            Ending::NotLoaded(why) => (Some(Stop::NotLoaded(why)), None),
+            Ending::Refused(why) => (Some(Stop::Refused(why)), None),
+            Ending::Unsupported(why) => (Some(Stop::Unsupported(why)), None),
+            Ending::Crashed(how) => (Some(Stop::Crashed(how)), None),
+            Ending::Hung(_) => (Some(Stop::Hung), None),
+        };
+        Reply { executions, stop, memory, seconds, stderr }
     }
 }
 
@@ -97,12 +132,19 @@ impl Session {
         let field = |name: &'static str| {
             description.lines().filter_map(move |line| line.strip_prefix(name)).map(str::to_owned)
         };
-        let (version, operators) = (field("name ").collect(), field("operator ").collect());
+        let of_driver = driver.iter().flat_map(|driver| driver.operators());
+        let version = field("name ").collect();
+        let operators = field("operator ").chain(of_driver).collect();
         Ok(Self { backend, driver, worker, version, operators, request: Vec::new() })
     }
 
     pub fn has(&self, operator: &str) -> bool {
         self.operators.is_empty() || self.operators.contains(operator)
+    }
+
+    #[allow(dead_code)] // UNBUILT: serve
+    pub fn operators(&self) -> impl Iterator<Item = &str> {
+        self.operators.iter().map(String::as_str)
     }
 
     pub fn is_pytorch(&self) -> bool {
@@ -140,31 +182,15 @@ impl Session {
             }
             _ => Err(Fault::Garbled("the reply holds no bytes".into())),
         });
-        let (executions, ending) = match reply {
-            Ok(Reply { executions, stop, memory }) => {
-                let ending = match stop {
-                    None if executions.len() == request.executions.len() => {
-                        Ending::Finished { memory }
-                    }
-                    None => Ending::Crashed("the worker skipped an execution".into()),
-                    Some(Stop::NotLoaded(why)) => Ending::NotLoaded(why),
-                    Some(Stop::Refused(why)) => Ending::Refused(why),
-                    Some(Stop::Unsupported(why)) => Ending::Unsupported(why),
-                    Some(Stop::Died(status)) => Ending::Crashed(
-                        if status > 0 {
-                            Exit::Signal(status)
-                        } else {
-                            Exit::Code(status.saturating_neg())
-                        }
-                        .to_string(),
-                    ),
-                };
-                return Ok(Outcome { executions, ending, stderr: worker.child.take_stderr() });
+        let ending = match reply {
+            Ok(reply) => {
+                let reply = Reply { stderr: worker.child.take_stderr(), ..reply };
+                return Ok(Outcome::of(reply, request, timeout));
             }
-            Err(Fault::Late) => (Vec::new(), Ending::Hung(timeout)),
-            Err(Fault::Ended) => (Vec::new(), Ending::Crashed(worker.child.stop().to_string())),
+            Err(Fault::Late) => Ending::Hung(timeout),
+            Err(Fault::Ended) => Ending::Crashed(worker.child.stop().to_string()),
             Err(Fault::Garbled(why)) => {
-                (Vec::new(), Ending::Crashed(format!("the worker broke the protocol: {why}")))
+                Ending::Crashed(format!("the worker broke the protocol: {why}"))
             }
             Err(Fault::Interrupted) => {
                 self.worker = None;
@@ -174,7 +200,7 @@ impl Session {
         worker.child.stop();
         let stderr = worker.child.take_stderr();
         self.worker = None;
-        Ok(Outcome { executions, ending, stderr })
+        Ok(Outcome { stderr, ..ending.into() })
     }
 }
 
@@ -222,7 +248,7 @@ impl Worker {
             _ => Err(Fault::Garbled(format!("the worker gave no handle for {name}"))),
         };
         let describe = find(worker::DESCRIBE)?;
-        (self.run, self.renew) = (find(worker::RUN)?, find(RENEW)?);
+        (self.run, self.renew) = (find(worker::RUN)?, find(worker::RENEW)?);
         match self
             .exchange(&Packet::Call { function: describe, args: Vec::new() }, START_TIMEOUT)?[..]
         {

@@ -45,7 +45,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         limits.memory,
     )?;
     files::check_file(&arguments.output)?;
-    let Outcome { mut executions, ending, stderr } =
+    let Outcome { mut executions, ending, stderr, .. } =
         model.run(&mut arguments.backend.resolve()?.start()?, limits)?;
     let (path, backend) = (model.path.display(), &arguments.backend.backend);
     match ending {

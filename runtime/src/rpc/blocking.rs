@@ -21,7 +21,11 @@ impl Wake for Unpark {
 /// Answers requests from `input` until it ends or the session does.
 ///
 /// While it waits for input, it sees the session's timeout only if the read times out too.
-pub fn answer(mut session: Session, mut input: impl Read, mut output: impl Write) -> io::Result<()> {
+pub fn answer(
+    mut session: Session,
+    mut input: impl Read,
+    mut output: impl Write,
+) -> io::Result<()> {
     use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
     session.set_waker(Arc::new(Unpark(thread::current())).into());
     let (mut chunk, mut out) = (vec![0; READ_SIZE], Vec::new());

@@ -210,7 +210,10 @@ impl<S: Read + Write> Client<S> {
     pub fn copy_to(&mut self, tensor: &Tensor, bytes: &[u8]) -> Result<()> {
         let piece = self.piece()?;
         for (index, bytes) in bytes.chunks(piece).enumerate() {
-            self.values(&Packet::CopyTo { tensor: part(tensor, index * piece, bytes.len()), bytes })?;
+            self.values(&Packet::CopyTo {
+                tensor: part(tensor, index * piece, bytes.len()),
+                bytes,
+            })?;
         }
         self.wait(tensor.device)
     }
@@ -231,7 +234,13 @@ impl<S: Read + Write> Client<S> {
     }
 
     /// Times a global function with the server's evaluator: the seconds of a call in each repeat.
-    pub fn time(&mut self, name: &str, device: Device, timing: Timing, args: &[Value]) -> Result<Vec<f64>> {
+    pub fn time(
+        &mut self,
+        name: &str,
+        device: Device,
+        timing: Timing,
+        args: &[Value],
+    ) -> Result<Vec<f64>> {
         let numbers = [
             device.kind.into(),
             device.id.into(),
@@ -252,7 +261,9 @@ impl<S: Read + Write> Client<S> {
         });
         let evaluator = self.then_free(made, factory)?;
         let seconds = self.call(evaluator, args).and_then(|result| match result {
-            Value::Bytes(bytes) => Ok(bytes.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect()),
+            Value::Bytes(bytes) => {
+                Ok(bytes.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect())
+            }
             _ => Err(garbled("the evaluator gave no bytes")),
         });
         self.then_free(seconds, evaluator)

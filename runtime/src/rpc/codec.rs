@@ -88,15 +88,34 @@ pub enum Value<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Packet<'a> {
     Shutdown,
-    Init { version: &'a str },
+    Init {
+        version: &'a str,
+    },
     /// An `Init` that asks for a special kind of session.
-    Construct { version: &'a str, args: Vec<Value<'a>> },
-    GetGlobal { name: &'a str },
-    Call { function: u64, args: Vec<Value<'a>> },
-    CopyFrom { tensor: Tensor, count: u64 },
-    CopyTo { tensor: Tensor, bytes: &'a [u8] },
+    Construct {
+        version: &'a str,
+        args: Vec<Value<'a>>,
+    },
+    GetGlobal {
+        name: &'a str,
+    },
+    Call {
+        function: u64,
+        args: Vec<Value<'a>>,
+    },
+    CopyFrom {
+        tensor: Tensor,
+        count: u64,
+    },
+    CopyTo {
+        tensor: Tensor,
+        bytes: &'a [u8],
+    },
     /// One of the codes from `FREE_HANDLE` up, which all take a list of values.
-    Control { code: i32, args: Vec<Value<'a>> },
+    Control {
+        code: i32,
+        args: Vec<Value<'a>>,
+    },
     Return(Vec<Value<'a>>),
     Exception(&'a str),
     CopyAck(&'a [u8]),
@@ -194,14 +213,16 @@ impl<'a> Value<'a> {
             tag::BYTES => Self::Bytes(reader.blob()?),
             tag::MODULE => Self::Module(reader.number()?),
             // An object is followed by a second tag, which is the one that counts.
-            tag::SMALL_TEXT | tag::SMALL_BYTES | tag::OWNED_TEXT | tag::OWNED_BYTES | tag::OBJECT => {
-                match reader.number()? {
-                    tag::OWNED_TEXT => Self::Text(text(reader.blob()?)?),
-                    tag::OWNED_BYTES => Self::Bytes(reader.blob()?),
-                    tag::OBJECT => Self::Object(reader.number()?),
-                    other => return Err(unknown(other)),
-                }
-            }
+            tag::SMALL_TEXT
+            | tag::SMALL_BYTES
+            | tag::OWNED_TEXT
+            | tag::OWNED_BYTES
+            | tag::OBJECT => match reader.number()? {
+                tag::OWNED_TEXT => Self::Text(text(reader.blob()?)?),
+                tag::OWNED_BYTES => Self::Bytes(reader.blob()?),
+                tag::OBJECT => Self::Object(reader.number()?),
+                other => return Err(unknown(other)),
+            },
             other => return Err(unknown(other)),
         })
     }
@@ -278,7 +299,9 @@ impl<'a> Packet<'a> {
                     tensor.encode(out);
                     put_blob(out, bytes);
                 }
-                Self::Control { args: values, .. } | Self::Return(values) => put_values(out, values),
+                Self::Control { args: values, .. } | Self::Return(values) => {
+                    put_values(out, values)
+                }
                 Self::CopyAck(bytes) => out.extend_from_slice(bytes),
             }
         });
@@ -298,7 +321,9 @@ impl<'a> Packet<'a> {
             code::COPY_FROM => {
                 Self::CopyFrom { tensor: Tensor::decode(reader)?, count: reader.number()? }
             }
-            code::COPY_TO => Self::CopyTo { tensor: Tensor::decode(reader)?, bytes: reader.blob()? },
+            code::COPY_TO => {
+                Self::CopyTo { tensor: Tensor::decode(reader)?, bytes: reader.blob()? }
+            }
             code @ code::FREE_HANDLE..=code::GET_STREAM => {
                 Self::Control { code, args: values(reader)? }
             }

@@ -83,7 +83,12 @@ impl Storage {
             Place::Device(buffer) => buffer.read(range, done),
         }
         let bytes = read.await?;
-        ensure!(bytes.len() == wanted, Internal, "the device gave {} of {wanted} bytes", bytes.len());
+        ensure!(
+            bytes.len() == wanted,
+            Internal,
+            "the device gave {} of {wanted} bytes",
+            bytes.len()
+        );
         Ok(bytes)
     }
 }

@@ -53,7 +53,8 @@ impl Frames {
     pub fn next(&mut self) -> Option<Frame<'_>> {
         loop {
             let (header, rest) = self.buffer[self.start..].split_first_chunk::<HEADER>()?;
-            let (len, here, body) = (u64::from_le_bytes(*header), rest.len() as u64, self.start + HEADER);
+            let (len, here, body) =
+                (u64::from_le_bytes(*header), rest.len() as u64, self.start + HEADER);
             if len > MAX_PACKET {
                 return Some(Frame::Broken(format!("no packet can have {len} bytes")));
             } else if len > self.limit {

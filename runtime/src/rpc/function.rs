@@ -97,7 +97,8 @@ impl Function {
             let done = Cell::new(Some(done));
             let callback = Self::new(move |args| {
                 let done = done.take();
-                let done = done.ok_or_else(|| error!(InvalidState, "the call has been completed"))?;
+                let done =
+                    done.ok_or_else(|| error!(InvalidState, "the call has been completed"))?;
                 done.finish(outcome(args));
                 Ok(Value::None)
             });

@@ -36,7 +36,11 @@ pub fn parse(bytes: &[u8]) -> Result<Option<(&str, usize)>> {
         }
     }
     let Ok(len) = reader.number::<u32>().map(|len| len as usize) else { return Ok(None) };
-    ensure!(len <= MAX_KEY, InvalidArgument, "a key of {len} bytes is above the limit of {MAX_KEY}");
+    ensure!(
+        len <= MAX_KEY,
+        InvalidArgument,
+        "a key of {len} bytes is above the limit of {MAX_KEY}"
+    );
     reader.take(len).ok().map(|key| Ok((text(key)?, 8 + len))).transpose()
 }
 
@@ -44,6 +48,7 @@ pub fn parse(bytes: &[u8]) -> Result<Option<(&str, usize)>> {
 pub fn split_key(key: &str) -> (&str, Option<Duration>) {
     let (key, options) = key.split_once(' ').unwrap_or((key, ""));
     let seconds = options.split(' ').find_map(|option| option.strip_prefix("-timeout="));
-    let timeout = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.parse().ok()?).ok());
+    let timeout =
+        seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds.parse().ok()?).ok());
     (key, timeout.filter(|timeout| !timeout.is_zero()))
 }

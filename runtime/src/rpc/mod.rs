@@ -39,6 +39,6 @@ pub use clock::Clock;
 pub use device::{Buffer, DeviceTensor, Driver};
 pub use function::{Completion, Function, Functions, Module, completion};
 pub use session::{Limits, Progress, Session};
+pub use value::{DataType, Device, Value};
 #[doc(hidden)]
 pub use {session::expiry, timer::Timing};
-pub use value::{DataType, Device, Value};

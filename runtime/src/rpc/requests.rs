@@ -104,9 +104,11 @@ impl Endpoint {
     /// A registered function hides a built-in one of its name.
     fn find(&self, name: &str) -> Option<Function> {
         self.functions.get(name).or_else(|| match name {
-            EVALUATOR => {
-                Some(timer::factory(self.functions.clone(), self.devices.clone(), self.clock.clone()))
-            }
+            EVALUATOR => Some(timer::factory(
+                self.functions.clone(),
+                self.devices.clone(),
+                self.clock.clone(),
+            )),
             MODULE_GET_FUNCTION => Some(Function::new(|args| {
                 let [module, name, search_imports] = Value::exactly(args)?;
                 let found = module.module()?.get(name.text()?, search_imports.int()? != 0);
@@ -129,7 +131,11 @@ impl Endpoint {
     fn copy_from(&self, tensor: &codec::Tensor, count: u64, out: &mut Vec<u8>) -> Started {
         let (storage, limit) = (self.handles.storage(tensor.data)?.clone(), self.limits.packet);
         let range = storage.range(tensor.device, tensor.offset, count)?;
-        ensure!(count <= limit, InvalidArgument, "{count} bytes are above a packet's limit of {limit}");
+        ensure!(
+            count <= limit,
+            InvalidArgument,
+            "{count} bytes are above a packet's limit of {limit}"
+        );
         if let Place::Host(arena) = &storage.place {
             Packet::CopyAck(&arena.borrow().as_ref()[range]).encode(out);
             return Ok(None);
@@ -169,16 +175,17 @@ impl Endpoint {
     fn control(&mut self, code: i32, args: &[codec::Value]) -> Result<codec::Value<'static>> {
         use codec::Value::{DataType, Device, Int, None, Pointer, Tensor, Text};
         match (code, args) {
-            (code::FREE_HANDLE, &[Pointer(handle)]) => self.handles.free(handle, false).map(|()| None),
+            (code::FREE_HANDLE, &[Pointer(handle)]) => {
+                self.handles.free(handle, false).map(|()| None)
+            }
             (code::FREE_DATA, &[Device(_), Pointer(handle)]) => {
                 self.handles.free(handle, true).map(|()| None)
             }
             (code::GET_ATTRIBUTE, &[Device(device), Int(EXISTS)]) => {
                 Ok(Int(self.devices.driver(device).is_ok().into()))
             }
-            (code::GET_ATTRIBUTE, &[Device(device), Int(_)]) | (code::SET_DEVICE, &[Device(device)]) => {
-                self.devices.driver(device).map(|_| None)
-            }
+            (code::GET_ATTRIBUTE, &[Device(device), Int(_)])
+            | (code::SET_DEVICE, &[Device(device)]) => self.devices.driver(device).map(|_| None),
             (code::CREATE_STREAM | code::GET_STREAM, &[Device(device)]) => {
                 self.devices.driver(device).map(|_| Pointer(0))
             }

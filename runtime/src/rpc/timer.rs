@@ -1,5 +1,7 @@
 //! The time evaluator.
 
+#![allow(missing_docs)]
+
 use std::cell::Cell;
 use std::pin::pin;
 use std::rc::Rc;
@@ -59,16 +61,28 @@ impl<F: AsyncFnMut() -> Result<()>> Subject for F {
 impl Timing {
     /// With TVM's defaults for the rest.
     pub fn new(number: u32, repeat: u32, min_repeat_ms: u32) -> Self {
-        Self { number, repeat, min_repeat_ms, zero_time_limit: 100, cooldown_ms: 0, repeats_to_cooldown: 1 }
+        Self {
+            number,
+            repeat,
+            min_repeat_ms,
+            zero_time_limit: 100,
+            cooldown_ms: 0,
+            repeats_to_cooldown: 1,
+        }
     }
 
     /// The seconds that a call took in each repeat.
-    pub fn measure(mut self, clock: &Clock, mut call: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
+    pub fn measure(
+        mut self,
+        clock: &Clock,
+        mut call: impl FnMut() -> Result<()>,
+    ) -> Result<Vec<f64>> {
         let mut subject = async || call();
         let mut run = pin!(self.run(clock, &mut subject));
         // Only a cooldown can make it wait.
         loop {
-            if let Poll::Ready(seconds) = run.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            if let Poll::Ready(seconds) = run.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            {
                 return seconds;
             }
         }
@@ -84,7 +98,11 @@ impl Timing {
     }
 
     fn check(&self) -> Result<()> {
-        ensure!(self.repeat <= MAX_REPEAT, InvalidArgument, "repeat is above its limit of {MAX_REPEAT}");
+        ensure!(
+            self.repeat <= MAX_REPEAT,
+            InvalidArgument,
+            "repeat is above its limit of {MAX_REPEAT}"
+        );
         ensure!(
             self.cooldown_ms == 0 || self.repeats_to_cooldown > 0,
             InvalidArgument,
@@ -115,9 +133,13 @@ impl Timing {
             subject.batch(self.number).await?;
             let elapsed = clock.now().saturating_sub(start);
             let number = f64::from(self.number);
-            let each = if self.number == 0 { f64::INFINITY } else { elapsed.as_secs_f64() / number };
+            let each =
+                if self.number == 0 { f64::INFINITY } else { elapsed.as_secs_f64() / number };
             zero_times += u32::from(elapsed.is_zero());
-            if elapsed >= least || zero_times >= self.zero_time_limit.max(1) || self.number == u32::MAX {
+            if elapsed >= least
+                || zero_times >= self.zero_time_limit.max(1)
+                || self.number == u32::MAX
+            {
                 return Ok(each);
             } else if each > 0.0 {
                 self.number = (least.as_secs_f64() / each + 1.0).max(number * GROWTH) as u32;
@@ -138,7 +160,10 @@ struct Evaluator {
     timing: Cell<Timing>,
 }
 
-impl Subject for (&Evaluator, &[Value]) {
+/// One use of an evaluator, with the arguments for its target.
+struct Evaluation<'a>(&'a Evaluator, &'a [Value]);
+
+impl Subject for Evaluation<'_> {
     async fn before_repeat(&mut self) -> Result<()> {
         let Some(preparation) = &self.0.preparation else { return Ok(()) };
         preparation.call_async(self.1).await.map(drop)
@@ -154,7 +179,7 @@ impl Subject for (&Evaluator, &[Value]) {
     }
 
     async fn batch(&mut self, number: u32) -> Result<()> {
-        let (Evaluator { target, clock, .. }, args) = *self;
+        let Self(Evaluator { target, clock, .. }, args) = *self;
         for call in 0..number {
             let is_late = call % CALLS_BETWEEN_CHECKS == 0 && clock.has_expired();
             ensure!(!is_late, InvalidState, "the session has expired");
@@ -167,7 +192,7 @@ impl Subject for (&Evaluator, &[Value]) {
 impl Evaluator {
     async fn evaluate(self: Rc<Self>, args: Vec<Value>) -> Result<Value> {
         let mut timing = self.timing.get();
-        let seconds = timing.run(&self.clock, &mut (&*self, &args[..])).await?;
+        let seconds = timing.run(&self.clock, &mut Evaluation(&self, &args)).await?;
         self.timing.set(timing);
         Ok(Value::Bytes(seconds.into_iter().flat_map(f64::to_le_bytes).collect()))
     }
@@ -180,7 +205,8 @@ fn parameter<T: TryFrom<i64>>(value: &Value, name: &str) -> Result<T> {
 
 pub(super) fn factory(functions: Rc<Functions>, devices: Devices, clock: Clock) -> Function {
     Function::new(move |args| {
-        let [module, name, kind, id, schedule @ .., flush, preparation] = Value::exactly::<12>(args)?;
+        let [module, name, kind, id, schedule @ .., flush, preparation] =
+            Value::exactly::<12>(args)?;
         let [number, repeat, min_repeat, zero_times, cooldown, repeats_to_cooldown] = schedule;
         let missing = |name: &str| error!(NotFound, "there is no function {name:?} to time");
         let target = match (module, name.text()?) {

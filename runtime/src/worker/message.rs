@@ -10,6 +10,7 @@ use std::borrow::Cow;
 
 use crate::backend::OwnKernels;
 use crate::error::{ensure, error};
+use crate::rpc::Timing;
 use crate::tensor::Dims;
 use crate::wire::{Reader, put, put_blob, put_sized, text};
 use crate::{DEFAULT_MEMORY_LIMIT, DType, MAX_RANK, Result, Tensor, TensorMeta};
@@ -24,6 +25,7 @@ mod asks {
     pub const POISON: u32 = 7;
     pub const MEMORY_LIMIT: u32 = 8;
     pub const OWN_KERNELS: u32 = 20;
+    pub const TIMING: u32 = 32;
 }
 
 mod tells {
@@ -33,6 +35,10 @@ mod tells {
     pub const UNSUPPORTED: u32 = 4;
     pub const MEMORY: u32 = 5;
     pub const DIED: u32 = 6;
+    pub const SECONDS: u32 = 32;
+    pub const CRASHED: u32 = 33;
+    pub const HUNG: u32 = 34;
+    pub const STDERR: u32 = 35;
 }
 
 /// A program or weights file. A worker on the same machine maps a path instead of taking a copy.
@@ -54,6 +60,8 @@ pub struct Request<'a> {
     pub memory_limit: u64,
     /// An execution with less of the backend's own work than this stops as unsupported.
     pub own_kernels: OwnKernels,
+    /// Time the one execution as the evaluator does. `number`, `repeat` and `min_repeat_ms` travel.
+    pub timing: Option<Timing>,
 }
 
 /// Why a request was not carried out to its end.
@@ -64,6 +72,9 @@ pub enum Stop {
     Unsupported(String),
     /// From an adapter that forks: its child ended by this signal or, if not positive, minus this exit code.
     Died(i32),
+    /// From a server, about its worker.
+    Crashed(String),
+    Hung,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,6 +83,10 @@ pub struct Reply {
     pub executions: Vec<Vec<Tensor>>,
     pub stop: Option<Stop>,
     pub memory: Option<Vec<u8>>,
+    /// If it was timed: the seconds of an execution in each repeat.
+    pub seconds: Vec<f64>,
+    /// From a server: what its worker printed.
+    pub stderr: String,
 }
 
 fn put_section(out: &mut Vec<u8>, tag: u32, contents: &[u8]) {
@@ -132,6 +147,7 @@ impl<'a> Request<'a> {
             executions,
             poison: None,
             own_kernels: OwnKernels::None,
+            timing: None,
             memory_limit,
         }
     }
@@ -144,6 +160,9 @@ impl<'a> Request<'a> {
         put_section(out, asks::METHOD, self.method.as_bytes());
         put_section(out, asks::MEMORY_LIMIT, &self.memory_limit.to_le_bytes());
         put_section(out, asks::OWN_KERNELS, &[self.own_kernels as u8]);
+        if let Some(Timing { number, repeat, min_repeat_ms, .. }) = self.timing {
+            put_section(out, asks::TIMING, bytemuck::bytes_of(&[number, repeat, min_repeat_ms]));
+        }
         if let Some(byte) = self.poison {
             put_section(out, asks::POISON, &[byte]);
         }
@@ -164,6 +183,10 @@ impl<'a> Request<'a> {
                 (asks::INPUTS, contents) => request.executions.to_mut().push(tensors(contents)?),
                 (asks::OWN_KERNELS, [1]) => request.own_kernels = OwnKernels::Some,
                 (asks::OWN_KERNELS, [2]) => request.own_kernels = OwnKernels::All,
+                (asks::TIMING, contents) => {
+                    let [number, repeat, min_repeat_ms] = Reader(contents).number::<[u32; 3]>()?;
+                    request.timing = Some(Timing::new(number, repeat, min_repeat_ms));
+                }
                 (asks::POISON, contents) => request.poison = Some(Reader(contents).number()?),
                 (asks::MEMORY_LIMIT, contents) => {
                     request.memory_limit = Reader(contents).number()?
@@ -183,7 +206,15 @@ impl Reply {
             Some(Stop::Refused(why)) => put_section(out, tells::REFUSED, why.as_bytes()),
             Some(Stop::Unsupported(why)) => put_section(out, tells::UNSUPPORTED, why.as_bytes()),
             Some(Stop::Died(status)) => put_section(out, tells::DIED, &status.to_le_bytes()),
+            Some(Stop::Crashed(how)) => put_section(out, tells::CRASHED, how.as_bytes()),
+            Some(Stop::Hung) => put_section(out, tells::HUNG, &[]),
             None => {}
+        }
+        if !self.seconds.is_empty() {
+            put_section(out, tells::SECONDS, bytemuck::cast_slice(&self.seconds));
+        }
+        if !self.stderr.is_empty() {
+            put_section(out, tells::STDERR, self.stderr.as_bytes());
         }
         if let Some(memory) = &self.memory {
             put_section(out, tells::MEMORY, memory);
@@ -203,6 +234,13 @@ impl Reply {
                 }
                 (tells::DIED, contents) => {
                     reply.stop = Some(Stop::Died(Reader(contents).number()?))
+                }
+                (tells::CRASHED, contents) => reply.stop = Some(Stop::Crashed(why(contents))),
+                (tells::HUNG, _) => reply.stop = Some(Stop::Hung),
+                (tells::STDERR, contents) => reply.stderr = why(contents),
+                (tells::SECONDS, contents) => {
+                    reply.seconds =
+                        contents.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect()
                 }
                 (tells::MEMORY, contents) => reply.memory = Some(contents.to_vec()),
                 _ => {}

@@ -1,13 +1,13 @@
 //! The worker's side of the harness protocol: two functions offered over TVM RPC.
 
+mod endpoint;
 pub mod message;
 
-use std::io::{self, BufReader, Read, Write};
-
+#[cfg(not(target_family = "wasm"))]
+pub use endpoint::answer;
+pub use endpoint::offer;
 use message::{File, Reply, Request, Stop};
 
-use crate::error::error;
-use crate::rpc::codec::{self, Packet, Value};
 use crate::{
     Backend, Error, ErrorCode, Executable, ExternalData, MethodOptions, Program, Result,
     Verification,
@@ -17,6 +17,10 @@ use crate::{
 pub const DESCRIBE: &str = "opgauge.describe";
 /// Takes the bytes of a [`Request`] and gives those of a [`Reply`].
 pub const RUN: &str = "opgauge.run";
+/// Optional. Takes nothing, and makes sure that the next request meets a process which has run nothing.
+pub const RENEW: &str = "opgauge.renew";
+/// Offered by a remote device. Takes the name of the backend that the other functions are to use.
+pub const OPEN: &str = "opgauge.open";
 /// The version that `opgauge.describe` reports.
 pub const PROTOCOL: &str = "1";
 
@@ -24,7 +28,7 @@ pub const PROTOCOL: &str = "1";
 ///
 /// It takes over stdin and stdout, so what kernels print goes to stderr, and makes a panic abort.
 #[cfg(all(feature = "process", unix))]
-pub fn serve(name: &str, backend: &mut dyn Backend) -> io::Result<()> {
+pub fn serve(name: &str, backend: &mut dyn Backend) -> std::io::Result<()> {
     // A kernel that panics has crashed, and its message is the evidence.
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("{}", panic.to_string().replace('\n', " "));
@@ -32,68 +36,6 @@ pub fn serve(name: &str, backend: &mut dyn Backend) -> io::Result<()> {
     }));
     let (input, output) = crate::process::take_stdio()?;
     answer(name, backend, input, output)
-}
-
-/// Answers packets from `input` until it ends or asks for a shutdown.
-pub fn answer(
-    name: &str,
-    backend: &mut dyn Backend,
-    input: impl Read,
-    mut output: impl Write,
-) -> io::Result<()> {
-    const DESCRIBE_HANDLE: u64 = 1;
-    const RUN_HANDLE: u64 = 2;
-    let mut input = BufReader::with_capacity(1 << 16, input);
-    let (mut body, mut result, mut out) = (Vec::new(), Vec::new(), Vec::new());
-    while read_packet(&mut input, &mut body)? {
-        out.clear();
-        match Packet::decode(&body) {
-            Ok(Packet::Shutdown) => break,
-            Ok(Packet::Init { .. }) => Packet::Return(vec![Value::None]).encode(&mut out),
-            Ok(Packet::GetGlobal { name }) => {
-                let handle = [(DESCRIBE, DESCRIBE_HANDLE), (RUN, RUN_HANDLE)]
-                    .into_iter()
-                    .find(|entry| entry.0 == name);
-                Packet::Return(vec![Value::Pointer(handle.map_or(0, |entry| entry.1))])
-                    .encode(&mut out);
-            }
-            Ok(Packet::Call { function: DESCRIBE_HANDLE, .. }) => {
-                Packet::result(Value::Text(&describe(name, backend))).encode(&mut out);
-            }
-            Ok(Packet::Call { function: RUN_HANDLE, args }) => match request(&args) {
-                Ok(request) => {
-                    result.clear();
-                    run(backend, &request).encode(&mut result);
-                    Packet::result(Value::Bytes(&result)).encode(&mut out);
-                }
-                Err(error) => Packet::Exception(error.message()).encode(&mut out),
-            },
-            Ok(_) => Packet::Exception("a worker does not take this packet").encode(&mut out),
-            Err(error) => Packet::Exception(error.message()).encode(&mut out),
-        }
-        output.write_all(&out)?;
-        output.flush()?;
-    }
-    Ok(())
-}
-
-/// Reads one packet's body, or gives `false` at the end of the input.
-fn read_packet(input: &mut impl Read, body: &mut Vec<u8>) -> io::Result<bool> {
-    let mut header = [0; 8];
-    match input.read_exact(&mut header) {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
-        other => other?,
-    }
-    let len = codec::body_len(header).map_err(io::Error::other)?;
-    body.clear();
-    Ok(input.take(len as u64).read_to_end(body)? == len)
-}
-
-fn request<'a>(args: &[Value<'a>]) -> Result<Request<'a>> {
-    match args {
-        [Value::Bytes(bytes)] => Request::decode(bytes),
-        _ => Err(error!(InvalidArgument, "{RUN} takes one argument, of bytes")),
-    }
 }
 
 /// The result of `opgauge.describe`.
