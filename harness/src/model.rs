@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use opgauge_runtime::internal::plan::{Data, Plan, TensorSpec, Value};
+use opgauge_runtime::internal::worker::profile::Sampling;
 use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 use opgauge_runtime::{DType, ExternalData, Program, Scalar, Tensor, Verification};
 
@@ -19,6 +20,8 @@ pub struct Model {
     pub plan: Arc<Plan>,
     /// How much of a run must be the backend's own work. At first, none.
     pub own_kernels: OwnKernels,
+    /// How to profile a run. At first, not at all.
+    pub sampling: Option<Sampling>,
     program: Program,
     weights: Option<(PathBuf, ExternalData)>,
     method: String,
@@ -59,6 +62,7 @@ impl Model {
             path: path.into(),
             plan,
             own_kernels: OwnKernels::None,
+            sampling: None,
             program,
             weights,
             method: method.into(),
@@ -75,6 +79,7 @@ impl Model {
             weights: self.weights.as_ref().map(|(path, data)| file(path, data.bytes())),
             method: &self.method,
             own_kernels: self.own_kernels,
+            profile: self.sampling,
             memory_limit: limits.memory,
             ..Request::new(
                 file(&self.path, self.program.bytes()),

@@ -75,6 +75,7 @@ pub mod internal {
         #[cfg(not(target_family = "wasm"))]
         pub use crate::worker::answer;
         pub use crate::worker::message::{File, Reply, Request, Stop};
+        pub use crate::worker::profile;
         pub use crate::worker::{DESCRIBE, OPEN, PROTOCOL, RENEW, RUN, describe, offer, run};
     }
 }

@@ -66,17 +66,25 @@ pub struct Outcome {
     pub stderr: String,
     /// If it was timed: the seconds of an execution in each repeat.
     pub seconds: Vec<f64>,
+    /// If it was profiled: the encoded profile.
+    pub profile: Option<Vec<u8>>,
 }
 
 impl From<Ending> for Outcome {
     fn from(ending: Ending) -> Self {
-        Self { executions: Vec::new(), ending, stderr: String::new(), seconds: Vec::new() }
+        Self {
+            executions: Vec::new(),
+            ending,
+            stderr: String::new(),
+            profile: None,
+            seconds: Vec::new(),
+        }
     }
 }
 
 impl Outcome {
     pub fn of(reply: Reply, request: &Request, timeout: Duration) -> Self {
-        let Reply { executions, stop, memory, seconds, stderr } = reply;
+        let Reply { executions, stop, memory, seconds, stderr, profile } = reply;
         let ending = match stop {
             None if executions.len() == request.executions.len() => Ending::Finished { memory },
             None => Ending::Crashed("the worker skipped an execution".into()),
@@ -90,13 +98,13 @@ impl Outcome {
             Some(Stop::Crashed(how)) => Ending::Crashed(how),
             Some(Stop::Hung) => Ending::Hung(timeout),
         };
-        Self { executions, ending, stderr, seconds }
+        Self { executions, ending, stderr, seconds, profile }
     }
 
     /// What a server sends, so that its client gets this same outcome.
     #[allow(dead_code)] // UNBUILT: serve
     pub fn into_reply(self) -> Reply {
-        let Self { executions, ending, stderr, seconds } = self;
+        let Self { executions, ending, stderr, seconds, profile } = self;
         let (stop, memory) = match ending {
             Ending::Finished { memory } => (None, memory),
             Ending::NotLoaded(why) => (Some(Stop::NotLoaded(why)), None),
@@ -105,7 +113,7 @@ impl Outcome {
             Ending::Crashed(how) => (Some(Stop::Crashed(how)), None),
             Ending::Hung(_) => (Some(Stop::Hung), None),
         };
-        Reply { executions, stop, memory, seconds, stderr }
+        Reply { executions, stop, memory, seconds, stderr, profile }
     }
 }
 

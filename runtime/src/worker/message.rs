@@ -8,6 +8,7 @@
 
 use std::borrow::Cow;
 
+use super::profile::Sampling;
 use crate::backend::OwnKernels;
 use crate::error::{ensure, error};
 use crate::rpc::Timing;
@@ -26,6 +27,7 @@ mod asks {
     pub const MEMORY_LIMIT: u32 = 8;
     pub const OWN_KERNELS: u32 = 20;
     pub const TIMING: u32 = 32;
+    pub const PROFILE: u32 = 48;
 }
 
 mod tells {
@@ -39,6 +41,7 @@ mod tells {
     pub const CRASHED: u32 = 33;
     pub const HUNG: u32 = 34;
     pub const STDERR: u32 = 35;
+    pub const PROFILE: u32 = 48;
 }
 
 /// A program or weights file. A worker on the same machine maps a path instead of taking a copy.
@@ -62,6 +65,8 @@ pub struct Request<'a> {
     pub own_kernels: OwnKernels,
     /// Time the one execution as the evaluator does. `number`, `repeat` and `min_repeat_ms` travel.
     pub timing: Option<Timing>,
+    /// Profile the one execution. A worker that cannot just runs it.
+    pub profile: Option<Sampling>,
 }
 
 /// Why a request was not carried out to its end.
@@ -87,6 +92,8 @@ pub struct Reply {
     pub seconds: Vec<f64>,
     /// From a server: what its worker printed.
     pub stderr: String,
+    /// If it was profiled: an encoded [`Profile`](super::profile::Profile).
+    pub profile: Option<Vec<u8>>,
 }
 
 fn put_section(out: &mut Vec<u8>, tag: u32, contents: &[u8]) {
@@ -148,6 +155,7 @@ impl<'a> Request<'a> {
             poison: None,
             own_kernels: OwnKernels::None,
             timing: None,
+            profile: None,
             memory_limit,
         }
     }
@@ -162,6 +170,9 @@ impl<'a> Request<'a> {
         put_section(out, asks::OWN_KERNELS, &[self.own_kernels as u8]);
         if let Some(Timing { number, repeat, min_repeat_ms, .. }) = self.timing {
             put_section(out, asks::TIMING, bytemuck::bytes_of(&[number, repeat, min_repeat_ms]));
+        }
+        if let Some(sampling) = self.profile {
+            put_section(out, asks::PROFILE, &sampling.encode());
         }
         if let Some(byte) = self.poison {
             put_section(out, asks::POISON, &[byte]);
@@ -187,6 +198,7 @@ impl<'a> Request<'a> {
                     let [number, repeat, min_repeat_ms] = Reader(contents).number::<[u32; 3]>()?;
                     request.timing = Some(Timing::new(number, repeat, min_repeat_ms));
                 }
+                (asks::PROFILE, contents) => request.profile = Some(Sampling::decode(contents)?),
                 (asks::POISON, contents) => request.poison = Some(Reader(contents).number()?),
                 (asks::MEMORY_LIMIT, contents) => {
                     request.memory_limit = Reader(contents).number()?
@@ -216,6 +228,9 @@ impl Reply {
         if !self.stderr.is_empty() {
             put_section(out, tells::STDERR, self.stderr.as_bytes());
         }
+        if let Some(profile) = &self.profile {
+            put_section(out, tells::PROFILE, profile);
+        }
         if let Some(memory) = &self.memory {
             put_section(out, tells::MEMORY, memory);
         }
@@ -242,6 +257,7 @@ impl Reply {
                     reply.seconds =
                         contents.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect()
                 }
+                (tells::PROFILE, contents) => reply.profile = Some(contents.to_vec()),
                 (tells::MEMORY, contents) => reply.memory = Some(contents.to_vec()),
                 _ => {}
             }

@@ -2,6 +2,9 @@
 
 mod endpoint;
 pub mod message;
+pub mod profile;
+#[cfg(all(feature = "process", unix))]
+mod profiler;
 
 #[cfg(not(target_family = "wasm"))]
 pub use endpoint::answer;
@@ -49,6 +52,10 @@ pub fn describe(name: &str, backend: &dyn Backend) -> String {
 
 /// Carries out a request in this process.
 pub fn run(backend: &mut dyn Backend, request: &Request) -> Reply {
+    #[cfg(all(feature = "process", unix))]
+    if let Some(sampling) = request.profile {
+        return profiler::run(backend, request, sampling);
+    }
     let stop = |error: Error, otherwise: fn(String) -> Stop| match error.code() {
         ErrorCode::OperatorMissing | ErrorCode::NotSupported => {
             Stop::Unsupported(error.to_string())
