@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use super::{Bound, Profile, Sum};
+use super::{Bound, Profile, Sum, wgsl};
 use crate::dtypes::DType;
 use crate::float::{self, Format};
 
@@ -156,11 +156,9 @@ impl Arith {
         let root =
             value.within(-0.0, f64::INFINITY).map(f64::sqrt).or_nan(value.nan || value.lo < 0.0);
         let exact = root.point().is_some_and(|root| is_exact_product(root, root, value.hi));
-        self.divided(self.rounded(if exact {
-            root
-        } else {
-            relative(root, 2.0 * float::F64.roundoff())
-        }))
+        let root =
+            self.rounded(if exact { root } else { relative(root, 2.0 * float::F64.roundoff()) });
+        self.or_wgsl(value, root, wgsl::sqrt).hull(self.divided(root))
     }
 
     /// Allows a library function its error. It may also flush a subnormal result to zero.
@@ -195,11 +193,11 @@ impl Arith {
     }
 
     pub fn exp(self, value: Bound) -> Bound {
-        self.library(value.map(libm::exp))
+        self.or_wgsl(value, self.library(value.map(libm::exp)), wgsl::exp)
     }
 
     pub fn log(self, value: Bound) -> Bound {
-        self.monotonic(value, (0.0, f64::INFINITY), libm::log)
+        self.or_wgsl(value, self.monotonic(value, (0.0, f64::INFINITY), libm::log), wgsl::log)
     }
 
     pub fn rsqrt(self, value: Bound) -> Bound {
@@ -233,23 +231,29 @@ impl Arith {
 
     /// Sine or cosine. Neither moves faster than its argument.
     pub fn wave(self, value: Bound, function: fn(f64) -> f64) -> Bound {
-        match value.point() {
+        let usual = match value.point() {
             Some(_) => self.library(value.map(function)),
             None if !value.is_finite() => Bound::range(-1.0, 1.0).or_nan(true),
             None => self.library(value.map(function).widen(value.hi - value.lo).within(-1.0, 1.0)),
-        }
+        };
+        self.or_wgsl(value, usual, wgsl::wave)
     }
 
     pub fn tan(self, value: Bound) -> Bound {
         let between_poles = value.hi - value.lo < 1.0 && libm::tan(value.lo) <= libm::tan(value.hi);
         if value.point().is_some() || between_poles {
-            self.library(value.map(libm::tan))
+            self.or_wgsl(value, self.library(value.map(libm::tan)), wgsl::tan)
         } else {
             Bound::ANY
         }
     }
 
     pub fn pow(self, base: Bound, exponent: Bound) -> Bound {
+        let usual = self.library_pow(base, exponent);
+        self.or_wgsl(base, usual, |m, base, usual| wgsl::pow(m, base, exponent, usual))
+    }
+
+    fn library_pow(self, base: Bound, exponent: Bound) -> Bound {
         let ends = |value: Bound| match value.has_numbers() {
             true => [value.lo, value.hi, if value.nan { f64::NAN } else { value.lo }],
             false => [f64::NAN; 3],
@@ -285,12 +289,13 @@ impl Arith {
         if y.has_both_signs() && x.lo.is_sign_negative() {
             return self.library(Bound::range(-PI, PI).or_nan(y.nan || x.nan));
         }
-        self.library(Self::new(DType::F64).corners(y, x, |y, x| (libm::atan2(y, x), true)))
+        let exact = Self::new(DType::F64).corners(y, x, |y, x| (libm::atan2(y, x), true));
+        self.or_wgsl(y, self.library(exact), wgsl::atan)
     }
 }
 
 /// Moves each end out by a share of itself. Infinities stay.
-fn relative(value: Bound, share: f64) -> Bound {
+pub(super) fn relative(value: Bound, share: f64) -> Bound {
     let lower = |end: f64| end * if end > 0.0 { 1.0 - share } else { 1.0 + share };
     Bound { lo: lower(value.lo), hi: -lower(-value.hi), nan: value.nan }
 }

@@ -4,6 +4,7 @@ mod arith;
 mod cell;
 mod profile;
 mod sum;
+pub mod wgsl;
 
 pub use arith::Arith;
 pub use cell::{Accepted, Cell};

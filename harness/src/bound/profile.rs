@@ -27,6 +27,8 @@ pub struct Profile {
     pub flush_to_zero: bool,
     /// Whatever depends on a NaN or an infinity may be anything.
     pub finite_only: bool,
+    /// Each elementary function may be as inaccurate as WGSL lets its built-in one be.
+    pub wgsl_functions: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,11 +61,18 @@ impl Profile {
         inexact_sums: false,
         flush_to_zero: false,
         finite_only: false,
+        wgsl_functions: false,
     };
 
+    /// WGSL's rules, except that infinities and NaNs are demanded, which it lets a device ignore.
+    pub const WGSL: Self =
+        Self { division_ulps: 2.5, flush_to_zero: true, wgsl_functions: true, ..Self::STRICT };
+
     /// The profile that a backend has unless an expectation file says otherwise.
-    pub fn of_backend(_name: &str) -> Self {
-        Self::STRICT
+    pub fn of_backend(name: &str) -> Self {
+        let is_remote = name.starts_with("rpc://") || name.starts_with("tracker://");
+        let is_wgsl = name == "webgpu" || (is_remote && name.ends_with("/webgpu"));
+        if is_wgsl { Self::WGSL } else { Self::STRICT }
     }
 
     /// Runs `work` with the oracle following this profile.

@@ -215,6 +215,7 @@ fn profile(table: &Field, mut profile: Profile) -> Result<Profile> {
         "inexact_sums",
         "flush_to_zero",
         "finite_only",
+        "wgsl_functions",
     ];
     let precision = |name: &str| {
         let choices = [("f32", Precision::F32), ("f16", Precision::F16), ("bf16", Precision::BF16)];
@@ -228,6 +229,7 @@ fn profile(table: &Field, mut profile: Profile) -> Result<Profile> {
             "narrow_sums" => profile.narrow_sums = field.flag()?,
             "inexact_sums" => profile.inexact_sums = field.flag()?,
             "flush_to_zero" => profile.flush_to_zero = field.flag()?,
+            "wgsl_functions" => profile.wgsl_functions = field.flag()?,
             _ => profile.finite_only = field.flag()?,
         }
     }

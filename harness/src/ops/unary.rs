@@ -7,7 +7,7 @@ use super::draw::{ANY_RANK, Draw, SOME_RANK};
 use super::elementwise::to_float;
 use super::lanes::Lanes;
 use super::{Operator, args, op};
-use crate::bound::{Arith, Bound, Cell};
+use crate::bound::{Arith, Bound, Cell, wgsl};
 use crate::case::Arg;
 use crate::dtypes::{ALL, BITS, DType, FLOATS, NUMBERS, is_integral};
 
@@ -15,29 +15,29 @@ const INF: f64 = f64::INFINITY;
 const EVERYWHERE: (f64, f64) = (-INF, INF);
 
 pub const OPERATORS: &[Operator] = &[
-    op("acos.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, (-1.0, 1.0), libm::acos))),
-    op("acosh.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, (1.0, INF), libm::acosh))),
-    op("asin.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, (-1.0, 1.0), libm::asin))),
-    op("asinh.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, EVERYWHERE, libm::asinh))),
-    op("atan.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, EVERYWHERE, libm::atan))),
-    op("atanh.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, (-1.0, 1.0), libm::atanh))),
+    op("acos.out", ALL, one, |c| library(c, (-1.0, 1.0), libm::acos, wgsl::acos)),
+    op("acosh.out", ALL, one, |c| library(c, (1.0, INF), libm::acosh, wgsl::acosh)),
+    op("asin.out", ALL, one, |c| library(c, (-1.0, 1.0), libm::asin, wgsl::asin)),
+    op("asinh.out", ALL, one, |c| library(c, EVERYWHERE, libm::asinh, wgsl::asinh)),
+    op("atan.out", ALL, one, |c| library(c, EVERYWHERE, libm::atan, wgsl::atan)),
+    op("atanh.out", ALL, one, |c| library(c, (-1.0, 1.0), libm::atanh, wgsl::atanh)),
     op("cos.out", ALL, one, |c| float(c, |m, x| m.wave(x, libm::cos))),
-    op("cosh.out", ALL, one, |c| hyperbolic(c, libm::cosh, Bound::abs)),
+    op("cosh.out", ALL, one, |c| hyperbolic(c, libm::cosh, Bound::abs, wgsl::cosh)),
     op("erf.out", ALL, one, |c| float(c, Arith::erf)),
     op("exp.out", ALL, one, |c| float(c, Arith::exp)),
-    op("expm1.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, EVERYWHERE, libm::expm1))),
+    op("expm1.out", ALL, one, |c| library(c, EVERYWHERE, libm::expm1, wgsl::expm1)),
     op("log.out", ALL, one, |c| float(c, Arith::log)),
-    op("log10.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, (0.0, INF), libm::log10))),
-    op("log1p.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, (-1.0, INF), libm::log1p))),
-    op("log2.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, (0.0, INF), libm::log2))),
+    op("log10.out", ALL, one, |c| library(c, (0.0, INF), libm::log10, wgsl::log10)),
+    op("log1p.out", ALL, one, |c| library(c, (-1.0, INF), libm::log1p, wgsl::log1p)),
+    op("log2.out", ALL, one, |c| library(c, (0.0, INF), libm::log2, wgsl::log2)),
     op("reciprocal.out", ALL, one, |c| float(c, |m, x| m.div(Bound::ONE, x))),
     op("rsqrt.out", ALL, one, |c| float(c, Arith::rsqrt)),
     op("sigmoid.out", ALL, one, |c| float(c, Arith::sigmoid)),
     op("sin.out", ALL, one, |c| float(c, |m, x| m.wave(x, libm::sin))),
-    op("sinh.out", ALL, one, |c| hyperbolic(c, libm::sinh, |x| x)),
+    op("sinh.out", ALL, one, |c| hyperbolic(c, libm::sinh, |x| x, wgsl::sinh)),
     op("sqrt.out", ALL, one, |c| float(c, Arith::sqrt)),
     op("tan.out", ALL, one, |c| float(c, Arith::tan)),
-    op("tanh.out", ALL, one, |c| float(c, |m, x| m.monotonic(x, EVERYWHERE, libm::tanh))),
+    op("tanh.out", ALL, one, |c| library(c, EVERYWHERE, libm::tanh, wgsl::tanh)),
     op("abs.out", NUMBERS, one, |c| exact(c, i64::wrapping_abs, Bound::abs)),
     op("ceil.out", NUMBERS, one, |c| exact(c, |x| x, |x| x.map(f64::ceil))),
     op("floor.out", NUMBERS, one, |c| exact(c, |x| x, |x| x.map(f64::floor))),
@@ -75,8 +75,18 @@ fn float(c: &Call, function: impl Fn(Arith, Bound) -> Bound) -> Answer {
     Ok(vec![c.cast(0, dtype).map(dtype, |cell| function(arith, cell.real()).into())])
 }
 
+/// A function that only rises or only falls in its domain. `rule` is how WGSL may compute it.
+fn library(c: &Call, domain: (f64, f64), function: fn(f64) -> f64, rule: wgsl::Rule) -> Answer {
+    float(c, |m, x| m.or_wgsl(x, m.monotonic(x, domain, function), rule))
+}
+
 /// `fold` maps the argument to where the function only rises.
-fn hyperbolic(c: &Call, function: fn(f64) -> f64, fold: fn(Bound) -> Bound) -> Answer {
+fn hyperbolic(
+    c: &Call,
+    function: fn(f64) -> f64,
+    fold: fn(Bound) -> Bound,
+    rule: wgsl::Rule,
+) -> Answer {
     float(c, |m, x| {
         let overflows =
             |factor: f64| x.magnitude() > libm::log(m.working.max()) + libm::log(factor);
@@ -84,7 +94,7 @@ fn hyperbolic(c: &Call, function: fn(f64) -> f64, fold: fn(Bound) -> Bound) -> A
             overflows(0.99) && !overflows(2.01),
             "its vectorised sinh and cosh overflow where exp does, which is too early",
         );
-        m.monotonic(fold(x), EVERYWHERE, function)
+        m.or_wgsl(x, m.monotonic(fold(x), EVERYWHERE, function), rule)
     })
 }
 
@@ -134,7 +144,9 @@ fn elu(c: &Call) -> Answer {
     )?;
     float(c, |m, x| {
         let negative = |x| {
-            m.mul(m.monotonic(m.mul(x, input_scale), EVERYWHERE, libm::expm1), m.mul(alpha, scale))
+            let x = m.mul(x, input_scale);
+            let grown = m.or_wgsl(x, m.monotonic(x, EVERYWHERE, libm::expm1), wgsl::expm1);
+            m.mul(grown, m.mul(alpha, scale))
         };
         x.by_sign(|x| m.mul(x, scale), negative)
     })
@@ -149,7 +161,8 @@ fn gelu(c: &Call) -> Answer {
     float(c, |m, x| {
         let curve = if c.text(1) == "tanh" {
             let cubic = m.add(x, m.mul(m.constant(0.044715), m.mul(m.square(x), x)));
-            m.monotonic(m.mul(m.constant(SQRT_2_OVER_PI), cubic), EVERYWHERE, libm::tanh)
+            let inner = m.mul(m.constant(SQRT_2_OVER_PI), cubic);
+            m.or_wgsl(inner, m.monotonic(inner, EVERYWHERE, libm::tanh), wgsl::tanh)
         } else {
             m.erf(m.mul(x, m.constant(FRAC_1_SQRT_2)))
         };
