@@ -70,13 +70,13 @@ impl Backend for Registry {
     }
 }
 
-struct LoadedMethod {
-    method: Method,
-    plan: Arc<Plan>,
+pub(crate) struct LoadedMethod {
+    pub method: Method,
+    pub plan: Arc<Plan>,
 }
 
-impl Executable for LoadedMethod {
-    fn execute(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+impl LoadedMethod {
+    pub fn set_inputs(&mut self, inputs: &[Tensor]) -> Result<()> {
         let plan = &self.plan;
         let (wanted, given) = (plan.passed(&plan.inputs).count(), inputs.len());
         ensure!(wanted == given, InvalidArgument, "the method takes {wanted} inputs, got {given}");
@@ -86,12 +86,24 @@ impl Executable for LoadedMethod {
                 _ => self.method.set_scalar_input(index, to_scalar(tensor)?)?,
             }
         }
-        self.method.execute()?;
+        Ok(())
+    }
+
+    pub fn outputs(&self) -> Result<Vec<Tensor>> {
+        let plan = &self.plan;
         let outputs = plan.passed(&plan.outputs).map(|(index, value)| match value {
             Value::Tensor(_) => self.method.output(index),
             _ => self.method.scalar_output(index).map(Tensor::from),
         });
         outputs.collect()
+    }
+}
+
+impl Executable for LoadedMethod {
+    fn execute(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.set_inputs(inputs)?;
+        self.method.execute()?;
+        self.outputs()
     }
 
     fn planned_memory(&self) -> Option<&[u8]> {

@@ -195,6 +195,12 @@ impl Method {
     pub fn arena(&self, index: usize) -> Option<&[u8]> {
         self.arenas[..self.plan.arena_sizes.len()].get(index).map(AsRef::as_ref)
     }
+
+    /// All the memory that kernels may write, for a device that works on a copy of it.
+    #[cfg(any(feature = "webgpu", target_family = "wasm"))]
+    pub(crate) fn writable_memory(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        self.arenas.iter_mut().map(Arena::bytes_mut)
+    }
 }
 
 impl fmt::Debug for Method {
