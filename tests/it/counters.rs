@@ -1,1 +1,5 @@
-//! The counter stream, and the `profile` command.
+//! The counter stream, its sources, and `opgauge profile`.
+
+mod sources;
+mod spm;
+mod stream;
