@@ -46,6 +46,17 @@ impl Condition {
         }
     }
 
+    /// Whether two runs' conditions look like those of one bug.
+    pub fn resembles(&self, other: &Self) -> bool {
+        let alike = |a: Features, b: Features| {
+            a.contains(INVALID) == b.contains(INVALID)
+                && (a.kinds().contains(b.kinds()) || b.kinds().contains(a.kinds()))
+                && (a.kinds() == Features::NONE) == (b.kinds() == Features::NONE)
+        };
+        self.dtypes.iter().any(|dtype| other.dtypes.contains(dtype))
+            && self.alternatives.iter().any(|&a| other.alternatives.iter().any(|&b| alike(a, b)))
+    }
+
     /// A few words for a folder's name: the first alternative's triggers, or failing those a sole dtype.
     pub fn label(&self, operator: &Signature) -> String {
         let triggers = self

@@ -15,6 +15,7 @@ pub const WEIGHTS: &str = "program.ptd";
 pub const INPUTS: &str = "inputs.safetensors";
 pub const EXPECTED: &str = "expected.safetensors";
 pub const FIXTURE: &str = "fixture.case";
+pub const SCRIPT: &str = "reproduce.py";
 pub const NOTE: &str = "note.md";
 
 /// Longer outputs are left to the oracle, so that a fixture stays short.
@@ -63,5 +64,5 @@ pub fn write(
         contents.push((EXPECTED, encode(&expected)?));
     }
     contents.extend(note.map(|note| (NOTE, note.into_bytes())));
-    files::write_folder(path, &contents, &[EXPECTED, WEIGHTS, NOTE])
+    files::write_folder(path, &contents, &[EXPECTED, WEIGHTS, SCRIPT, NOTE])
 }

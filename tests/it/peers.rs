@@ -87,7 +87,13 @@ fn both_adapters_run_models_and_see_a_wrong_answer(#[case] compiler: &str, #[cas
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
 fn known_failures_of_executorch_are_found_and_reproduce_without_opgauge() {
     let sandbox = Sandbox::new();
-    sandbox.opgauge("run --backend executorch --cases 100000 --out out --json run.json").exits(1);
+    // The crashes need one pair of integers, which about one case in 200 has.
+    let operators = "flip,_softmax,_log_softmax,floor_divide,remainder.Tensor_out";
+    sandbox
+        .opgauge(&format!(
+            "run --backend executorch --ops {operators} --cases 20000 --out out --json run.json"
+        ))
+        .exits(1);
     let report = sandbox.json("run.json");
     let wanted = [
         ("aten::flip.out", "value", "channels-last"),
@@ -116,6 +122,18 @@ fn known_failures_of_executorch_are_found_and_reproduce_without_opgauge() {
         ["differs", "differs", "differs", "crashes", "crashes"]
     );
 
+    let python = std::env::var_os("OPGAUGE_PYTHON").unwrap();
+    let script = sandbox.path(folders[0]).join("reproduce.py");
+    let reproduced = Command::new(python).arg(script).output().unwrap();
+    assert!(String::from_utf8_lossy(&reproduced.stderr).contains("Tensor-likes are not close"));
+}
+
+#[test]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn the_default_run_finds_grave_bugs_in_many_operators_of_executorch() {
+    let sandbox = Sandbox::new();
+    sandbox.opgauge("run --backend executorch --json run.json").exits(1);
+    let report = sandbox.json("run.json");
     let is_grave = |finding: &&serde_json::Value| {
         finding["symptom"] != "refused" && finding["invalid_call"] == false
     };

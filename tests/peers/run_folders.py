@@ -47,11 +47,12 @@ def outcome(folder):
     return "agrees" if all(agree(outputs[int(key)], value) for key, value in expected.items()) else "differs"
 
 
-for folder in map(Path, sys.argv[1:]):
-    child = os.fork()
-    if child == 0:
-        os._exit(10 + OUTCOMES.index(outcome(folder)))
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    if 0 <= status < 10:
-        sys.exit(f"{folder}: the script itself failed")
-    print("crashes" if status < 0 else OUTCOMES[status - 10], flush=True)
+if __name__ == "__main__":
+    for folder in map(Path, sys.argv[1:]):
+        child = os.fork()
+        if child == 0:
+            os._exit(10 + OUTCOMES.index(outcome(folder)))
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if 0 <= status < 10:
+            sys.exit(f"{folder}: the script itself failed")
+        print("crashes" if status < 0 else OUTCOMES[status - 10], flush=True)

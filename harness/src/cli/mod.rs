@@ -1,5 +1,6 @@
 //! The command line.
 
+mod adopt;
 mod bench;
 mod check;
 mod compile;
@@ -11,6 +12,7 @@ mod locate;
 mod ops;
 mod options;
 mod profile;
+mod reports;
 mod run;
 mod serve;
 mod starter;
@@ -21,7 +23,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::interrupt::Interrupted;
@@ -69,6 +71,14 @@ enum Command {
     Starter(starter::Arguments),
     /// Fuzz one of opgauge's own protocols
     Fuzz(fuzz::Arguments),
+    /// Join the reports of a run's shards
+    Merge(reports::Merge),
+    /// List the findings that are new, mended or unchanged between two reports
+    Compare(reports::Compare),
+    /// Keep findings as fixtures
+    Adopt(adopt::Arguments),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Serve a built-in backend on stdin and stdout
     #[command(hide = true)]
     Worker { backend: String },
@@ -101,6 +111,10 @@ pub fn main() -> ExitCode {
         Command::Init(arguments) => init::run(arguments),
         Command::Starter(arguments) => starter::run(arguments),
         Command::Fuzz(arguments) => fuzz::run(arguments),
+        Command::Merge(arguments) => reports::merge(arguments),
+        Command::Compare(arguments) => reports::compare(arguments),
+        Command::Adopt(arguments) => adopt::run(arguments),
+        Command::Completions { shell } => completions(shell),
         Command::Worker { backend } => {
             crate::backend::built_in::serve(&backend).map(|()| Status::Well)
         }
@@ -110,6 +124,12 @@ pub fn main() -> ExitCode {
         if error.is::<Interrupted>() { Status::Interrupted } else { Status::Trouble }
     });
     ExitCode::from(status as u8)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<Status> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "opgauge", &mut script);
+    print(String::from_utf8_lossy(&script)).map(|()| Status::Well)
 }
 
 fn complain(message: impl Display) {

@@ -48,13 +48,48 @@ impl BackendOptions {
 }
 
 #[derive(Args)]
-pub struct ReportOptions {
-    /// Write the report here
+pub struct ReportFiles {
+    /// Write the report here as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Write it here as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Write it here as one HTML page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Write the findings here as a Markdown page
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
+}
+
+type Render = fn(&Report) -> Result<String>;
+
+impl ReportFiles {
+    fn wanted(&self) -> impl Iterator<Item = (&PathBuf, Render)> {
+        let formats: [(_, Render); 4] = [
+            (&self.json, Report::json),
+            (&self.junit, Report::junit),
+            (&self.html, Report::html),
+            (&self.markdown, Report::markdown),
+        ];
+        formats.into_iter().filter_map(|(path, render)| Some((path.as_ref()?, render)))
+    }
+
+    /// Fails now if they could not be written later.
+    pub fn check(&self) -> Result<()> {
+        self.wanted().try_for_each(|(path, _)| files::check_file(path))
+    }
+
+    pub fn write(&self, report: &Report) -> Result<()> {
+        self.wanted().try_for_each(|(path, render)| files::write(path, render(report)?.as_bytes()))
+    }
+}
+
+#[derive(Args)]
+pub struct ReportOptions {
+    #[command(flatten)]
+    files: ReportFiles,
     /// Ask ExecuTorch's exporter whether it produces each finding's program (about a second each)
     #[arg(long)]
     export: bool,
@@ -63,21 +98,12 @@ pub struct ReportOptions {
 impl ReportOptions {
     /// Fails now if the report could not be made later.
     pub fn prepare(&self, backend: &BackendOptions) -> Result<Option<Exporter>> {
-        [&self.json, &self.markdown]
-            .into_iter()
-            .flatten()
-            .try_for_each(|path| files::check_file(path))?;
+        self.files.check()?;
         self.export.then(|| Exporter::start(backend.python())).transpose()
     }
 
-    /// Writes the files that were asked for.
     pub fn write(&self, report: &Report) -> Result<()> {
-        if let Some(path) = &self.json {
-            files::write(path, (serde_json::to_string_pretty(report)? + "\n").as_bytes())?;
-        }
-        self.markdown
-            .as_ref()
-            .map_or(Ok(()), |path| files::write(path, report.markdown().as_bytes()))
+        self.files.write(report)
     }
 }
 

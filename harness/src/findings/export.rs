@@ -5,7 +5,7 @@ use opgauge_runtime::internal::worker::{File, Request};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Backend, Ending, Session};
-use crate::case::Case;
+use crate::case::{Arg, Case};
 use crate::features::{
     DYNAMIC, EMPTY, FOREIGN_SCALAR, Features, GRAPH, INPUT_ORDER, MIXED_DTYPES, OUTPUT_ORDER,
     RANK_ZERO, Traits,
@@ -83,7 +83,11 @@ fn by_rule(case: &Case) -> Reach {
         | MIXED_DTYPES
         | OUTPUT_ORDER
         | RANK_ZERO;
-    let is_ordinary = Traits::of(case, 0).features & unsettled == Features::NONE
+    // The exporter gives a result that a mask leaves out another shape.
+    let masks =
+        node.args.iter().any(|arg| matches!(arg, Arg::Bools(mask) if mask.contains(&false)));
+    let is_ordinary = !masks
+        && Traits::of(case, 0).features & unsettled == Features::NONE
         && node.written().count() == node.results.len();
     // The exporter puts a conversion before an elementwise call whose result has another dtype.
     let keeps_dtype = node.operands().all(|id| {

@@ -10,7 +10,7 @@ pub use variation::invalidity;
 
 use crate::case::{Case, Node, Signature, Step, TensorId};
 use crate::dtypes::{DType, part_dtype};
-use crate::ops::{Draw, Fill, Operator, Style};
+use crate::ops::{Draw, Fill, Operator, Style, with_element_limit};
 use crate::oracle::{Forecast, Values};
 use crate::rng::Rng;
 use crate::spelling::suggestion;
@@ -120,6 +120,11 @@ impl Suite {
     }
 
     fn generate(&self, index: u64, allows: fn(Form) -> bool) -> Generated {
+        // Otherwise the peak of memory would be that of the largest draft ever thrown away.
+        with_element_limit(MOST_ELEMENTS[0], || self.draft(index, allows))
+    }
+
+    fn draft(&self, index: u64, allows: fn(Form) -> bool) -> Generated {
         let (operator, ordinal) = self.place(index);
         let mut rng = Rng::new(self.seed, operator.name, ordinal);
         let form = rng.weighted(&FORMS);

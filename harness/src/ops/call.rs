@@ -1,6 +1,6 @@
 //! One call as an oracle sees it, and the helpers that every family uses.
 
-use std::cell::RefCell;
+use std::cell::{self, RefCell};
 use std::fmt;
 
 use opgauge_runtime::MAX_RANK;
@@ -247,10 +247,22 @@ pub fn dim_mask(dims: &[i64], rank: usize) -> Checked<Vec<bool>> {
     Ok(mask)
 }
 
+thread_local! {
+    static ELEMENT_LIMIT: cell::Cell<usize> = const { cell::Cell::new(MAX_ELEMENTS) };
+}
+
+/// Runs `work` with oracles refusing larger results before they make them.
+pub fn with_element_limit<T>(limit: usize, work: impl FnOnce() -> T) -> T {
+    let before = ELEMENT_LIMIT.replace(limit);
+    let result = work();
+    ELEMENT_LIMIT.set(before);
+    result
+}
+
 pub fn affordable(shape: &[usize]) -> Checked<()> {
     let nonzero: Shape = shape.iter().map(|&size| size.max(1)).collect();
     defined(
-        shape.len() <= MAX_RANK && element_count(&nonzero) <= MAX_ELEMENTS,
+        shape.len() <= MAX_RANK && element_count(&nonzero) <= ELEMENT_LIMIT.get(),
         "the result is too large",
     )
 }

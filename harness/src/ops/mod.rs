@@ -29,7 +29,7 @@ mod view;
 
 use std::sync::LazyLock;
 
-pub use call::{Answer, Call, Notes, Rejection};
+pub use call::{Answer, Call, Notes, Rejection, with_element_limit};
 pub use draw::{Draw, Style};
 pub use elementwise::promote;
 pub use fill::Fill;

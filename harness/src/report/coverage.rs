@@ -1,8 +1,10 @@
 //! How many cases came to each verdict, by operator and dtype.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::AddAssign;
 
+use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, Signature};
@@ -30,6 +32,14 @@ impl Counts {
 
     pub fn total(self) -> u64 {
         self.pass + self.fail + self.unsupported + self.undecided
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [pass, fail, unsupported, undecided] =
+            [self.pass, self.fail, self.unsupported, self.undecided].map(HumanCount);
+        write!(f, "{pass} passed, {fail} failed, {unsupported} unsupported, {undecided} undecided")
     }
 }
 

@@ -1,8 +1,12 @@
 //! The report of a run or a check, which is also its JSON file.
 
+mod combine;
 mod coverage;
+mod html;
+mod junit;
 mod markdown;
 mod note;
+mod script;
 mod shard;
 mod terminal;
 mod values;
@@ -11,6 +15,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use anyhow::Result;
+pub use combine::Comparison;
 pub use coverage::{Counts, Coverage};
 use serde::{Deserialize, Serialize};
 pub use shard::Shard;
@@ -282,6 +287,10 @@ impl Report {
                 &comment,
                 Some(note::note(self, &entry, case.steps.len())),
             )?;
+            let about = format!("{comment}\n{}", entry.detail);
+            if let Some(script) = script::script(case, failure.step, &backend.name, &about) {
+                crate::files::write(&path.join(folder::SCRIPT), script.as_bytes())?;
+            }
             self.findings.push(entry);
         }
         Ok(())
@@ -317,8 +326,20 @@ impl Report {
         groups.filter(|(_, entries)| !entries.is_empty())
     }
 
-    pub fn markdown(&self) -> String {
-        markdown::page(self)
+    pub fn json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+
+    pub fn markdown(&self) -> Result<String> {
+        Ok(markdown::page(self))
+    }
+
+    pub fn html(&self) -> Result<String> {
+        html::page(self)
+    }
+
+    pub fn junit(&self) -> Result<String> {
+        junit::document(self)
     }
 }
 

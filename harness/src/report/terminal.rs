@@ -13,7 +13,7 @@ const SHOWN: [usize; 2] = [5, 40];
 const MOST_FIXTURE_LINES: usize = 12;
 
 /// Control characters in a backend's message must not reach the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
@@ -40,7 +40,7 @@ impl Entry {
         writeln!(
             f,
             "     when   {}\n     what   {}\n     rerun  {}",
-            self.condition,
+            printable(&self.condition),
             printable(&self.detail),
             printable(&self.rerun)
         )?;
@@ -76,7 +76,7 @@ impl Display for Report {
                 printable(&known.reason)
             )?;
         }
-        let (counts, total) = (self.counts, self.counts.total());
+        let total = self.counts.total();
         let operators = self.operators.values().filter(|counts| counts.total() > 0).count() as u64;
         write!(
             f,
@@ -87,12 +87,7 @@ impl Display for Report {
             self.seconds
         )?;
         writeln!(f, "{}", if self.interrupted { ", interrupted" } else { "" })?;
-        let [pass, fail, unsupported, undecided] =
-            [counts.pass, counts.fail, counts.unsupported, counts.undecided].map(HumanCount);
-        writeln!(
-            f,
-            "{pass} passed, {fail} failed, {unsupported} unsupported, {undecided} undecided"
-        )?;
+        writeln!(f, "{}", self.counts)?;
         if self.profile != Profile::STRICT {
             writeln!(f, "profile: {}", self.profile)?;
         }

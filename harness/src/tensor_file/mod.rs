@@ -1,4 +1,7 @@
 //! A method's inputs or outputs as a safetensors file, keyed by position and in row-major order.
+//! NumPy's files are read too.
+
+mod numpy;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -31,7 +34,16 @@ pub type Positioned = BTreeMap<usize, Tensor>;
 
 pub fn read(path: &Path, limit: u64) -> Result<Positioned> {
     let bytes = files::read(path, limit)?;
-    decode(&bytes).with_context(|| path.display().to_string())
+    let tensors = match bytes {
+        _ if bytes.starts_with(numpy::ARRAY_MAGIC) => {
+            numpy::array(&bytes).map(|only| [(0, only)].into())
+        }
+        _ if numpy::ARCHIVE_MAGICS.iter().any(|magic| bytes.starts_with(magic)) => {
+            numpy::archive(&bytes, limit)
+        }
+        _ => decode(&bytes),
+    };
+    tensors.with_context(|| path.display().to_string())
 }
 
 fn decode(bytes: &[u8]) -> Result<Positioned> {

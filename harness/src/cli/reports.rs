@@ -1,0 +1,47 @@
+//! `opgauge merge` and `opgauge compare`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::options::ReportFiles;
+use super::{Status, conclude, print};
+use crate::files;
+use crate::report::{Comparison, Report};
+
+#[derive(Args)]
+pub struct Merge {
+    /// The JSON report of each shard of one run
+    #[arg(required = true, value_name = "REPORT.json")]
+    reports: Vec<PathBuf>,
+    #[command(flatten)]
+    files: ReportFiles,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    #[arg(value_name = "BEFORE.json")]
+    before: PathBuf,
+    #[arg(value_name = "AFTER.json")]
+    after: PathBuf,
+    /// Write the findings here, as the lists new, mended, unchanged and unchecked
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+pub fn merge(Merge { reports, files }: Merge) -> Result<Status> {
+    files.check()?;
+    let report = Report::merge(&reports)?;
+    files.write(&report)?;
+    conclude(&report)
+}
+
+pub fn compare(Compare { before, after, json }: Compare) -> Result<Status> {
+    let comparison = Comparison::of(Report::read(&before)?, Report::read(&after)?);
+    if let Some(path) = json {
+        files::write(&path, (serde_json::to_string_pretty(&comparison)? + "\n").as_bytes())?;
+    }
+    print(&comparison)?;
+    Ok(if comparison.new.is_empty() { Status::Well } else { Status::SubjectFailed })
+}

@@ -1,0 +1,198 @@
+//! The short PyTorch script in a finding's folder.
+
+use crate::array::{Array, Number, bracketed, channels_last};
+use crate::case::{Arg, Case, Kind, Node, Source, TensorId};
+use crate::dtypes::{DType, part_dtype, torch_name};
+
+const ON_EXECUTORCH: &str = r#"
+from pathlib import Path
+
+from executorch.runtime import Runtime
+
+program = Runtime.get().load_program(Path(__file__).with_name("program.pte"))
+"#;
+
+const ON_XNNPACK: &str = r#"
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+from executorch.runtime import Runtime
+
+exported = torch.export.export(Case(), inputs())
+buffer = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()]).to_executorch().buffer
+program = Runtime.get().load_program(buffer)
+"#;
+
+/// It prints PyTorch's answer. Where the backend can be reached from Python, it runs that too and
+/// compares. There is none for a primitive, which PyTorch has no call for.
+pub fn script(case: &Case, step: usize, backend: &str, comment: &str) -> Option<String> {
+    if case.nodes.iter().any(|node| node.operator.is_primitive()) {
+        return None;
+    }
+    let printable = |line: &str| line.replace(char::is_control, " ");
+    let mut text: String = comment.lines().map(|line| format!("# {}\n", printable(line))).collect();
+    text += "from math import inf, nan\n\nimport torch\n\n\nclass Case(torch.nn.Module):\n";
+    let mut buffers = String::new();
+    for (id, tensor) in case.tensors.iter().enumerate() {
+        if let Source::Constant(contents) | Source::State(contents) = &tensor.source {
+            let contents = literal(contents, &tensor.order);
+            buffers += &format!("        self.register_buffer(\"t{id}\", {contents})\n");
+        }
+    }
+    if !buffers.is_empty() {
+        text += &format!("    def __init__(self):\n        super().__init__()\n{buffers}\n");
+    }
+    let parameters: String = case.inputs().map(|id| format!(", t{id}")).collect();
+    text += &format!("    def forward(self{parameters}):\n");
+    text.extend(case.nodes.iter().map(|node| format!("        {}\n", statement(case, node))));
+    text += &format!("        return [{}]\n\n\n", names(case, &case.outputs));
+    text += "def inputs():\n    return (\n";
+    for (id, contents) in case.inputs().zip(&case.steps[step].inputs) {
+        text += &format!("        {},\n", literal(contents, &case.tensors[id].order));
+    }
+    text += "    )\n\n\n";
+    text += match case.steps[step].expects_error {
+        true => {
+            "try:\n    Case()(*inputs())\nexcept Exception as error:\n    print(\"PyTorch refuses:\", error)\n"
+        }
+        false => "expected = Case()(*inputs())\nprint(\"PyTorch gives\", expected)\n",
+    };
+    text += match backend {
+        "executorch" => ON_EXECUTORCH,
+        "xnnpack" => ON_XNNPACK,
+        _ => return Some(text),
+    };
+    text += "actual = program.load_method(\"forward\").execute(inputs())\n";
+    text += "print(\"ExecuTorch gives\", actual)\n";
+    text += match case.steps[step].expects_error {
+        true => "raise AssertionError(\"ExecuTorch ran an invalid call\")\n",
+        false => "torch.testing.assert_close(actual, expected, equal_nan=True)\n",
+    };
+    Some(text)
+}
+
+fn name(case: &Case, id: TensorId) -> String {
+    let is_buffer = matches!(case.tensors[id].source, Source::Constant(_) | Source::State(_));
+    format!("{}t{id}", if is_buffer { "self." } else { "" })
+}
+
+fn names(case: &Case, ids: &[TensorId]) -> String {
+    ids.iter().map(|&id| name(case, id)).collect::<Vec<_>>().join(", ")
+}
+
+fn dtype(dtype: DType) -> String {
+    format!("torch.{}", torch_name(dtype))
+}
+
+fn literal(contents: &Array, order: &[u8]) -> String {
+    let part = part_dtype(contents.dtype);
+    let number = |number: &Number| match number.text(part) {
+        zero if zero == "-0" => "-0.0".into(),
+        text => text,
+    };
+    let numbers = contents.data.iter().map(number).collect::<Vec<_>>().join(", ");
+    let mut text = format!("torch.tensor([{numbers}], dtype={})", dtype(part));
+    if contents.dtype.is_complex() {
+        text += &format!(".view({})", dtype(contents.dtype));
+    }
+    text += &format!(".reshape({})", bracketed(&contents.shape));
+    match order {
+        _ if order.is_sorted() => text,
+        _ if channels_last(4).is_some_and(|usual| usual[..] == *order) => {
+            text + ".clone(memory_format=torch.channels_last)"
+        }
+        _ => {
+            let (shape, order) = (bracketed(&contents.shape), bracketed(order));
+            format!(
+                "torch.empty_permuted({shape}, {order}, dtype={}).copy_({text})",
+                dtype(contents.dtype)
+            )
+        }
+    }
+}
+
+fn argument(case: &Case, kind: Kind, arg: &Arg) -> String {
+    let real = |value: &f64| format!("{value:?}").to_lowercase();
+    let flag = |flag: &bool| if *flag { "True" } else { "False" }.to_owned();
+    let list = |items: Vec<String>| format!("[{}]", items.join(", "));
+    match arg {
+        Arg::None => "None".into(),
+        Arg::Bool(value) => flag(value),
+        Arg::Number(Number::Int(code)) => match DType::from_code(*code) {
+            Some(named) if kind == Kind::DType => dtype(named),
+            _ => code.to_string(),
+        },
+        Arg::Number(Number::Real(value)) => real(value),
+        Arg::Text(text) => serde_json::json!(text).to_string(),
+        Arg::Tensor(id) => name(case, *id),
+        Arg::Ints(items) => list(items.iter().map(i64::to_string).collect()),
+        Arg::Floats(items) => list(items.iter().map(real).collect()),
+        Arg::Bools(items) => list(items.iter().map(flag).collect()),
+        Arg::Tensors(ids) => {
+            list(ids.iter().map(|id| id.map_or("None".into(), |id| name(case, id))).collect())
+        }
+    }
+}
+
+/// PyTorch picks the overload from the arguments' names and types.
+fn statement(case: &Case, node: &Node) -> String {
+    let (mut args, mut by_position) = (Vec::new(), true);
+    for (parameter, arg) in node.operator.parameters.iter().zip(&node.args) {
+        let is_default = parameter.default.as_ref() == Some(arg);
+        by_position &= !is_default && (args.is_empty() || matches!(arg, Arg::Tensor(_)));
+        let text = argument(case, parameter.kind, arg);
+        if by_position {
+            args.push(text);
+        } else if !is_default && parameter.name != "memory_format" {
+            args.push(format!("{}={text}", parameter.name));
+        }
+    }
+    let base = node.operator.short_name().split('.').next().unwrap_or_default();
+    let result = node.results.first().map(|&id| dtype(case.tensors[id].dtype)).unwrap_or_default();
+    let call = match base {
+        "_to_dim_order_copy" | "_to_copy" => format!("{}.to({result}, copy=True)", args[0]),
+        "_clone_dim_order" | "_h2d_copy" | "_d2h_copy" => format!("{}.clone()", args[0]),
+        "_empty_dim_order" => format!("torch.empty({}, dtype={result})", args[0]),
+        _ => {
+            // Where the program's result decides the dtype, PyTorch wants it said.
+            if node.operands().next().is_none() || base.ends_with("_like") {
+                args.push(format!("dtype={result}"));
+            }
+            format!("torch.ops.aten.{base}({})", args.join(", "))
+        }
+    };
+    match (&node.results[..], node.operator.results) {
+        ([], _) => call,
+        (results, crate::case::Results::List) => format!("[{}] = {call}", names(case, results)),
+        (results, _) => format!("{} = {call}", names(case, results)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::folder;
+    use crate::generate::{Generated, Suite};
+
+    #[test]
+    #[ignore = "needs PyTorch; ci/peers runs it"]
+    fn peers_every_operators_script_gives_the_oracles_answer() {
+        let (suite, out) = (Suite::new(&[], 1).unwrap(), tempfile::tempdir().unwrap());
+        for index in 0..10 * suite.operators.len() as u64 {
+            let Generated { case, forecast } = suite.one_execution(index);
+            let script = script(&case, 0, "portable", "two\nlines").unwrap();
+            let path = out.path().join(suite.id(index).replace('/', "-"));
+            if forecast.dispute.is_none() {
+                folder::write(&path, &case, &forecast, 0, "", None).unwrap();
+                std::fs::write(path.join(folder::SCRIPT), script).unwrap();
+            }
+        }
+        let output = std::process::Command::new(std::env::var_os("OPGAUGE_PYTHON").unwrap())
+            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/run_scripts.py"))
+            .arg(out.path())
+            .output()
+            .unwrap();
+        let text =
+            String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{text}");
+    }
+}
