@@ -23,6 +23,14 @@ def opgauge() -> Path:
 
 
 @functools.cache
+def example(name: str) -> Path:
+    """A release build of one of the runtime's examples."""
+    build = ["cargo", "build", "--release", "--locked", "--quiet", "--package", "opgauge-runtime", "--example", name]
+    subprocess.run(build, cwd=ROOT, check=True)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/examples" / name
+
+
+@functools.cache
 def python(environment: str = "executorch-1.6") -> str:
     return subprocess.check_output([ROOT / "ci/python-env", environment], text=True).strip()
 

@@ -1,9 +1,10 @@
 //! Reading users' files within limits, and writing ours whole or not at all.
 
-use std::fs::{self, Permissions};
-use std::io::{Read, Write};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::{Arc, Once};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -23,7 +24,7 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     );
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(metadata.len() as usize).with_context(named(path))?;
-    fs::File::open(path)
+    File::open(path)
         .and_then(|file| file.take(limit).read_to_end(&mut bytes))
         .with_context(named(path))?;
     Ok(bytes)
@@ -46,13 +47,27 @@ fn beside(mode: u32) -> tempfile::Builder<'static, 'static> {
 
 /// Replaces a file in one step. A device or a pipe is written to as it is.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_with(path, |file| file.write_all(bytes))
+}
+
+/// The same, for contents that come as a stream.
+pub fn write_with<T>(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
+    survive_size_limit();
     if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        return fs::write(path, bytes).with_context(named(path));
+        return File::create(path).and_then(|mut file| fill(&mut file)).with_context(named(path));
     }
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let mut file = beside(0o666).tempfile_in(prepare_parent(&target)?).with_context(named(path))?;
-    file.write_all(bytes).with_context(named(path))?;
-    file.persist(target).map(drop).with_context(named(path))
+    let filled = fill(file.as_file_mut()).with_context(named(path))?;
+    file.persist(target).map(|_| filled).with_context(named(path))
+}
+
+/// Makes a write past the limit on file sizes an error, where it would end the process.
+fn survive_size_limit() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        drop(signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default()))
+    });
 }
 
 /// Puts a folder of files in place in one step. Files of other names that it already has are kept,
@@ -87,4 +102,12 @@ pub fn check_file(path: &Path) -> Result<()> {
         Ok(existing) if !existing.is_file() => Ok(()),
         _ => check_folder(path.parent().unwrap_or(Path::new("."))).with_context(named(path)),
     }
+}
+
+/// Fails if writing `output` would replace `other`.
+pub fn check_distinct(output: &Path, other: &Path) -> Result<()> {
+    let place = |path| fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok();
+    let is_same = place(output) == place(other) && (output.is_file() || !output.exists());
+    ensure!(!is_same, "{}: writing it would replace {}", output.display(), other.display());
+    Ok(())
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use opgauge_runtime::internal::plan::{Data, Plan, TensorSpec, Value};
 use opgauge_runtime::internal::worker::profile::Sampling;
 use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
+use opgauge_runtime::trace::request::Wanted;
 use opgauge_runtime::{DType, ExternalData, Program, Scalar, Tensor, Verification};
 
 use crate::array::{Array, Typed};
@@ -22,6 +23,8 @@ pub struct Model {
     pub own_kernels: OwnKernels,
     /// How to profile a run. At first, not at all.
     pub sampling: Option<Sampling>,
+    /// What to trace of a run. At first, nothing.
+    pub trace: Option<Wanted>,
     program: Program,
     weights: Option<(PathBuf, ExternalData)>,
     method: String,
@@ -63,6 +66,7 @@ impl Model {
             plan,
             own_kernels: OwnKernels::None,
             sampling: None,
+            trace: None,
             program,
             weights,
             method: method.into(),
@@ -80,6 +84,7 @@ impl Model {
             method: &self.method,
             own_kernels: self.own_kernels,
             profile: self.sampling,
+            trace: self.trace.clone(),
             memory_limit: limits.memory,
             ..Request::new(
                 file(&self.path, self.program.bytes()),

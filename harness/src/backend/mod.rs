@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use opgauge_runtime::trace::request::SPOOL_VARIABLE;
 pub use session::{Ending, Outcome, Session};
 
 use crate::expect::Expectations;
@@ -46,6 +47,8 @@ pub struct Backend {
     /// How long one generated case may take unless the user says otherwise.
     pub timeout: Duration,
     pub expectations: Arc<Expectations>,
+    /// Where its workers on this machine write the traces that they are asked for.
+    pub trace_spool: Option<PathBuf>,
     command: Vec<OsString>,
     /// What starts its sessions, if `command` does not.
     route: Option<Arc<dyn driver::Route>>,
@@ -87,6 +90,7 @@ impl Backend {
             python,
             timeout: Duration::from_secs(seconds),
             expectations: Expectations::of_backend(name).into(),
+            trace_spool: None,
             command,
             route,
         })
@@ -106,9 +110,15 @@ impl Backend {
             python: None,
             timeout,
             expectations: Arc::default(),
+            trace_spool: None,
             command,
             route: None,
         }
+    }
+
+    /// Whether its workers run on this machine and are built on our runtime.
+    pub fn is_our_worker(&self) -> bool {
+        built_in::timeout(&self.name).is_some() || self.name.starts_with("worker:")
     }
 
     pub fn start(&self) -> Result<Session> {
@@ -121,6 +131,7 @@ impl Backend {
         command.args(&self.command[1..]).envs(
             ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"].map(|name| (name, "1")),
         );
+        command.envs(self.trace_spool.iter().map(|path| (SPOOL_VARIABLE, path)));
         command
     }
 }

@@ -68,6 +68,8 @@ pub struct Outcome {
     pub seconds: Vec<f64>,
     /// If it was profiled: the encoded profile.
     pub profile: Option<Vec<u8>>,
+    /// If it was traced: the packets that are not in the worker's spool, or why some were lost.
+    pub trace: Option<Result<Vec<u8>, String>>,
 }
 
 impl From<Ending> for Outcome {
@@ -77,6 +79,7 @@ impl From<Ending> for Outcome {
             ending,
             stderr: String::new(),
             profile: None,
+            trace: None,
             seconds: Vec::new(),
         }
     }
@@ -84,7 +87,7 @@ impl From<Ending> for Outcome {
 
 impl Outcome {
     pub fn of(reply: Reply, request: &Request, timeout: Duration) -> Self {
-        let Reply { executions, stop, memory, seconds, stderr, profile } = reply;
+        let Reply { executions, stop, memory, seconds, stderr, profile, trace } = reply;
         let ending = match stop {
             None if executions.len() == request.executions.len() => Ending::Finished { memory },
             None => Ending::Crashed("the worker skipped an execution".into()),
@@ -98,13 +101,13 @@ impl Outcome {
             Some(Stop::Crashed(how)) => Ending::Crashed(how),
             Some(Stop::Hung) => Ending::Hung(timeout),
         };
-        Self { executions, ending, stderr, seconds, profile }
+        Self { executions, ending, stderr, seconds, profile, trace }
     }
 
     /// What a server sends, so that its client gets this same outcome.
     #[allow(dead_code)] // UNBUILT: serve
     pub fn into_reply(self) -> Reply {
-        let Self { executions, ending, stderr, seconds, profile } = self;
+        let Self { executions, ending, stderr, seconds, profile, trace } = self;
         let (stop, memory) = match ending {
             Ending::Finished { memory } => (None, memory),
             Ending::NotLoaded(why) => (Some(Stop::NotLoaded(why)), None),
@@ -113,7 +116,7 @@ impl Outcome {
             Ending::Crashed(how) => (Some(Stop::Crashed(how)), None),
             Ending::Hung(_) => (Some(Stop::Hung), None),
         };
-        Reply { executions, stop, memory, seconds, stderr, profile }
+        Reply { executions, stop, memory, seconds, stderr, profile, trace }
     }
 }
 

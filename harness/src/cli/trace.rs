@@ -1,13 +1,103 @@
 //! `opgauge trace`
 
-use anyhow::{Result, bail};
-use clap::Args;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
-use super::Status;
+use anyhow::{Context, Result, bail};
+use clap::{Args, Subcommand};
+
+use super::options::{BackendOptions, LimitOptions};
+use super::{Status, print};
+use crate::trace::diff::{self, Comparison, Side};
+use crate::trace::dump::Format;
+use crate::trace::{self, Reader, export};
+use crate::{files, fixture};
 
 #[derive(Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
 
-pub fn run(_: Arguments) -> Result<Status> {
-    bail!("UNBUILT: trace")
+#[derive(Subcommand)]
+enum Command {
+    /// Print every event of a trace in either of Halide's layouts
+    Dump {
+        file: PathBuf,
+        #[arg(long, value_enum, default_value = "halide")]
+        format: Format,
+    },
+    /// Show the first difference between two traces, apart from ids and the order of threads
+    Diff { a: PathBuf, b: PathBuf },
+    /// Write a trace as a timeline that Perfetto opens
+    Export {
+        file: PathBuf,
+        /// Where the timeline goes, as Chrome's JSON
+        #[arg(long, value_name = "OUT.json")]
+        output: PathBuf,
+    },
+    /// Run a fixture, and print its trace as a short text that is the same on every machine
+    Snapshot {
+        #[arg(value_name = "FIXTURE.case")]
+        fixture: PathBuf,
+        #[command(flatten)]
+        backend: BackendOptions,
+        #[command(flatten)]
+        limits: LimitOptions,
+    },
+}
+
+pub fn run(arguments: Arguments) -> Result<Status> {
+    match arguments.command {
+        Command::Dump { file, format } => dump(&file, format),
+        Command::Diff { a, b } => match diff::compare([Side::open(&a)?, Side::open(&b)?])? {
+            Comparison::Same { events, is_reordered } => {
+                let order = if is_reordered { ", in another order" } else { "" };
+                print(format_args!("The traces have the same {events} events{order}.\n"))
+                    .map(|()| Status::Well)
+            }
+            Comparison::Different(text) => print(text).map(|()| Status::SubjectFailed),
+        },
+        Command::Export { file, output } => export(&file, &output),
+        Command::Snapshot { fixture: path, backend, limits } => {
+            let (fixture, backend) = (fixture::read(&path)?, backend.resolve()?);
+            let timeout = limits.or_timeout(super::options::PROGRAM_TIMEOUT).timeout;
+            let text = trace::snapshot(&mut backend.start()?, &fixture, timeout)
+                .with_context(|| format!("{} on backend {}", path.display(), backend.name))?;
+            let why =
+                || format!("{}: it is not deterministic, so it has no snapshot", path.display());
+            print(text.with_context(why)?).map(|()| Status::Well)
+        }
+    }
+}
+
+fn dump(file: &Path, format: Format) -> Result<Status> {
+    let mut reader = Reader::open(file)?;
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut print_all = || -> io::Result<Result<()>> {
+        loop {
+            match reader.next() {
+                Ok(Some(packet)) => format.write(&packet, &mut out)?,
+                end => return out.flush().map(|()| end.map(drop)),
+            }
+        }
+    };
+    match print_all() {
+        Ok(read) => read.map(|()| Status::Well),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Status::Well),
+        Err(error) => bail!("cannot write to stdout: {error}"),
+    }
+}
+
+fn export(file: &Path, output: &Path) -> Result<Status> {
+    files::check_file(output)?;
+    files::check_distinct(output, file)?;
+    // What is no trace at all must not replace an earlier timeline.
+    if file.is_file() {
+        Reader::open(file)?.next()?;
+    }
+    let (mut reader, title) = (Reader::open(file)?, file.display().to_string());
+    let read =
+        files::write_with(output, |out| export::export(&mut reader, &title, BufWriter::new(out)))?;
+    read.map(|()| Status::Well)
 }

@@ -1,4 +1,15 @@
-//! Reading, comparing and showing traces.
+//! Recording, reading, comparing and showing traces.
 
-#[allow(dead_code)] // UNBUILT: `trace export` is its first user.
+pub mod diff;
+pub mod dump;
+pub mod export;
+mod identity;
+mod reader;
+mod record;
+mod snapshot;
 pub mod timeline;
+
+pub use reader::Reader;
+#[allow(unused_imports)]
+pub use record::{Recording, append, of_death};
+pub use snapshot::snapshot;

@@ -1,10 +1,12 @@
 //! A trace file that always ends with a whole packet.
 
+#![allow(missing_docs)]
+
 use std::fs::File;
 use std::io::{self, Seek, Write};
 
 /// Each write is taken whole or fails.
-pub(super) struct TraceFile {
+pub struct TraceFile {
     file: File,
     /// A short write to a pipe or a device only asks for another. To a file, it means that there is no room.
     is_regular: bool,

@@ -20,8 +20,12 @@ mod file;
 #[doc(hidden)]
 pub mod packet;
 #[doc(hidden)]
+pub mod request;
+#[doc(hidden)]
 pub mod text;
 mod tracer;
 
 pub use event::{Event, EventKind, TypeCode, ValueType};
+#[doc(hidden)]
+pub use file::TraceFile;
 pub use tracer::{Format, KernelTrace, Level, SAMPLED_ELEMENTS, Tracer};

@@ -13,6 +13,7 @@ use crate::backend::OwnKernels;
 use crate::error::{ensure, error};
 use crate::rpc::Timing;
 use crate::tensor::Dims;
+use crate::trace::request::Wanted;
 use crate::wire::{Reader, put, put_blob, put_sized, text};
 use crate::{DEFAULT_MEMORY_LIMIT, DType, MAX_RANK, Result, Tensor, TensorMeta};
 
@@ -25,6 +26,7 @@ mod asks {
     pub const INPUTS: u32 = 6;
     pub const POISON: u32 = 7;
     pub const MEMORY_LIMIT: u32 = 8;
+    pub const TRACE: u32 = 16;
     pub const OWN_KERNELS: u32 = 20;
     pub const TIMING: u32 = 32;
     pub const PROFILE: u32 = 48;
@@ -37,6 +39,8 @@ mod tells {
     pub const UNSUPPORTED: u32 = 4;
     pub const MEMORY: u32 = 5;
     pub const DIED: u32 = 6;
+    pub const TRACE: u32 = 16;
+    pub const TRACE_LOST: u32 = 17;
     pub const SECONDS: u32 = 32;
     pub const CRASHED: u32 = 33;
     pub const HUNG: u32 = 34;
@@ -67,6 +71,8 @@ pub struct Request<'a> {
     pub timing: Option<Timing>,
     /// Profile the one execution. A worker that cannot just runs it.
     pub profile: Option<Sampling>,
+    /// Trace the executions. A worker that cannot just runs them.
+    pub trace: Option<Wanted>,
 }
 
 /// Why a request was not carried out to its end.
@@ -94,6 +100,8 @@ pub struct Reply {
     pub stderr: String,
     /// If it was profiled: an encoded [`Profile`](super::profile::Profile).
     pub profile: Option<Vec<u8>>,
+    /// If it was traced: the packets that are not in the worker's spool, or why some were lost.
+    pub trace: Option<std::result::Result<Vec<u8>, String>>,
 }
 
 fn put_section(out: &mut Vec<u8>, tag: u32, contents: &[u8]) {
@@ -155,6 +163,7 @@ impl<'a> Request<'a> {
             poison: None,
             own_kernels: OwnKernels::None,
             timing: None,
+            trace: None,
             profile: None,
             memory_limit,
         }
@@ -173,6 +182,9 @@ impl<'a> Request<'a> {
         }
         if let Some(sampling) = self.profile {
             put_section(out, asks::PROFILE, &sampling.encode());
+        }
+        if let Some(wanted) = &self.trace {
+            put_section(out, asks::TRACE, wanted.to_text().as_bytes());
         }
         if let Some(byte) = self.poison {
             put_section(out, asks::POISON, &[byte]);
@@ -199,6 +211,9 @@ impl<'a> Request<'a> {
                     request.timing = Some(Timing::new(number, repeat, min_repeat_ms));
                 }
                 (asks::PROFILE, contents) => request.profile = Some(Sampling::decode(contents)?),
+                (asks::TRACE, contents) => {
+                    request.trace = Some(Wanted::from_text(text(contents)?)?)
+                }
                 (asks::POISON, contents) => request.poison = Some(Reader(contents).number()?),
                 (asks::MEMORY_LIMIT, contents) => {
                     request.memory_limit = Reader(contents).number()?
@@ -231,6 +246,11 @@ impl Reply {
         if let Some(profile) = &self.profile {
             put_section(out, tells::PROFILE, profile);
         }
+        match &self.trace {
+            Some(Ok(packets)) => put_section(out, tells::TRACE, packets),
+            Some(Err(why)) => put_section(out, tells::TRACE_LOST, why.as_bytes()),
+            None => {}
+        }
         if let Some(memory) = &self.memory {
             put_section(out, tells::MEMORY, memory);
         }
@@ -258,6 +278,8 @@ impl Reply {
                         contents.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect()
                 }
                 (tells::PROFILE, contents) => reply.profile = Some(contents.to_vec()),
+                (tells::TRACE, contents) => reply.trace = Some(Ok(contents.to_vec())),
+                (tells::TRACE_LOST, contents) => reply.trace = Some(Err(why(contents))),
                 (tells::MEMORY, contents) => reply.memory = Some(contents.to_vec()),
                 _ => {}
             }

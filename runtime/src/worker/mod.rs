@@ -5,6 +5,7 @@ pub mod message;
 pub mod profile;
 #[cfg(all(feature = "process", unix))]
 mod profiler;
+mod recorder;
 
 #[cfg(not(target_family = "wasm"))]
 pub use endpoint::answer;
@@ -37,6 +38,8 @@ pub fn serve(name: &str, backend: &mut dyn Backend) -> std::io::Result<()> {
         eprintln!("{}", panic.to_string().replace('\n', " "));
         std::process::abort();
     }));
+    // A bad path is the user's mistake. Found now, it is not taken for the backend's refusal of a case.
+    crate::trace::Tracer::from_environment().map_err(std::io::Error::other)?;
     let (input, output) = crate::process::take_stdio()?;
     answer(name, backend, input, output)
 }
@@ -52,6 +55,9 @@ pub fn describe(name: &str, backend: &dyn Backend) -> String {
 
 /// Carries out a request in this process.
 pub fn run(backend: &mut dyn Backend, request: &Request) -> Reply {
+    if let Some(wanted) = &request.trace {
+        return recorder::run(backend, request, wanted);
+    }
     #[cfg(all(feature = "process", unix))]
     if let Some(sampling) = request.profile {
         return profiler::run(backend, request, sampling);

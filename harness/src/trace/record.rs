@@ -1,0 +1,106 @@
+//! Getting a trace out of a backend, even from a worker that dies.
+
+use std::fs::File;
+use std::io::{Read, Seek, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use opgauge_runtime::internal::worker::{self, Request};
+use opgauge_runtime::trace::request::Wanted;
+use opgauge_runtime::trace::{Level, TraceFile, packet};
+use tempfile::NamedTempFile;
+
+use super::Reader;
+use crate::backend::{Backend, Ending, Outcome, Session};
+use crate::case::Case;
+use crate::interrupt;
+use crate::lower::{Lowerer, POISON};
+use crate::verdict::Symptom;
+
+/// A file that a worker on this machine writes its trace to as it goes. Any other sends it in its reply.
+pub struct Recording(NamedTempFile);
+
+impl Recording {
+    pub fn new() -> Result<Self> {
+        let spool = tempfile::Builder::new().prefix("opgauge-trace-").tempfile();
+        spool.map(Self).context("cannot make a temporary file for the trace")
+    }
+
+    pub fn start(&self, backend: &Backend) -> Result<Session> {
+        let mut backend = backend.clone();
+        backend.trace_spool = Some(self.0.path().into());
+        backend.start()
+    }
+
+    /// The trace of a request that asked for one, unless the backend gave none.
+    pub fn finish(mut self, outcome: &mut Outcome) -> Result<Option<File>> {
+        if let Some(sent) = outcome.trace.take() {
+            let sent = sent.map_err(|why| anyhow!(why))?;
+            self.0.write_all(&sent).context("cannot keep the trace in a temporary file")?;
+        }
+        let mut file = self.0.into_file();
+        file.rewind()?;
+        Ok((file.metadata()?.len() > 0).then_some(file))
+    }
+}
+
+/// Adds a trace to the end of a file, a whole number of packets at a time, as a worker would.
+pub fn append(packets: File, path: &Path) -> Result<()> {
+    let file = File::options().append(true).create(true).open(path);
+    let mut file = TraceFile::new(file.with_context(|| path.display().to_string())?);
+    let (mut reader, mut batch) = (Reader::new(packets, "the worker's trace"), Vec::new());
+    loop {
+        let next = reader.next()?;
+        next.iter().for_each(|next| packet::encode(next.id, &next.event, &mut batch));
+        if next.is_none() || batch.len() >= 1 << 20 {
+            file.write_all(&batch).with_context(|| path.display().to_string())?;
+            batch.clear();
+        }
+        if next.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+/// Runs every step of a case as it stands, and asks for its trace.
+pub fn run_case(
+    session: &mut Session,
+    case: &Case,
+    level: Level,
+    timeout: Duration,
+) -> Result<Outcome> {
+    let executions: Vec<_> = (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
+    let mut lowerer = Lowerer::default();
+    let request = Request {
+        poison: Some(POISON),
+        trace: Some(Wanted { level, operators: Vec::new() }),
+        ..Request::new(worker::File::Bytes(lowerer.lower(case).0), &executions)
+    };
+    session.run(&request, timeout)
+}
+
+/// Runs a case that crashes or hangs once more, and gives its trace up to the operator that died.
+#[allow(dead_code)]
+pub fn of_death(backend: &Backend, case: &Case, symptom: Symptom) -> Result<Option<Vec<u8>>> {
+    let timeout = match symptom {
+        _ if !backend.is_our_worker() || interrupt::is_urgent() => return Ok(None),
+        Symptom::Crash => backend.timeout,
+        // The hang is established, so this has only to be long enough to reach it.
+        Symptom::Hang => Duration::from_secs(1),
+        _ => return Ok(None),
+    };
+    let exposed = (!case.is_exposed()).then(|| case.exposed());
+    for case in [Some(case), exposed.as_ref()].into_iter().flatten() {
+        let recording = Recording::new()?;
+        let mut outcome = run_case(&mut recording.start(backend)?, case, Level::Values, timeout)?;
+        if let Ending::Crashed(_) | Ending::Hung(_) = outcome.ending
+            && let Some(mut file) = recording.finish(&mut outcome)?
+        {
+            let mut trace = Vec::new();
+            file.read_to_end(&mut trace)?;
+            return Ok(Some(trace));
+        }
+    }
+    Ok(None)
+}
