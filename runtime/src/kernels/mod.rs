@@ -30,7 +30,7 @@ mod scatter;
 mod select;
 pub(crate) mod support;
 mod unary;
-mod view;
+pub(crate) mod view;
 
 use crate::Registry;
 

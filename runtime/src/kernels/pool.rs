@@ -20,7 +20,7 @@ pub const KERNELS: Family = &[
 
 /// A tensor seen as planes, each of which is pooled into a smaller one.
 pub struct Planes<'a> {
-    input: TensorView<'a>,
+    pub input: TensorView<'a>,
     /// Height and width, before and after.
     pub from: [usize; 2],
     pub to: [usize; 2],
@@ -124,16 +124,20 @@ fn average(cx: &KernelContext) -> Result<()> {
     // The limit on padding leaves an element of the input in every window.
     planes.write_averages(cx, 7, &|axis, place| {
         let (window, size) = (windows[axis], planes.from[axis]);
-        let inside = window.inside(place, size);
-        let share = match divisor {
-            Some(divisor) => [divisor.into(), 1][axis],
-            None if count_padding => {
-                window.kernel.min(size as i128 + window.padding - window.position(place, 0))
-            }
-            None => inside.len() as i128,
-        };
-        (inside, share)
+        let divisor = divisor.map(|divisor| [divisor, 1][axis]);
+        (
+            window.inside(place, size),
+            divisor.map_or_else(|| averaged(window, size, place, count_padding), i128::from),
+        )
     })
+}
+
+/// How many elements along one axis the average in this place counts.
+pub fn averaged(window: Window, size: usize, place: usize, count_padding: bool) -> i128 {
+    match count_padding {
+        true => window.kernel.min(size as i128 + window.padding - window.position(place, 0)),
+        false => window.inside(place, size).len() as i128,
+    }
 }
 
 fn adaptive_average(cx: &KernelContext) -> Result<()> {

@@ -10,12 +10,12 @@ pub const KERNELS: Family = &[
     ("aten::squeeze_copy.dim_out", |cx| squeeze(cx, &[cx.int(1)?])),
     ("aten::squeeze_copy.dims_out", |cx| squeeze(cx, cx.ints(1)?)),
     ("aten::unsqueeze_copy.out", unsqueeze),
-    ("aten::expand_copy.out", expand),
-    ("aten::permute_copy.out", permute),
-    ("aten::transpose_copy.int_out", |cx| transpose(cx, [cx.int(1)?, cx.int(2)?], 3)),
+    ("aten::expand_copy.out", |cx| expanded(cx)?.emit(cx, 3)),
+    ("aten::permute_copy.out", |cx| permuted(cx)?.emit(cx, 2)),
+    ("aten::transpose_copy.int_out", |cx| transposed(cx, [cx.int(1)?, cx.int(2)?])?.emit(cx, 3)),
     ("aten::t_copy.out", |cx| {
         require!(cx.tensor(0)?.rank() <= 2, "the tensor has more than two dimensions");
-        transpose(cx, [0, -1], 1)
+        transposed(cx, [0, -1])?.emit(cx, 1)
     }),
     ("aten::select_copy.int_out", |cx| copy_part(cx, select, 3)),
     ("aten::slice_copy.Tensor_out", |cx| copy_part(cx, slice, 5)),
@@ -64,7 +64,7 @@ fn unsqueeze(cx: &KernelContext) -> Result<()> {
     Source::of(input).emit_shaped(cx, 2, &with_dim_inserted(input.sizes(), dim, 1)?)
 }
 
-fn expand(cx: &KernelContext) -> Result<()> {
+pub fn expanded<'a>(cx: &KernelContext<'a>) -> Result<Source<'a>> {
     let (input, given) = (cx.tensor(0)?, cx.ints(1)?);
     check_rank(given.len())?;
     let sizes = given.iter().enumerate().map(|(dim, &size)| {
@@ -75,27 +75,27 @@ fn expand(cx: &KernelContext) -> Result<()> {
     });
     let mut source = Source::of(input);
     source.selection.broadcast_to(&sizes.collect::<Result<Dims>>()?)?;
-    source.emit(cx, 3)
+    Ok(source)
 }
 
-fn permute(cx: &KernelContext) -> Result<()> {
+pub fn permuted<'a>(cx: &KernelContext<'a>) -> Result<Source<'a>> {
     let (input, dims) = (cx.tensor(0)?, cx.ints(1)?);
     let rank = input.rank();
     require!(dims.len() == rank, "{dims:?} is not an order for the dimensions of {}", *input);
     DimSet::new(dims, rank)?;
     let mut source = Source::of(input);
     source.selection.permute(dims.iter().map(|dim| dim.rem_euclid(rank as i64) as usize));
-    source.emit(cx, 2)
+    Ok(source)
 }
 
-fn transpose(cx: &KernelContext, [a, b]: [i64; 2], out: usize) -> Result<()> {
+pub fn transposed<'a>(cx: &KernelContext<'a>, [a, b]: [i64; 2]) -> Result<Source<'a>> {
     let input = cx.tensor(0)?;
     let (a, b) = (to_dim(a, input.rank())?, to_dim(b, input.rank())?);
     let mut source = Source::of(input);
     if a != b {
         source.selection.axes.swap(a, b);
     }
-    source.emit(cx, out)
+    Ok(source)
 }
 
 /// Cuts a selection down to a part of it, as told by the arguments from the given one on.

@@ -153,7 +153,7 @@ impl<'a> Selection<'a> {
     }
 
     /// The same elements with as few axes as possible, or `None` if there are no elements.
-    fn simplified(&self) -> Option<Self> {
+    pub fn simplified(&self) -> Option<Self> {
         if self.len() == 0 {
             return None;
         }
