@@ -1,0 +1,74 @@
+"""Inferences a second on the `cpu` backend, against the faster of ExecuTorch with XNNPACK and PyTorch eager."""
+
+import functools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from array import array
+from pathlib import Path
+
+from measuring import ROOT, Benchmark, python
+
+THREADS = "2"
+RUNS = "100"
+
+
+@functools.cache
+def driver() -> Path:
+    example = "--package", "opgauge-runtime", "--example", "cpu_inference"
+    subprocess.run(["cargo", "build", "--release", "--locked", "--quiet", *example], cwd=ROOT, check=True)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/examples/cpu_inference"
+
+
+def model(name: str) -> Path:
+    folder = ROOT / ".peers/models" / name
+    if not (folder / "program.pte").exists():
+        subprocess.run([python(), ROOT / "tests/peers/export_models.py", folder.parent, name], check=True)
+    return folder
+
+
+def elements(path: Path) -> list[bytes]:
+    """The bytes of each tensor of a safetensors file, in the method's order."""
+    contents = path.read_bytes()
+    start = 8 + int.from_bytes(contents[:8], "little")
+    header = json.loads(contents[8:start])
+    offsets = (header[key]["data_offsets"] for key in sorted(filter(str.isdigit, header), key=int))
+    return [contents[start + first : start + end] for first, end in offsets]
+
+
+def rate(*command: str | Path) -> float:
+    """Runs a command that prints the seconds of each inference."""
+    ran = subprocess.run(command, env={**os.environ, "RAYON_NUM_THREADS": THREADS}, capture_output=True, text=True)
+    if ran.returncode != 0:
+        raise RuntimeError(f"{command} failed:\n{ran.stderr}")
+    return 1 / statistics.median(map(float, ran.stdout.split()))
+
+
+def ours(name: str) -> float:
+    folder = model(name)
+    with tempfile.TemporaryDirectory() as scratch:
+        output, inputs = Path(scratch, "output"), []
+        for position, contents in enumerate(elements(folder / "inputs.safetensors")):
+            inputs.append(Path(scratch, str(position)))
+            inputs[-1].write_bytes(contents)
+        measured = rate(driver(), folder / "program.pte", RUNS, output, *inputs)
+        got, expected = array("f", output.read_bytes()), array("f", elements(folder / "expected.safetensors")[0])
+    if not all(abs(a - b) <= 1e-3 * (1 + abs(b)) for a, b in zip(got, expected, strict=True)):
+        raise RuntimeError(f"{name}: the answer is not PyTorch's")
+    return measured
+
+
+def peer(name: str) -> float:
+    script = ROOT / "tests/peers/inference_time.py"
+    rates = {peer: rate(python(), script, model(name), peer, THREADS, RUNS) for peer in ("xnnpack", "torch")}
+    print(name, *(f"{peer} {1000 / value:.1f} ms" for peer, value in rates.items()), file=sys.stderr)
+    return max(rates.values())
+
+
+BENCHMARKS = {
+    f"cpu_{name}": Benchmark(functools.partial(ours, name), functools.partial(peer, name), "inferences/s", 0.7)
+    for name in ("resnet18", "minilm")
+}
