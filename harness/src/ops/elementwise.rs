@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::call::{Answer, Call, Checked, broadcast_shape, tabulate};
 use crate::array::{Array, Number, Shape};
-use crate::bound::{Accepted, Cell};
+use crate::bound::{Accepted, Cell, Profile};
 use crate::case::Arg;
 use crate::dtypes::{DType, is_integral};
 
@@ -74,7 +74,12 @@ impl<'a> Call<'a> {
         if operand.dtype == dtype || is_integral(dtype) {
             return self.cast(arg, dtype);
         }
-        Cow::Owned(operand.map(dtype, |cell| cell.real().hull(cell.cast(dtype).real()).into()))
+        // A number that is ordinary in its own dtype may be subnormal in this one.
+        let profile = Profile::applied();
+        Cow::Owned(operand.map(dtype, |cell| {
+            let either = cell.real().hull(cell.cast(dtype).real()).into();
+            profile.map_or(either, |profile| profile.loosen_cell(either, dtype))
+        }))
     }
 }
 

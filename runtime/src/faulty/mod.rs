@@ -496,7 +496,10 @@ fn overflow_trap(s: &mut Scene) -> Result<()> {
 fn endless_wrap(cx: &KernelContext, kernel: &Kernel) -> Result<()> {
     if cx.peek(0, |input| input.is_empty())? {
         loop {
-            std::thread::sleep(Duration::from_secs(1));
+            // WebAssembly cannot sleep.
+            if !cfg!(target_family = "wasm") {
+                std::thread::sleep(Duration::from_secs(1));
+            }
         }
     }
     kernel(cx)

@@ -201,6 +201,11 @@ impl Method {
     pub(crate) fn writable_memory(&mut self) -> impl Iterator<Item = &mut [u8]> {
         self.arenas.iter_mut().map(Arena::bytes_mut)
     }
+
+    #[cfg(any(feature = "webgpu", target_family = "wasm"))]
+    pub(crate) fn is_traced(&self) -> bool {
+        self.tracing.is_some()
+    }
 }
 
 impl fmt::Debug for Method {

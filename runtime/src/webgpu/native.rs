@@ -41,6 +41,10 @@ impl WebGpu {
             Planner::new(limits.max_buffer_size.min(limits.max_storage_buffer_binding_size));
         let wanted = wgpu::DeviceDescriptor { required_limits: limits, ..Default::default() };
         let (device, queue) = block_on(adapter.request_device(&wanted)).map_err(failed)?;
+        // Nothing can run on a lost device. A crash makes the harness start another worker.
+        device.set_device_lost_callback(|reason, message| {
+            assert!(reason == wgpu::DeviceLostReason::Destroyed, "the device was lost: {message}");
+        });
         Ok(Self { planner, gpu: Rc::new(Gpu::new(device, queue)) })
     }
 }

@@ -46,7 +46,10 @@ pub fn serve(name: &str, backend: &mut dyn Backend) -> std::io::Result<()> {
 
 /// The result of `opgauge.describe`.
 pub fn describe(name: &str, backend: &dyn Backend) -> String {
-    let mut operators = backend.operators().unwrap_or_default();
+    description(name, backend.operators().unwrap_or_default())
+}
+
+pub(crate) fn description(name: &str, mut operators: Vec<String>) -> String {
     operators.sort();
     let operators: String =
         operators.iter().map(|operator| format!("operator {operator}\n")).collect();
@@ -62,12 +65,6 @@ pub fn run(backend: &mut dyn Backend, request: &Request) -> Reply {
     if let Some(sampling) = request.profile {
         return profiler::run(backend, request, sampling);
     }
-    let stop = |error: Error, otherwise: fn(String) -> Stop| match error.code() {
-        ErrorCode::OperatorMissing | ErrorCode::NotSupported => {
-            Stop::Unsupported(error.to_string())
-        }
-        code => otherwise(format!("{code:?}: {error}")),
-    };
     let mut reply = Reply::default();
     let mut executable = match load(backend, request) {
         Ok(executable) => executable,
@@ -87,7 +84,22 @@ pub fn run(backend: &mut dyn Backend, request: &Request) -> Reply {
     reply
 }
 
+/// How an error stops a request, unless it says that the program is out of scope.
+pub(crate) fn stop(error: Error, otherwise: fn(String) -> Stop) -> Stop {
+    match error.code() {
+        ErrorCode::OperatorMissing | ErrorCode::NotSupported => {
+            Stop::Unsupported(error.to_string())
+        }
+        code => otherwise(format!("{code:?}: {error}")),
+    }
+}
+
 fn load(backend: &mut dyn Backend, request: &Request) -> Result<Box<dyn Executable>> {
+    let (program, options) = open(request)?;
+    backend.load(&program, request.method, options)
+}
+
+pub(crate) fn open(request: &Request) -> Result<(Program, MethodOptions)> {
     let program = match request.program {
         File::Bytes(bytes) => Program::from_bytes(bytes.to_vec(), Verification::Minimal)?,
         File::Path(path) => Program::open(path, Verification::Minimal)?,
@@ -104,5 +116,5 @@ fn load(backend: &mut dyn Backend, request: &Request) -> Result<Box<dyn Executab
     if let Some(byte) = request.poison {
         options = options.arena_fill(byte);
     }
-    backend.load(&program, request.method, options)
+    Ok((program, options))
 }

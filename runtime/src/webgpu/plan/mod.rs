@@ -95,6 +95,11 @@ impl Planner {
             "a branch or loop would have to wait for the device"
         );
         let method = program.load_method_with(name, &self.registry, options)?;
+        ensure!(
+            !method.is_traced(),
+            NotSupported,
+            "webgpu cannot be traced: the values between its operators stay on the device"
+        );
         Ok(Planned { loaded: LoadedMethod { method, plan }, recorder: self.recorder.clone() })
     }
 }

@@ -59,7 +59,7 @@ fn logarithm_of_1_plus(x: f32) -> f32 {
 }
 
 fn power(base: f32, exponent: f32) -> f32 {
-    if is_tiny(exponent) || equal(base, 1.0) { return 1.0; }
+    if is_zero(exponent) || equal(base, 1.0) { return 1.0; }
     if is_nan(base) || is_nan(exponent) { return nan(); }
     let is_whole = equal(truncated(exponent), exponent);
     if !is_whole && is_finite(base) && is_clearly_negative(base) { return nan(); }
