@@ -1,0 +1,25 @@
+#!/usr/bin/env node
+// The WebAssembly build as a worker: opgauge run --backend worker:FOLDER/node.js
+
+import { readFile } from "node:fs/promises";
+import process from "node:process";
+
+import { Runtime, messageOf } from "./runtime.js";
+
+/** @param {unknown} [failure] */
+function close(failure) {
+  if (failure) {
+    process.stderr.write(`${messageOf(failure)}\n`);
+    process.exitCode = 1;
+  }
+  process.stdin.destroy();
+}
+
+try {
+  const module = await WebAssembly.compile(await readFile(new URL("opgauge.wasm", import.meta.url)));
+  const session = new Runtime(module).serve({ send: (bytes) => void process.stdout.write(bytes), close });
+  process.stdin.on("data", session.receive).on("end", session.end);
+  process.stdout.on("error", session.end);
+} catch (thrown) {
+  close(thrown);
+}
