@@ -10,7 +10,7 @@ use super::strided::Strided;
 use super::tile::{Line, WIDTH};
 use super::{Call, Family};
 use crate::kernels::matrix::product_sizes;
-use crate::kernels::support::{Arithmetic, Selection};
+use crate::kernels::support::{Arithmetic, Selection, load};
 use crate::{KernelContext, Result};
 
 /// How many rows early the right factor is asked for. The processor does not foresee such strides.
@@ -78,7 +78,8 @@ fn multiply(machine: &Machine, cx: &KernelContext, rank: usize) -> Result<Call> 
     out.resize(&sizes)?;
     let (rows, depth, columns) = (sizes[rank - 2], a.sizes()[rank - 1], sizes[rank - 1]);
     let product = &Product { batch: a.len() / (rows * depth), rows, depth, columns, scale: 1.0 };
-    let factors = Matrices { machine, product, left: a.data()?, right: b.data()?, addend: None };
+    let factors =
+        Matrices { machine, product, left: load(cx, a)?, right: load(cx, b)?, addend: None };
     product.write(machine, cx, &factors, out.data_mut()?)?;
     Ok(Call::Done)
 }
@@ -96,7 +97,7 @@ fn add_multiply(machine: &Machine, cx: &KernelContext) -> Result<Call> {
     let addend = (Strided::new(addend, Selection::of(&addend), &out)?, beta);
     let (rows, depth, columns) = (sizes[0], a.sizes()[1], sizes[1]);
     let product = &Product { batch: 1, rows, depth, columns, scale: alpha };
-    let (left, right, addend) = (a.data()?, b.data()?, (beta != 0.0).then_some(addend));
+    let (left, right, addend) = (load(cx, a)?, load(cx, b)?, (beta != 0.0).then_some(addend));
     product.write(
         machine,
         cx,
