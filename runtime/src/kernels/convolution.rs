@@ -4,7 +4,7 @@
 //! convolution goes from image to response and a transposed one goes back, so the same three
 //! products serve both kinds and their gradients.
 
-use super::gemm::{Factor, Matrix, add_product};
+use super::gemm::{Matrix, add_product};
 use super::reduce::total;
 use super::support::*;
 
@@ -152,7 +152,7 @@ impl Geometry {
     }
 
     /// Cuts the work into blocks. The sizes of image and response must be those of real tensors.
-    fn for_each_block<T: Factor>(
+    fn for_each_block<T: Number>(
         &self,
         cx: &KernelContext,
         mut each: impl FnMut(Block<T>),
@@ -188,7 +188,7 @@ impl Geometry {
     }
 
     /// Adds to `target` what the convolution, or if `backwards` its transpose, makes of `source`.
-    fn apply<T: Factor>(
+    fn apply<T: Number>(
         &self,
         cx: &KernelContext,
         backwards: bool,
@@ -236,7 +236,7 @@ struct Block<'a, T> {
     patches: &'a mut [T],
 }
 
-impl<T: Factor> Block<'_, T> {
+impl<T: Number> Block<'_, T> {
     fn responses<'r>(&self, response: &'r [T]) -> Matrix<'r, T> {
         let elements = &response[self.response..];
         Matrix::with_row_stride(elements, self.filters, self.places, self.response_plane)
@@ -264,7 +264,7 @@ impl<T: Factor> Block<'_, T> {
     }
 }
 
-fn forward<T: Factor>(cx: &KernelContext) -> Result<()> {
+fn forward<T: Number>(cx: &KernelContext) -> Result<()> {
     let (input, weight) = (cx.tensor(0)?, cx.tensor(1)?);
     let geometry = Geometry::new(cx, input, weight, 3)?;
     let bias = cx.optional(2, KernelContext::tensor)?;
@@ -288,7 +288,7 @@ fn forward<T: Factor>(cx: &KernelContext) -> Result<()> {
 }
 
 /// Outputs that the mask leaves out are not touched.
-fn backward<T: Factor>(cx: &KernelContext) -> Result<()> {
+fn backward<T: Number>(cx: &KernelContext) -> Result<()> {
     let (gradient, input, weight) = (cx.tensor(0)?, cx.tensor(1)?, cx.tensor(2)?);
     let (dtype, geometry) = (same_dtype(gradient, input)?, Geometry::new(cx, input, weight, 4)?);
     let result = &geometry.result;

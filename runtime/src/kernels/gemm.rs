@@ -2,8 +2,11 @@
 
 use super::support::Number;
 
-/// Up to this many multiplications, packing the operands costs more than it saves.
-const SMALL_PRODUCT: usize = 4096;
+/// The right factor is copied to the stack a panel at a time: this many rows and columns.
+const DEPTH: usize = 256;
+const WIDTH: usize = 8;
+/// The rows of the left factor that meet a panel together.
+const HEIGHT: usize = 4;
 
 /// A matrix inside a slice, which reaches at least to its last element.
 #[derive(Clone, Copy)]
@@ -14,7 +17,7 @@ pub struct Matrix<'a, T> {
     strides: [usize; 2],
 }
 
-impl<'a, T> Matrix<'a, T> {
+impl<'a, T: Copy> Matrix<'a, T> {
     pub fn row_major(elements: &'a [T], rows: usize, columns: usize) -> Self {
         Self::with_row_stride(elements, rows, columns, columns)
     }
@@ -28,6 +31,11 @@ impl<'a, T> Matrix<'a, T> {
         let ([rows, columns], [down, across]) = (self.sizes, self.strides);
         Self { sizes: [columns, rows], strides: [across, down], ..self }
     }
+
+    #[inline]
+    fn at(&self, row: usize, column: usize) -> T {
+        self.elements[row * self.strides[0] + column * self.strides[1]]
+    }
 }
 
 /// Whether `len` elements have room for rows that do not overlap.
@@ -36,74 +44,51 @@ fn holds(len: usize, rows: usize, columns: usize, stride: usize) -> bool {
     columns <= stride && (rows == 0 || columns == 0 || end(rows - 1) <= len)
 }
 
-/// The signature that `matrixmultiply` gives both of its real products.
-type Gemm<T> = unsafe fn(
-    usize,
-    usize,
-    usize,
-    T,
-    *const T,
-    isize,
-    isize,
-    *const T,
-    isize,
-    isize,
-    T,
-    *mut T,
-    isize,
-    isize,
-);
-
-/// A compute type that matrices can hold.
-pub trait Factor: Number {
-    const GEMM: Option<Gemm<Self>>;
-}
-
-impl Factor for i64 {
-    const GEMM: Option<Gemm<Self>> = None;
-}
-
-impl Factor for f32 {
-    const GEMM: Option<Gemm<Self>> = Some(matrixmultiply::sgemm);
-}
-
-impl Factor for f64 {
-    const GEMM: Option<Gemm<Self>> = Some(matrixmultiply::dgemm);
-}
-
 /// Adds the product of `a` and `b` to the matrix in `sums`, whose rows are `stride` apart.
-pub fn add_product<T: Factor>(a: Matrix<T>, b: Matrix<T>, sums: &mut [T], stride: usize) {
+pub fn add_product<T: Number>(a: Matrix<T>, b: Matrix<T>, sums: &mut [T], stride: usize) {
     let ([rows, depth], [b_rows, columns]) = (a.sizes, b.sizes);
     assert!(depth == b_rows && holds(sums.len(), rows, columns, stride));
-    let work = rows.saturating_mul(depth).saturating_mul(columns);
-    match T::GEMM {
-        _ if work == 0 => {}
-        Some(gemm) if work > SMALL_PRODUCT => {
-            let [a_down, a_across] = a.strides.map(usize::cast_signed);
-            let [b_down, b_across] = b.strides.map(usize::cast_signed);
-            let (a, b, sums) = (a.elements.as_ptr(), b.elements.as_ptr(), sums.as_mut_ptr());
-            let (one, down) = (T::ONE, stride.cast_signed());
-            // SAFETY: `holds` has shown, here and when `a` and `b` were made, that every element of
-            // the three matrices is inside its slice and that the rows of `sums` do not overlap.
-            // `sums` is borrowed exclusively, so it overlaps neither factor.
-            unsafe {
-                gemm(
-                    rows, depth, columns, one, a, a_down, a_across, b, b_down, b_across, one, sums,
-                    down, 1,
-                );
+    if rows == 0 || columns == 0 {
+        return;
+    }
+    let mut panel = [[T::ZERO; WIDTH]; DEPTH];
+    for inner in (0..depth).step_by(DEPTH) {
+        let panel = &mut panel[..DEPTH.min(depth - inner)];
+        for column in (0..columns).step_by(WIDTH) {
+            let width = WIDTH.min(columns - column);
+            for (step, line) in panel.iter_mut().enumerate() {
+                for (across, element) in line[..width].iter_mut().enumerate() {
+                    *element = b.at(inner + step, column + across);
+                }
             }
-        }
-        _ => {
-            for row in 0..rows {
-                let sums = &mut sums[row * stride..][..columns];
-                for inner in 0..depth {
-                    let factor = a.elements[row * a.strides[0] + inner * a.strides[1]];
-                    let line = b.elements[inner * b.strides[0]..].iter().step_by(b.strides[1]);
-                    for (sum, &element) in sums.iter_mut().zip(line) {
-                        *sum = sum.plus(factor.times(element));
+            for row in (0..rows).step_by(HEIGHT) {
+                for (row, products) in (row..rows).zip(tile(a, row, inner, panel)) {
+                    let sums = &mut sums[row * stride + column..][..width];
+                    for (sum, product) in sums.iter_mut().zip(products) {
+                        *sum = sum.plus(product);
                     }
                 }
             }
         }
     }
+}
+
+/// Multiplies the part of `a` that starts at `row` and `inner` by a panel. Rows past the end repeat the last.
+#[inline(never)] // Alone, it keeps its sums in vector registers.
+fn tile<T: Number>(
+    a: Matrix<T>,
+    row: usize,
+    inner: usize,
+    panel: &[[T; WIDTH]],
+) -> [[T; WIDTH]; HEIGHT] {
+    let mut products = [[T::ZERO; WIDTH]; HEIGHT];
+    for (step, line) in panel.iter().enumerate() {
+        for (down, products) in products.iter_mut().enumerate() {
+            let factor = a.at((row + down).min(a.sizes[0] - 1), inner + step);
+            for (product, &element) in products.iter_mut().zip(line) {
+                *product = product.plus(factor.times(element));
+            }
+        }
+    }
+    products
 }

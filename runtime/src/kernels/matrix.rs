@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use super::gemm::{Factor, Matrix, add_product};
+use super::gemm::{Matrix, add_product};
 use super::support::*;
 
 pub const KERNELS: Family = &[
@@ -21,7 +21,7 @@ pub fn product_sizes(a: TensorView, b: TensorView, rank: usize) -> Result<Dims> 
 }
 
 /// Writes the products of tensors that have passed [`product_sizes`].
-fn write_products<'a, T: Factor>(
+fn write_products<'a, T: Number>(
     cx: &KernelContext<'a>,
     a: TensorView<'a>,
     b: TensorView<'a>,
@@ -41,7 +41,7 @@ fn write_products<'a, T: Factor>(
     Ok(())
 }
 
-fn multiply<T: Factor>(cx: &KernelContext, rank: usize) -> Result<()> {
+fn multiply<T: Number>(cx: &KernelContext, rank: usize) -> Result<()> {
     let (a, b) = (cx.tensor(0)?, cx.tensor(1)?);
     let mut out = Output::<T>::new(cx, 2, a.dtype(), &product_sizes(a, b, rank)?)?;
     write_products(cx, a, b, out.elements())?;
@@ -49,7 +49,7 @@ fn multiply<T: Factor>(cx: &KernelContext, rank: usize) -> Result<()> {
 }
 
 /// A term whose factor is zero is left out, along with any NaN in it.
-fn add_multiply<T: Factor>(cx: &KernelContext) -> Result<()> {
+fn add_multiply<T: Number>(cx: &KernelContext) -> Result<()> {
     let (addend, a, b) = (cx.tensor(0)?, cx.tensor(1)?, cx.tensor(2)?);
     let (beta, alpha) = (T::from_scalar(cx.scalar(3)?), T::from_scalar(cx.scalar(4)?));
     let (dtype, sizes) = (same_dtype(addend, a)?, product_sizes(a, b, 2)?);
@@ -70,7 +70,7 @@ fn add_multiply<T: Factor>(cx: &KernelContext) -> Result<()> {
     out.finish(cx)
 }
 
-fn linear<T: Factor>(cx: &KernelContext) -> Result<()> {
+fn linear<T: Number>(cx: &KernelContext) -> Result<()> {
     let (input, weight) = (cx.tensor(0)?, cx.tensor(1)?);
     let dtype = same_dtype(input, weight)?;
     let (batch, features, depth) = match (input.sizes(), weight.sizes()) {
