@@ -10,17 +10,10 @@ import tempfile
 from array import array
 from pathlib import Path
 
-from measuring import ROOT, Benchmark, python
+from measuring import ROOT, Benchmark, example, python
 
 THREADS = "2"
 RUNS = "100"
-
-
-@functools.cache
-def driver() -> Path:
-    example = "--package", "opgauge-runtime", "--example", "cpu_inference"
-    subprocess.run(["cargo", "build", "--release", "--locked", "--quiet", *example], cwd=ROOT, check=True)
-    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/examples/cpu_inference"
 
 
 def model(name: str) -> Path:
@@ -54,7 +47,7 @@ def ours(name: str) -> float:
         for position, contents in enumerate(elements(folder / "inputs.safetensors")):
             inputs.append(Path(scratch, str(position)))
             inputs[-1].write_bytes(contents)
-        measured = rate(driver(), folder / "program.pte", RUNS, output, *inputs)
+        measured = rate(example("cpu_inference"), folder / "program.pte", RUNS, output, *inputs)
         got, expected = array("f", output.read_bytes()), array("f", elements(folder / "expected.safetensors")[0])
     if not all(abs(a - b) <= 1e-3 * (1 + abs(b)) for a, b in zip(got, expected, strict=True)):
         raise RuntimeError(f"{name}: the answer is not PyTorch's")
