@@ -1,13 +1,85 @@
 //! `opgauge compile`
 
-use anyhow::{Result, bail};
-use clap::Args;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use super::Status;
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use opgauge_runtime::compile::{CompileError, Compiler, Job, SIZE_LIMIT, Toolchain};
+
+use super::options::seconds;
+use super::{Status, complain, print};
+use crate::files;
+use crate::interrupt::{self, Interrupted};
 
 #[derive(Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// C for cc, CUDA for nvrtc, HIP for hiprtc
+    source: PathBuf,
+    /// Where the shared library, PTX, cubin or code object goes
+    #[arg(long, short, value_name = "OUT")]
+    output: PathBuf,
+    /// cc, nvrtc or hiprtc
+    #[arg(long, default_value = "cc", value_name = "NAME", value_parser = toolchain)]
+    compiler: Toolchain,
+    /// For cc, the value of -march; for nvrtc, compute_NN (PTX) or sm_NN (cubin); for hiprtc, gfxNNN
+    /// [default: this machine's baseline, compute_75, gfx90a]
+    #[arg(long, value_name = "A")]
+    arch: Option<String>,
+    /// Kill the compiler after this long
+    #[arg(long, default_value = "60", value_name = "SECONDS", value_parser = seconds)]
+    timeout: Duration,
+    /// Neither read nor write the cache
+    #[arg(long)]
+    no_cache: bool,
+    /// Options for the compiler
+    #[arg(last = true, value_name = "OPTION")]
+    options: Vec<String>,
+}
 
-pub fn run(_: Arguments) -> Result<Status> {
-    bail!("UNBUILT: compile")
+fn toolchain(name: &str) -> Result<Toolchain, &'static str> {
+    Toolchain::from_name(name).ok_or("expected cc, nvrtc or hiprtc")
+}
+
+pub fn run(arguments: Arguments) -> Result<Status> {
+    let Arguments { source, output, compiler, arch, timeout, no_cache, options } = arguments;
+    let text = files::read(&source, SIZE_LIMIT as u64)?;
+    files::check_file(&output)?;
+    ensure!(
+        output.canonicalize().ok() != Some(source.canonicalize()?),
+        "{}: the output would replace the source",
+        output.display()
+    );
+    let mut job = Job::new(text).toolchain(compiler).options(options).path(&source);
+    if let Some(arch) = arch {
+        job = job.architecture(arch);
+    }
+    interrupt::listen()?;
+    let compiler = if no_cache { Compiler::new() } else { Compiler::from_environment() };
+    let compiled =
+        match compiler.timeout(timeout).cancel_when(interrupt::is_requested).compile(&job) {
+            Ok(compiled) => compiled,
+            Err(CompileError::Cancelled) => bail!(Interrupted),
+            Err(error @ (CompileError::InvalidJob(_) | CompileError::Unavailable(_))) => {
+                return Err(error).with_context(|| source.display().to_string());
+            }
+            Err(error) => {
+                complain(format_args!("{}: {error}", source.display()));
+                return Ok(Status::SubjectFailed);
+            }
+        };
+    // Warnings are not worth failing for.
+    let _ = io::stderr().write_all(compiled.log().as_bytes());
+    files::write(&output, compiled.code())?;
+    // The code itself may be going to stdout.
+    if output.is_file() {
+        let origin = if compiled.is_cached() { ", from the cache" } else { "" };
+        print(format_args!(
+            "wrote {}: {} bytes{origin}\n",
+            output.display(),
+            compiled.code().len()
+        ))?;
+    }
+    Ok(Status::Well)
 }

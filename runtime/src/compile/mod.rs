@@ -1,4 +1,200 @@
-//! Compiles kernels in a helper process.
+//! Compiles kernels in a helper process, so that a compiler's crash or hang costs one compile.
+//!
+//! ```no_run
+//! use opgauge_runtime::compile::{self, Compiler, Job};
+//!
+//! // First in `main`: it lets this program serve as its own helper.
+//! compile::serve_if_helper();
+//! let library = Compiler::from_environment().compile(&Job::new("int one(void) { return 1; }"))?;
+//! std::fs::write("one.so", library.code())?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
-/// UNBUILT: does the helper's work and exits, if this process was started as one.
-pub fn serve_if_helper() {}
+mod cache;
+mod cc;
+mod error;
+mod exchange;
+mod flight;
+mod helper;
+mod job;
+mod rtc;
+mod setup;
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use cache::{Cache, Dependency, Key};
+pub use error::CompileError;
+use exchange::Patience;
+use flight::Flights;
+#[doc(hidden)]
+pub use helper::OPTIONS_VARIABLE;
+pub use helper::serve_if_helper;
+pub use job::{Job, Toolchain};
+use setup::Setup;
+
+/// The most bytes of source that are taken, and by default the most that a helper may answer.
+pub const SIZE_LIMIT: usize = 256 << 20;
+/// How long a compile may take unless [`Compiler::timeout`] says otherwise.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_CACHE_LIMIT: u64 = 512 << 20;
+
+type Result<T> = std::result::Result<T, CompileError>;
+
+/// What a compiler made.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    code: Arc<Vec<u8>>,
+    log: String,
+    cached: bool,
+}
+
+impl Compiled {
+    /// A shared library, PTX, a cubin or a code object. It is never empty.
+    pub fn code(&self) -> &[u8] {
+        &self.code
+    }
+
+    /// The end of what the helper wrote to stderr: the compiler's warnings.
+    pub fn log(&self) -> &str {
+        &self.log
+    }
+
+    /// Whether it was read from the disk cache.
+    pub fn is_cached(&self) -> bool {
+        self.cached
+    }
+}
+
+/// Runs a helper process for each compile. Threads that share one also share equal compiles.
+pub struct Compiler {
+    helper: Option<PathBuf>,
+    cache: Option<Cache>,
+    timeout: Duration,
+    output_limit: usize,
+    cancelled: Box<dyn Fn() -> bool + Send + Sync>,
+    flights: Flights<Key, Result<Compiled>>,
+}
+
+impl Compiler {
+    /// A compiler with no cache, which looks for its helper in the usual places.
+    pub fn new() -> Self {
+        Self {
+            helper: None,
+            cache: None,
+            timeout: DEFAULT_TIMEOUT,
+            output_limit: SIZE_LIMIT,
+            cancelled: Box::new(|| false),
+            flights: Flights::new(),
+        }
+    }
+
+    /// The same, with a cache of 512 MiB under `OPGAUGE_CACHE`, or else in the user's cache folder.
+    pub fn from_environment() -> Self {
+        let path = |name| variable(name).map(PathBuf::from);
+        let user = path("XDG_CACHE_HOME")
+            .or_else(|| path("LOCALAPPDATA"))
+            .or_else(|| Some(path("HOME")?.join(".cache")));
+        match path("OPGAUGE_CACHE").or_else(|| Some(user?.join("opgauge"))) {
+            Some(folder) => Self::new().cache(folder.join("kernels"), DEFAULT_CACHE_LIMIT),
+            None => Self::new(),
+        }
+    }
+
+    /// Uses this helper, whatever the environment says.
+    #[must_use]
+    pub fn helper(self, program: impl Into<PathBuf>) -> Self {
+        Self { helper: Some(program.into()), ..self }
+    }
+
+    /// Keeps up to `limit` bytes of results in a folder, which other processes may share. A folder
+    /// that cannot be used only makes compiles slower.
+    #[must_use]
+    pub fn cache(self, folder: impl Into<PathBuf>, limit: u64) -> Self {
+        Self { cache: Some(Cache { folder: folder.into(), limit }), ..self }
+    }
+
+    /// Kills the helper, with all that it started, after this long.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Kills a helper that writes more than this many bytes to stdout.
+    #[must_use]
+    pub fn output_limit(self, bytes: usize) -> Self {
+        Self { output_limit: bytes, ..self }
+    }
+
+    /// Gives up a compile once this returns true. It is asked at least 20 times a second.
+    #[must_use]
+    pub fn cancel_when(self, cancelled: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { cancelled: Box::new(cancelled), ..self }
+    }
+
+    /// Gives the code for a job: from the cache, from an equal compile that is under way, or from a
+    /// new helper process. A failure is never cached, and never retried in this process.
+    pub fn compile(&self, job: &Job) -> Result<Compiled> {
+        job.check()?;
+        let patience = Patience::new(self.timeout, &*self.cancelled);
+        let setup = Setup::find(self.helper.as_deref(), job, &patience)?;
+        let key = setup.key(job);
+        self.flights.share(key, || {
+            let Some(cache) = self.cache.as_ref().filter(|_| setup.sees_all_inputs(job)) else {
+                return Ok(self.run(&setup, job, &patience)?.0);
+            };
+            if let Some(found) = cache.get(key) {
+                return Ok(found);
+            }
+            let _claim = cache.claim(key, &patience)?;
+            if let Some(found) = cache.get(key) {
+                return Ok(found);
+            }
+            let start = SystemTime::now();
+            let (compiled, included) = self.run(&setup, job, &patience)?;
+            if let Some(dependencies) = Dependency::all(included, start) {
+                // The code is good whether or not it can be kept.
+                let _ = cache.put(key, &compiled, &dependencies);
+            }
+            Ok(compiled)
+        })
+    }
+
+    /// Also gives the files that the source included, as far as the helper tells.
+    fn run(
+        &self,
+        setup: &Setup,
+        job: &Job,
+        patience: &Patience,
+    ) -> Result<(Compiled, Vec<PathBuf>)> {
+        // Ours to remove, because a helper that is killed cannot.
+        let scratch = helper::scratch().map_err(|error| {
+            let folder = env::temp_dir();
+            CompileError::Unavailable(format!("cannot write in {}: {error}", folder.display()))
+        })?;
+        let command = setup.command(job, scratch.path());
+        let (code, log) = exchange::run(command, &job.source, self.output_limit, patience)
+            .map_err(|error| setup.explain(error))?;
+        let compiled = Compiled { code: Arc::new(code), log, cached: false };
+        Ok((compiled, cc::included_files(scratch.path())))
+    }
+}
+
+impl Default for Compiler {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::fmt::Debug for Compiler {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Compiler").field("helper", &self.helper).finish_non_exhaustive()
+    }
+}
+
+/// An environment variable, unless it is empty.
+fn variable(name: &str) -> Option<std::ffi::OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}

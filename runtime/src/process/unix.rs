@@ -1,86 +1,71 @@
-//! Child processes that cannot block us or outlive us. All that is specific to Unix is here.
+//! The Unix side: process groups, `poll`, `flock` and `dlopen`.
 
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
 use std::process::{self, Command, Stdio};
 use std::sync::{OnceLock, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::FlockOperation;
+use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 
-/// How much of the end of a child's stderr is kept.
-const STDERR_TAIL: usize = 8 << 10;
-/// How often a silent child is checked for having died while a grandchild holds its pipes.
-const TICK: Duration = Duration::from_millis(50);
-/// A pipe holds this much, so one read empties it.
-const PIPE_CAPACITY: usize = 64 << 10;
+use super::{CHUNK, Exit, Progress, TICK, Tail};
 
-/// How a child ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const NAMES: [(Signal, &str); 11] = [
-            (Signal::ABORT, "SIGABRT"),
-            (Signal::BUS, "SIGBUS"),
-            (Signal::FPE, "SIGFPE"),
-            (Signal::HUP, "SIGHUP"),
-            (Signal::ILL, "SIGILL"),
-            (Signal::INT, "SIGINT"),
-            (Signal::KILL, "SIGKILL"),
-            (Signal::PIPE, "SIGPIPE"),
-            (Signal::SEGV, "SIGSEGV"),
-            (Signal::TERM, "SIGTERM"),
-            (Signal::TRAP, "SIGTRAP"),
-        ];
-        match *self {
-            Self::Code(code) => write!(f, "exited with code {code}"),
-            Self::Signal(number) => {
-                match NAMES.iter().find(|(signal, _)| signal.as_raw() == number) {
-                    Some((_, name)) => write!(f, "killed by {name}"),
-                    None => write!(f, "killed by signal {number}"),
-                }
-            }
-        }
-    }
-}
-
-/// What one wait on a child came to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    /// It still runs, whether or not bytes moved.
-    Running,
-    /// It has ended, and its stdout has been read.
-    Ended,
-    /// The deadline has passed.
-    Late,
+pub(super) fn fatal_event(number: i32) -> String {
+    const NAMES: [(Signal, &str); 18] = [
+        (Signal::ABORT, "SIGABRT"),
+        (Signal::ALARM, "SIGALRM"),
+        (Signal::BUS, "SIGBUS"),
+        (Signal::FPE, "SIGFPE"),
+        (Signal::HUP, "SIGHUP"),
+        (Signal::ILL, "SIGILL"),
+        (Signal::INT, "SIGINT"),
+        (Signal::KILL, "SIGKILL"),
+        (Signal::PIPE, "SIGPIPE"),
+        (Signal::QUIT, "SIGQUIT"),
+        (Signal::SEGV, "SIGSEGV"),
+        (Signal::SYS, "SIGSYS"),
+        (Signal::TERM, "SIGTERM"),
+        (Signal::TRAP, "SIGTRAP"),
+        (Signal::USR1, "SIGUSR1"),
+        (Signal::USR2, "SIGUSR2"),
+        (Signal::XCPU, "SIGXCPU"),
+        (Signal::XFSZ, "SIGXFSZ"),
+    ];
+    let known = NAMES.iter().find(|(signal, _)| signal.as_raw() == number);
+    known.map_or_else(|| format!("signal {number}"), |&(_, name)| name.into())
 }
 
 /// A child in a process group of its own, with all three streams piped. Dropping it kills the group.
 pub struct Child {
     inner: process::Child,
     stdin: Option<File>,
+    /// The child's end of its stdin. While we hold it too, no write can raise SIGPIPE.
+    _stdin_reader: PipeReader,
     stdout: Option<File>,
     stderr: Option<File>,
+    /// Becomes readable when the child exits, where the system offers that.
+    exit_notice: Option<File>,
     chunk: Box<[u8]>,
-    stderr_tail: Vec<u8>,
+    stderr_tail: Tail,
     exit: Option<Exit>,
 }
 
 impl Child {
     /// Starts a command.
     pub fn spawn(mut command: Command) -> io::Result<Self> {
+        let (stdin_reader, stdin) = io::pipe()?;
         command
-            .stdin(Stdio::piped())
+            .stdin(stdin_reader.try_clone()?)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
@@ -90,11 +75,13 @@ impl Child {
         let mut inner = spawn_from_lasting_thread(command)?;
         let file = |pipe: Option<OwnedFd>| pipe.map(File::from);
         let child = Self {
-            stdin: file(inner.stdin.take().map(Into::into)),
+            stdin: file(Some(stdin.into())),
+            _stdin_reader: stdin_reader,
             stdout: file(inner.stdout.take().map(Into::into)),
             stderr: file(inner.stderr.take().map(Into::into)),
-            chunk: vec![0; PIPE_CAPACITY].into(),
-            stderr_tail: Vec::new(),
+            exit_notice: file(exit_notice(Pid::from_child(&inner))),
+            chunk: vec![0; CHUNK].into(),
+            stderr_tail: Tail::default(),
             exit: None,
             inner,
         };
@@ -104,8 +91,7 @@ impl Child {
         Ok(child)
     }
 
-    /// Writes as much of `input` as the pipe takes now, and advances past it. If the child has
-    /// closed its stdin, the rest is dropped.
+    /// Writes as much of `input` as the pipe takes now, and advances past it.
     pub fn offer(&mut self, input: &mut &[u8]) {
         match self.stdin.as_mut().map(|stdin| stdin.write(input)) {
             Some(Ok(written)) => *input = &input[written..],
@@ -120,7 +106,8 @@ impl Child {
     }
 
     /// Waits briefly for a stream to be ready, then moves what it can: from `input` to the child,
-    /// from its stdout to `output`, and from its stderr to the tail.
+    /// from its stdout to `output`, and from its stderr to the tail. Input that an ended child
+    /// left unread is dropped.
     pub fn pump(
         &mut self,
         input: &mut &[u8],
@@ -128,40 +115,43 @@ impl Child {
         deadline: Instant,
     ) -> io::Result<Progress> {
         let left = deadline.saturating_duration_since(Instant::now());
-        // With stdout closed the child is about to exit, so look again soon.
-        let wait = left.min(if self.stdout.is_some() { TICK } else { Duration::from_millis(1) });
-        let [has_output, has_errors, has_room] = self.poll(!input.is_empty(), wait)?;
+        // With stdout closed the child is about to exit, so look again soon if it gives no notice.
+        let is_due = self.stdout.is_none() && self.exit_notice.is_none();
+        let wait = left.min(if is_due { TICK / 10 } else { TICK });
+        let [has_output, has_errors, has_room, _] = self.poll(!input.is_empty(), wait)?;
         if has_room {
             self.offer(input);
         }
         if has_errors {
-            self.read_stderr();
+            self.stderr_tail.push(read_some(&mut self.stderr, &mut self.chunk));
         }
         if has_output {
             output.extend_from_slice(read_some(&mut self.stdout, &mut self.chunk));
         } else if self.has_exited()? {
-            output.extend_from_slice(read_some(&mut self.stdout, &mut self.chunk));
+            read_rest(&mut self.stdout, &mut self.chunk, |bytes| output.extend_from_slice(bytes));
+            *input = &[];
             return Ok(Progress::Ended);
         }
         Ok(if left.is_zero() { Progress::Late } else { Progress::Running })
     }
 
-    /// Whether stdout, stderr and stdin are ready. Stdout is looked at first, so whatever the child
-    /// wrote to stderr before some output is seen together with that output.
-    fn poll(&self, wants_to_write: bool, wait: Duration) -> io::Result<[bool; 3]> {
+    /// Whether stdout, stderr, stdin and the exit notice are ready. Stdout is looked at first, so
+    /// whatever the child wrote to stderr before some output is seen together with that output.
+    fn poll(&self, wants_to_write: bool, wait: Duration) -> io::Result<[bool; 4]> {
         let stdin = self.stdin.as_ref().filter(|_| wants_to_write);
         let pipes = [
             (self.stdout.as_ref(), PollFlags::IN),
             (self.stderr.as_ref(), PollFlags::IN),
             (stdin, PollFlags::OUT),
+            (self.exit_notice.as_ref(), PollFlags::IN),
         ];
         let open = pipes.iter().filter_map(|&(pipe, flags)| Some(PollFd::new(pipe?, flags)));
-        let mut open: arrayvec::ArrayVec<_, 3> = open.collect();
+        let mut open: arrayvec::ArrayVec<_, 4> = open.collect();
         match rustix::event::poll(
             &mut open,
             Some(&Timespec::try_from(wait).map_err(io::Error::other)?),
         ) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let mut results = open.iter();
@@ -170,16 +160,9 @@ impl Child {
         }))
     }
 
-    fn read_stderr(&mut self) {
-        self.stderr_tail.extend_from_slice(read_some(&mut self.stderr, &mut self.chunk));
-        self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(STDERR_TAIL));
-    }
-
     /// The end of what the child has written to stderr since this was last called.
     pub fn take_stderr(&mut self) -> String {
-        let text = String::from_utf8_lossy(&self.stderr_tail).into_owned();
-        self.stderr_tail.clear();
-        text
+        self.stderr_tail.take()
     }
 
     /// It does not reap the child, so that the id of its group stays ours until `stop`.
@@ -199,7 +182,7 @@ impl Child {
         let _ = rustix::process::kill_process_group(Pid::from_child(&self.inner), Signal::KILL);
         let _ = self.inner.kill();
         let status = self.inner.wait().ok();
-        self.read_stderr();
+        read_rest(&mut self.stderr, &mut self.chunk, |bytes| self.stderr_tail.push(bytes));
         let exit = match status.and_then(|status| status.signal()) {
             Some(signal) => Exit::Signal(signal),
             None => Exit::Code(status.and_then(|status| status.code()).unwrap_or(-1)),
@@ -228,17 +211,31 @@ fn read_some<'a>(pipe: &mut Option<File>, chunk: &'a mut [u8]) -> &'a [u8] {
     &[]
 }
 
+/// Reads what is there now, and nothing that a surviving grandchild adds.
+fn read_rest(pipe: &mut Option<File>, chunk: &mut [u8], mut keep: impl FnMut(&[u8])) {
+    let waiting = pipe.as_ref().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok());
+    for _ in 0..waiting.unwrap_or(0).div_ceil(chunk.len() as u64) {
+        keep(read_some(pipe, chunk));
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn exit_notice(child: Pid) -> Option<OwnedFd> {
+    rustix::process::pidfd_open(child, rustix::process::PidfdFlags::empty()).ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn exit_notice(_: Pid) -> Option<OwnedFd> {
+    None
+}
+
 /// Runs in the child before it starts: no core files, and on Linux no life after the parent's death.
 fn bind_to_parent(parent: Pid) -> io::Result<()> {
     let maximum = rustix::process::getrlimit(Resource::Core).maximum;
     rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum })?;
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    if rustix::process::getppid() == Some(parent) {
-        Ok(())
-    } else {
-        Err(rustix::io::Errno::SRCH.into())
-    }
+    if rustix::process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
 }
 
 /// Linux sends the parent-death signal when the spawning *thread* ends, so one thread that never
@@ -269,4 +266,63 @@ pub fn take_stdio() -> io::Result<(File, File)> {
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     rustix::stdio::dup2_stdout(io::stderr())?;
     Ok((input.into(), output.into()))
+}
+
+/// For a [`Child`] with children of its own, which the parent-death signal would leave running:
+/// once nobody reads its stdout, it calls `tidy` and kills its whole group.
+pub fn die_with_reader(tidy: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    if rustix::process::getpgrp() != rustix::process::getpid() {
+        return Ok(());
+    }
+    let stdout = io::stdout().as_fd().try_clone_to_owned()?;
+    thread::Builder::new().name("watch".into()).spawn(move || {
+        // Asked for no event, `poll` tells only of an error or a hang-up.
+        let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+        while rustix::event::poll(&mut watched, None) == Err(Errno::INTR) {}
+        tidy();
+        let _ = rustix::process::kill_current_process_group(Signal::KILL);
+    })?;
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(None)?;
+    Ok(())
+}
+
+/// Runs foreign code, with whatever it prints sent to stderr.
+pub fn with_stdout_diverted<T>(work: impl FnOnce() -> T) -> io::Result<T> {
+    let stdout = io::stdout().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    let result = work();
+    // SAFETY: a null stream stands for all the open ones.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    rustix::stdio::dup2_stdout(stdout)?;
+    Ok(result)
+}
+
+/// Locks a file against other processes until it is closed, unless one of them has it locked.
+pub fn try_lock(file: &File) -> io::Result<bool> {
+    match rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::WOULDBLOCK | Errno::INTR) => Ok(false),
+        other => Ok(other.map(|()| true)?),
+    }
+}
+
+/// Binds every symbol at once, so that a missing one is an error here and not a crash later.
+///
+/// # Safety
+/// The library's initialisers run.
+pub(super) unsafe fn open_library(path: &Path) -> Result<libloading::Library, libloading::Error> {
+    // SAFETY: by the caller's promise.
+    unsafe { Library::open(Some(path), RTLD_NOW | RTLD_LOCAL) }.map(Into::into)
+}
+
+/// The shared library or executable that this code is linked into.
+pub fn own_library() -> Option<PathBuf> {
+    // SAFETY: zeros are a valid `Dl_info`, and a name that `dladdr` gives lasts as long as this code.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(own_library as *const libc::c_void, &mut info) != 0;
+        let name = (found && !info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname))?;
+        // For an executable it is `argv[0]`, which need not be a path from here.
+        Some(PathBuf::from(OsStr::from_bytes(name.to_bytes()))).filter(|path| path.is_absolute())
+    }
 }

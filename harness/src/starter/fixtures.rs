@@ -1,0 +1,83 @@
+//! Chooses a few small cases that between them show every trait of an operator's calls.
+
+use super::is_complete;
+use crate::array::element_count;
+use crate::case::{Case, Signature};
+use crate::condition::Condition;
+use crate::dtypes::{DType, DTypes, INDICES};
+use crate::features::{Features, Traits};
+use crate::generate::{Generated, Suite};
+use crate::judge::judge;
+use crate::verdict::Verdict;
+
+/// How many generated cases are looked at.
+const SAMPLE: u64 = 2500;
+/// In all the tensors of a case, so that a person can read it.
+const MOST_ELEMENTS: usize = 400;
+/// A case of fewer says little about a kernel's loops.
+const TELLING_ELEMENTS: usize = 12;
+const MOST_TITLE_LEN: usize = 60;
+
+fn elements(case: &Case) -> usize {
+    case.tensors.iter().map(|tensor| element_count(&tensor.shape)).sum()
+}
+
+/// Each fixture's title and text, the plainest first.
+pub fn choose(operator: &'static Signature, dtype: DType) -> Vec<(String, String)> {
+    let suite = Suite::new(&[operator.name.into()], 1).expect("an operator matches its own name");
+    let others = INDICES.with(DType::Bool).with(DType::U8);
+    let others = if is_complete(operator, dtype) { DTypes::default() } else { others };
+    let is_in_scope = |case: &Case| {
+        let (node, dtype_of) = (&case.nodes[0], |id: usize| case.tensors[id].dtype);
+        case.nodes.len() == 1
+            && elements(case) <= MOST_ELEMENTS
+            && node.subject().map(dtype_of) == Some(dtype)
+            && node.operands().all(|id| others.with(dtype).contains(dtype_of(id)))
+    };
+    let mut candidates: Vec<_> = (0..SAMPLE)
+        .map(|index| suite.case(index))
+        .filter(|generated| is_in_scope(&generated.case))
+        .map(|generated| (Traits::of(&generated.case, 0), generated))
+        .collect();
+    // With the fewest traits first, each fixture tends to add one.
+    candidates.sort_by_key(|(traits, Generated { case, .. })| {
+        (traits.features.triggers().count(), elements(case) < TELLING_ELEMENTS, elements(case))
+    });
+
+    let (mut seen, mut fixtures) = (Features::NONE, Vec::new());
+    for (traits, Generated { mut case, forecast }) in candidates {
+        let new = traits.features.without(seen);
+        if (new == Features::NONE && !fixtures.is_empty()) || !is_decided(&case, &forecast) {
+            continue;
+        }
+        seen = seen | new;
+        for step in 0..forecast.steps.len() {
+            let pinned =
+                case.outputs.iter().filter_map(|&id| Some((id, forecast.pinned(step, id)?)));
+            case.steps[step].expected = pinned.collect();
+        }
+        let condition =
+            |features| Condition { alternatives: vec![features], dtypes: Default::default() };
+        let label = condition(new).label(operator);
+        let words: Vec<_> = label.split(|c: char| !c.is_ascii_alphanumeric()).collect();
+        let title =
+            if label.is_empty() { "ordinary".into() } else { words.join("-").to_lowercase() };
+        let comment = Condition { dtypes: DTypes::of(&[dtype]), ..condition(traits.features) };
+        fixtures.push((
+            format!("{:02}-{title:.MOST_TITLE_LEN$}", fixtures.len() + 1),
+            case.fixture(&comment.text(operator)),
+        ));
+    }
+    fixtures
+}
+
+/// Whether the oracle says enough of the outputs for the case to be passed.
+fn is_decided(case: &Case, forecast: &crate::oracle::Forecast) -> bool {
+    let typical = |step| {
+        let tensor =
+            |&id: &usize| Some(forecast.typical(step, id)?.to_tensor(&case.tensors[id].order));
+        case.outputs.iter().filter_map(tensor).collect()
+    };
+    let executions: Vec<_> = (0..forecast.steps.len()).map(typical).collect();
+    !matches!(judge(case, forecast, &executions), Verdict::Undecided)
+}
