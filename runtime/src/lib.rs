@@ -32,7 +32,7 @@ mod method;
 #[cfg(feature = "process")]
 #[doc(hidden)]
 pub mod plugin;
-#[cfg(all(feature = "process", unix))]
+#[cfg(feature = "process")]
 mod process;
 mod program;
 pub mod rpc;

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::TensorMeta;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub values: Vec<Value>,
     pub tensors: Vec<TensorSpec>,
