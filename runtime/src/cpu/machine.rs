@@ -33,6 +33,11 @@ thread_local! {
     static POOL: Option<ThreadPool> = ThreadPoolBuilder::new().use_current_thread().build().ok();
 }
 
+/// Otherwise they start with the first call that is large enough to need them.
+pub fn start_threads() {
+    POOL.with(|_| ());
+}
+
 impl Machine {
     pub fn from_environment() -> Result<Self> {
         // The packed elements take 192 KiB, which a second-level cache holds beside the rest.

@@ -96,6 +96,10 @@ impl Backend for Cpu {
         method: &str,
         options: MethodOptions,
     ) -> Result<Box<dyn Executable>> {
+        // A profile samples only the threads that exist when it begins.
+        if options.has_tracer() {
+            machine::start_threads();
+        }
         let method = self.0.load(program, method, options)?;
         Ok(Box::new(Watched { method, own_kernels: OwnKernels::None }))
     }

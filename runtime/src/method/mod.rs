@@ -71,6 +71,11 @@ impl MethodOptions {
     pub fn tracer(self, tracer: Tracer) -> Self {
         Self { tracer: Some(tracer), ..self }
     }
+
+    #[cfg(feature = "cpu")]
+    pub(crate) fn has_tracer(&self) -> bool {
+        self.tracer.is_some()
+    }
 }
 
 impl Default for MethodOptions {
