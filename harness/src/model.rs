@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use opgauge_runtime::internal::plan::{Data, Plan, TensorSpec, Value};
 use opgauge_runtime::internal::worker::profile::Sampling;
 use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
+use opgauge_runtime::rpc::Timing;
 use opgauge_runtime::trace::request::Wanted;
 use opgauge_runtime::{DType, ExternalData, Program, Scalar, Tensor, Verification};
 
@@ -23,6 +24,8 @@ pub struct Model {
     pub own_kernels: OwnKernels,
     /// How to profile a run. At first, not at all.
     pub sampling: Option<Sampling>,
+    /// How to time a run. At first, not at all.
+    pub timing: Option<Timing>,
     /// What to trace of a run. At first, nothing.
     pub trace: Option<Wanted>,
     program: Program,
@@ -66,6 +69,7 @@ impl Model {
             plan,
             own_kernels: OwnKernels::None,
             sampling: None,
+            timing: None,
             trace: None,
             program,
             weights,
@@ -84,6 +88,7 @@ impl Model {
             method: &self.method,
             own_kernels: self.own_kernels,
             profile: self.sampling,
+            timing: self.timing,
             trace: self.trace.clone(),
             memory_limit: limits.memory,
             ..Request::new(

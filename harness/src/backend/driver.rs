@@ -12,6 +12,11 @@ use super::Outcome;
 pub trait Route: Debug + Send + Sync {
     /// Gives a driver, and the backend's own name and version.
     fn start(&self) -> Result<(Box<dyn Driver>, String)>;
+
+    /// How many drivers can work at once, if that does not depend on this machine's cores.
+    fn capacity(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
 }
 
 /// Carries out a [`Session`](super::Session)'s requests in place of its worker.

@@ -4,6 +4,7 @@ mod adapters;
 pub mod built_in;
 mod command;
 pub mod driver;
+pub mod remote;
 mod session;
 
 use std::ffi::OsString;
@@ -69,6 +70,10 @@ impl Backend {
                     built_in::timeout(name).unwrap_or(1),
                 )
             }
+            _ if remote::address::is_remote(name) => {
+                route = Some(Arc::new(remote::Remote::new(name)?) as _);
+                (Vec::new(), None, remote::timeout(name))
+            }
             _ if name.starts_with("worker:") => (vec![name["worker:".len()..].into()], None, 3),
             "executorch" => (adapters::executorch(&interpreter)?, python, 3),
             "torch" => (adapters::torch(&interpreter)?, python, 5),
@@ -119,6 +124,20 @@ impl Backend {
     /// Whether its workers run on this machine and are built on our runtime.
     pub fn is_our_worker(&self) -> bool {
         built_in::timeout(&self.name).is_some() || self.name.starts_with("worker:")
+    }
+
+    /// Its name on the device if it is remote, or else its name.
+    pub fn inner_name(&self) -> &str {
+        remote::inner_name(&self.name)
+    }
+
+    /// How many sessions a run should use, given how many the user allows.
+    pub fn jobs(&self, allowed: Option<usize>) -> Result<usize> {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(match self.route.as_ref().map_or(Ok(None), |route| route.capacity())? {
+            Some(capacity) => capacity.min(allowed.unwrap_or(capacity)),
+            None => allowed.unwrap_or_else(cores),
+        })
     }
 
     pub fn start(&self) -> Result<Session> {

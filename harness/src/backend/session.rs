@@ -105,7 +105,6 @@ impl Outcome {
     }
 
     /// What a server sends, so that its client gets this same outcome.
-    #[allow(dead_code)] // UNBUILT: serve
     pub fn into_reply(self) -> Reply {
         let Self { executions, ending, stderr, seconds, profile, trace } = self;
         let (stop, memory) = match ending {
@@ -153,13 +152,12 @@ impl Session {
         self.operators.is_empty() || self.operators.contains(operator)
     }
 
-    #[allow(dead_code)] // UNBUILT: serve
     pub fn operators(&self) -> impl Iterator<Item = &str> {
         self.operators.iter().map(String::as_str)
     }
 
     pub fn is_pytorch(&self) -> bool {
-        self.backend.name == "torch"
+        self.backend.inner_name() == "torch"
     }
 
     /// Makes sure that the next request meets a process which has run nothing.

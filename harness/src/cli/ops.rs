@@ -81,7 +81,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         session.version,
         suite.operators.len()
     )?;
-    if backend.name == "faulty" {
+    if backend.inner_name() == "faulty" {
         writeln!(text, "\nIts planted bugs:")?;
         faulty::BUGS.iter().try_for_each(|bug| {
             writeln!(text, "  {:24} {:40} {}", bug.name, bug.operator, bug.description)

@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Run for this long instead, shrinking included
     #[arg(long, conflicts_with = "cases", value_name = "SECONDS", value_parser = seconds)]
     time: Option<Duration>,
-    /// Worker processes [default: one for each core]
+    /// Worker processes [default: one for each core, or for each free device]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
     /// Where each finding gets its folder
@@ -63,10 +63,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             .time
             .map_or(Budget::Cases(arguments.cases.unwrap_or(DEFAULT_CASES)), Budget::Time),
         shard: arguments.shard.unwrap_or_default(),
-        jobs: arguments.jobs.map_or_else(
-            || std::thread::available_parallelism().map_or(1, usize::from),
-            usize::from,
-        ),
+        jobs: backend.jobs(arguments.jobs.map(usize::from))?,
         limits: arguments.limits.or_timeout(backend.timeout),
         progress: progress_bar(1),
     };

@@ -1,0 +1,131 @@
+//! One session on one device, with a backend open in it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use opgauge_runtime::internal::codec::Value;
+use opgauge_runtime::internal::worker::{self, Reply};
+use opgauge_runtime::rpc::client::{Client, Failure};
+use opgauge_runtime::{Error, ErrorCode};
+
+use super::socket::{self, Late, Timed};
+use crate::interrupt::{self, Interrupted};
+
+/// As long as a local worker gets to start, with the time to build an adapter.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(600);
+/// For the network, where the deadline of a case is ours to keep.
+const LATENCY: Duration = Duration::from_secs(1);
+/// How the text of an exception begins when the server has ended the session.
+const EXPIRED: &str = "RPCSessionTimeoutError";
+
+pub enum Trouble {
+    /// All its sessions are taken.
+    Busy(anyhow::Error),
+    /// The device is gone, or was never there. Another may do.
+    Lost(anyhow::Error),
+    /// A device that nobody supervises did not answer in time.
+    Hung,
+    /// It answered with an exception.
+    Raised(String),
+    /// Trying again would not help.
+    Fatal(anyhow::Error),
+}
+
+impl From<Failure> for Trouble {
+    fn from(failure: Failure) -> Self {
+        let cause = if let Failure::Io(error) = &failure { error.get_ref() } else { None };
+        let refusal = cause.and_then(|cause| cause.downcast_ref::<Error>()).map(Error::code);
+        match failure {
+            _ if interrupt::is_urgent() => Self::Fatal(Interrupted.into()),
+            _ if refusal == Some(ErrorCode::AlreadyRegistered) => Self::Busy(failure.into()),
+            _ if refusal == Some(ErrorCode::NotFound) => {
+                Self::Lost(anyhow!("{failure} (a key goes before the host: rpc://KEY@HOST:PORT/B)"))
+            }
+            Failure::Raised(why) if !why.starts_with(EXPIRED) => Self::Raised(why),
+            Failure::Garbled(why) => Self::Fatal(anyhow!(why)),
+            failure => Self::Lost(failure.into()),
+        }
+    }
+}
+
+pub struct Link {
+    client: Client<Timed>,
+    run: u64,
+    renew: Option<u64>,
+    /// How long after a case's deadline a supervisor that is silent counts as gone.
+    slack: Duration,
+    /// Its worker has run something.
+    is_used: bool,
+    /// The device keeps the deadlines of its own workers, and tells of their crashes.
+    pub is_supervised: bool,
+    pub description: String,
+    pub place: String,
+}
+
+impl Link {
+    pub fn open(
+        place: &str,
+        key: &str,
+        backend: &str,
+        patience: Duration,
+    ) -> Result<Self, Trouble> {
+        let stream = socket::connect(place).and_then(|stream| Timed::new(stream, patience));
+        let mut client = Client::connect(stream.map_err(Failure::Io)?, key)?;
+        let not_ours =
+            || Trouble::Fatal(anyhow!("it speaks TVM RPC, but is not an opgauge server"));
+        let (open, start) = (client.function(worker::OPEN)?.ok_or_else(not_ours)?, Instant::now());
+        client.stream.allow(OPEN_TIMEOUT);
+        client.call(open, &[Value::Text(backend)])?;
+        let (describe, run) = (client.require(worker::DESCRIBE)?, client.require(worker::RUN)?);
+        let Value::Text(description) = client.call(describe, &[])? else { return Err(not_ours()) };
+        let description = description.to_owned();
+        let mut link = Self {
+            run,
+            renew: client.function(worker::RENEW)?,
+            client,
+            // After a crash the next case waits for a worker to start again.
+            slack: patience + 4 * start.elapsed(),
+            is_used: false,
+            is_supervised: false,
+            description,
+            place: place.into(),
+        };
+        if link.fields("protocol").next() != Some(worker::PROTOCOL) {
+            return Err(Trouble::Fatal(anyhow!("it does not speak protocol {}", worker::PROTOCOL)));
+        }
+        let is_supervised = link.fields("supervised").next().is_some();
+        link.is_supervised = is_supervised;
+        Ok(link)
+    }
+
+    /// What follows `name` on each such line of its description.
+    pub fn fields(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.description.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '))
+    }
+
+    /// Whether the next request will meet a worker that has run nothing. If not, the link is of no use.
+    pub fn renew(&mut self) -> bool {
+        self.client.stream.allow(self.slack);
+        !std::mem::take(&mut self.is_used)
+            || self.renew.is_some_and(|renew| self.client.call(renew, &[]).is_ok())
+    }
+
+    pub fn run(&mut self, request: &[u8], timeout: Duration) -> Result<Reply, Trouble> {
+        self.is_used = true;
+        self.client.stream.allow(timeout + if self.is_supervised { self.slack } else { LATENCY });
+        let args = [Value::Bytes(request), Value::Float(timeout.as_secs_f64())];
+        match self.client.call(self.run, &args) {
+            Ok(Value::Bytes(bytes)) => {
+                Reply::decode(bytes).map_err(|why| Trouble::Fatal(why.into()))
+            }
+            Ok(_) => Err(Trouble::Fatal(anyhow!("the reply holds no bytes"))),
+            Err(Failure::Io(error))
+                if !self.is_supervised
+                    && error.get_ref().is_some_and(|cause| cause.is::<Late>()) =>
+            {
+                Err(Trouble::Hung)
+            }
+            Err(failure) => Err(failure.into()),
+        }
+    }
+}
