@@ -60,7 +60,8 @@ impl<const ROWS: usize> Strip<'_, ROWS> {
 
 /// The product of the rows and the first `COLUMNS` of the panel.
 #[inline(always)]
-#[allow(clippy::needless_range_loop)] // Loops over constant ranges are what unrolls into registers.
+// Loops over constant ranges are what unrolls into registers.
+#[allow(clippy::needless_range_loop, clippy::manual_memcpy)]
 fn sums<S: Simd, const ROWS: usize, const COLUMNS: usize>(
     simd: S,
     rows: &[&[f32]; ROWS],
