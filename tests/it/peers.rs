@@ -8,7 +8,7 @@ use rstest::rstest;
 use crate::support::{Sandbox, count, findings, repository, text};
 
 /// Runs one of the scripts in `tests/peers`, which use the peers and nothing of opgauge's.
-fn script(sandbox: &Sandbox, name: &str, arguments: &[&str]) -> String {
+pub fn script(sandbox: &Sandbox, name: &str, arguments: &[&str]) -> String {
     let python =
         std::env::var_os("OPGAUGE_PYTHON").expect("OPGAUGE_PYTHON names the peers' interpreter");
     let output = Command::new(python)

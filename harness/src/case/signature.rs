@@ -86,6 +86,11 @@ impl Signature {
         matches!(self.results, Results::Number | Results::View | Results::Nothing)
     }
 
+    /// Whether it is one of the 214 operators of ExecuTorch's portable library, which a run covers by default.
+    pub fn is_standard(&self) -> bool {
+        !self.is_primitive() && self.name != "aten::linear.out"
+    }
+
     /// The name without its namespace.
     pub fn short_name(&self) -> &'static str {
         self.name.split_once("::").map_or(self.name, |(_, short)| short)

@@ -160,9 +160,7 @@ fn progress_bar(len: u64) -> ProgressBar {
 fn conclude(report: &Report) -> Result<Status> {
     print(report)?;
     match report.counts {
-        _ if !report.findings.is_empty() || report.mended().next().is_some() => {
-            Ok(Status::SubjectFailed)
-        }
+        _ if report.has_failed() => Ok(Status::SubjectFailed),
         _ if report.interrupted => Ok(Status::Interrupted),
         counts if counts.pass + counts.fail == 0 => bail!(
             "nothing was checked: {} cases were unsupported and {} undecided",

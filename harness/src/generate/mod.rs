@@ -55,10 +55,10 @@ pub struct Suite {
 }
 
 impl Suite {
-    /// The operators that match one of the globs; all tensor operators if there are none.
+    /// The operators that match one of the globs; the standard ones if there are none.
     pub fn new(globs: &[String], seed: u64) -> Result<Self> {
         let mut operators: Vec<_> =
-            Signature::all().iter().filter(|it| globs.is_empty() && !it.is_primitive()).collect();
+            Signature::all().iter().filter(|it| globs.is_empty() && it.is_standard()).collect();
         for glob in globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()) {
             operators.extend(Self::matching(glob).map_err(|why| anyhow!("--ops: {why}"))?);
         }

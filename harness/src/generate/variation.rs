@@ -4,8 +4,10 @@
 
 use super::{Generated, MOST_ELEMENTS};
 use crate::array::{Number, element_count};
-use crate::case::{Case, Source, Step};
+use crate::case::{Case, Kind, Source, Step};
+use crate::dtypes::{int_range, is_integral};
 use crate::edit::{Keep, Knob, names_dims, resized};
+use crate::float::Format;
 use crate::ops::{Fill, Rejection};
 use crate::oracle::Forecast;
 use crate::rng::Rng;
@@ -93,13 +95,23 @@ pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
     fitted(varied)
 }
 
-/// A dimension out of range, an operand of the wrong size, or an index out of range. The results
-/// stay declared as the valid call had them.
+/// A dimension out of range, an operand of the wrong size, or an index or a value out of range.
+/// The results stay declared as the valid call had them.
 pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
     let mut varied = case.clone();
     // The exporter alone makes a primitive's calls, so a runtime need not check them.
     let node = Some(&case.nodes[0]).filter(|node| !node.operator.is_primitive())?;
-    match rng.below(3) {
+    let value = (node.operator.parameters.iter())
+        .position(|parameter| parameter.kind == Kind::Scalar && parameter.name.ends_with("value"));
+    match rng.below(3 + usize::from(value.is_some())) {
+        3 => {
+            let dtype = case.tensors[*node.results.first()?].dtype;
+            varied.nodes[0].args[value?] = match is_integral(dtype) {
+                true => int_range(dtype).1.checked_add(1)?.into(),
+                // Just past the end, where a check against a wider dtype's range lets it through.
+                false => (Format::of(dtype).max() * (1.0 + Format::of(dtype).roundoff())).into(),
+            };
+        }
         0 => {
             let arg =
                 node.operator.parameters.iter().position(|parameter| names_dims(parameter.name))?;

@@ -447,7 +447,7 @@ fn choose(c: &Call) -> Answer {
 fn masked_fill(c: &Call) -> Answer {
     let (x, mask) = (c.tensor(0), c.tensor(1));
     defined(mask.dtype == DType::Bool, "the mask is not bool")?;
-    let value = c.scalar_as(2, x.dtype)?;
+    let value = c.fill_value(2, x.dtype, x.len())?;
     let result = zip([x, mask], x.dtype, |[x, mask]| pick(mask, value, x))?;
     defined(broadcasts_to(&mask.shape, &x.shape).is_ok(), "the mask is larger than the tensor")
         .and(Ok(result))

@@ -168,6 +168,12 @@ impl<'a> Call<'a> {
         Ok(Cell::from(number).cast(dtype))
     }
 
+    /// The same for a value that `count` elements get. PyTorch skips its check for some single elements.
+    pub fn fill_value(&self, arg: usize, dtype: DType, count: usize) -> Checked<Cell> {
+        valid(count < 2 || fits(self.number(arg), dtype), "the value does not fit the dtype")?;
+        self.scalar_as(arg, dtype)
+    }
+
     /// Marks a call on which PyTorch has a bug of its own. The right answer is still the one demanded.
     pub fn dispute(&self, applies: bool, how: &'static str) {
         if applies {

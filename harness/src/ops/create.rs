@@ -66,7 +66,10 @@ pub const OPERATORS: &[Operator] = &[
         "full.out",
         ALL,
         |g| args![g.shape(ANY_RANK), g.scalar(g.dtype)],
-        |c| full(c, &c.sizes(0)?, c.scalar_as(1, c.result_dtype)?),
+        |c| {
+            let shape = c.sizes(0)?;
+            full(c, &shape, c.fill_value(1, c.result_dtype, crate::array::element_count(&shape))?)
+        },
     ),
     op("zeros.out", ALL, |g| args![g.shape(ANY_RANK)], |c| full(c, &c.sizes(0)?, Cell::Int(0))),
     op("ones.out", ALL, |g| args![g.shape(ANY_RANK)], |c| full(c, &c.sizes(0)?, Cell::Int(1))),
@@ -215,7 +218,7 @@ fn full(c: &Call, shape: &[usize], value: Cell) -> Answer {
 
 fn like(c: &Call, dtype: DType) -> Answer {
     defined(ALL.contains(dtype), "the result is not a real dtype")?;
-    let value = c.scalar_as(1, dtype)?;
+    let value = c.fill_value(1, dtype, c.tensor(0).len())?;
     Ok(vec![c.tensor(0).map(dtype, |_| value)])
 }
 

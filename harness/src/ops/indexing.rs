@@ -170,7 +170,7 @@ fn scatter(c: &Call, accumulates: bool) -> Answer {
 }
 
 fn scatter_value(c: &Call) -> Answer {
-    let value = c.scalar_as(3, c.tensor(0).dtype)?;
+    let value = c.fill_value(3, c.tensor(0).dtype, c.tensor(2).len())?;
     written(c, places(c)?.into_iter().map(|place| (place, value)), false)
 }
 

@@ -5,15 +5,16 @@ use super::call::{
 };
 use super::draw::{Draw, Operand};
 use super::{Operator, args, op};
-use crate::array::{Array, Number, Shape};
+use crate::array::{Array, Number, Shape, flatten};
 use crate::bound::{Accepted, Arith, Bound, Cell, Sum};
 use crate::case::Arg;
-use crate::dtypes::{DType, NUMBERS, WIDE_FLOATS, is_integral};
+use crate::dtypes::{DType, FLOATS, NUMBERS, WIDE_FLOATS, is_integral};
 
 pub const OPERATORS: &[Operator] = &[
     op("mm.out", NUMBERS, |g| factors(g, 2).map(Arg::from).into(), |c| product(c, 2)),
     op("bmm.out", NUMBERS, |g| factors(g, 3).map(Arg::from).into(), |c| product(c, 3)),
     op("addmm.out", NUMBERS, draw_addmm, addmm),
+    op("linear.out", FLOATS, draw_linear, linear),
     op("_cdist_forward.out", WIDE_FLOATS, draw_cdist, cdist),
     op(
         "_pdist_forward.out",
@@ -35,6 +36,16 @@ fn draw_addmm(g: &mut Draw) -> Vec<Arg> {
     let [a, b] = factors(g, 2);
     let shape = g.narrower(&[a.size(0), b.size(1)]);
     args![g.tensor(a.dtype, &shape), &a, b, g.coefficient(a.dtype), g.coefficient(a.dtype)]
+}
+
+fn draw_linear(g: &mut Draw) -> Vec<Arg> {
+    let x = g.subject(2..=4);
+    let features = g.extent();
+    args![
+        &x,
+        g.tensor(x.dtype, &[features, x.size(-1)]),
+        g.maybe(60, |g| g.tensor(x.dtype, &[features]))
+    ]
 }
 
 fn norm(g: &mut Draw) -> f64 {
@@ -130,6 +141,32 @@ fn dots<'a>(
 fn product(c: &Call, rank: usize) -> Answer {
     let (shape, dot) = dots(c.tensor(0), c.tensor(1), rank)?;
     Ok(vec![tabulate(c.tensor(0).dtype, &shape, |index| dot(index).total())?])
+}
+
+fn linear(c: &Call) -> Answer {
+    let (x, weight, bias) = (c.tensor(0), c.tensor(1), c.optional(2, Call::tensor));
+    same_dtype(x.dtype, [weight].into_iter().chain(bias))?;
+    defined(x.rank() >= 2 && weight.rank() == 2, "an operand is not a matrix")?;
+    let (batch, features, depth) = (&x.shape[..x.rank() - 1], weight.shape[0], weight.shape[1]);
+    valid(x.shape[x.rank() - 1] == depth, "the matrices do not fit together")?;
+    defined(
+        bias.is_none_or(|bias| bias.shape[..] == [features]),
+        "the bias is not one for each feature",
+    )?;
+    let m = Arith::new(x.dtype);
+    let result = tabulate(x.dtype, &[batch, &[features]].concat(), |index| {
+        let (row, feature) = (flatten(index, batch), index[batch.len()]);
+        let mut dot = Dot::new(x.dtype);
+        for step in 0..depth {
+            dot.add_product(x.data[row * depth + step], weight.data[feature * depth + step]);
+        }
+        let Some(bias) = bias.map(|bias| bias.data[feature]) else { return dot.total() };
+        // The bias is one more term, or is added once the product has been stored.
+        let afterwards = m.add(m.stored(dot.total().real()), bias.real());
+        dot.add(bias);
+        afterwards.hull(dot.total().real()).into()
+    })?;
+    Ok(vec![result])
 }
 
 fn addmm(c: &Call) -> Answer {

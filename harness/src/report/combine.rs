@@ -75,7 +75,7 @@ impl Report {
         other.operators.iter().for_each(|(operator, counts)| self.count(operator, *counts));
         for (operator, row) in other.dtypes {
             let own = self.dtypes.entry(operator).or_default();
-            row.into_iter().for_each(|(dtype, counts)| *own.entry(dtype).or_default() += counts);
+            row.into_iter().for_each(|(dtype, tile)| *own.entry(dtype).or_default() += tile);
         }
         // One shard's findings are distinct already.
         let earlier = self.findings.len();

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::case::{Case, Signature};
 use crate::dtypes::DType;
 use crate::features::call_dtype;
-use crate::verdict::Verdict;
+use crate::verdict::{Symptom, Verdict};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
@@ -54,21 +54,40 @@ impl AddAssign for Counts {
 
 /// By the operator's index, and the dtype that stands for the call.
 #[derive(Debug, Default)]
-pub struct Coverage(BTreeMap<(usize, DType), Counts>);
+pub struct Coverage(BTreeMap<(usize, DType), Tile>);
+
+/// One square of the heat map.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tile {
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// How many of the failures are refusals.
+    pub refused: u64,
+}
+
+impl AddAssign for Tile {
+    fn add_assign(&mut self, other: Self) {
+        self.counts += other.counts;
+        self.refused += other.refused;
+    }
+}
 
 impl Coverage {
     pub fn add(&mut self, case: &Case, node: usize, verdict: &Verdict) {
         let node = &case.nodes[node];
-        self.0.entry((node.operator.index, call_dtype(case, node))).or_default().add(verdict);
+        let tile = self.0.entry((node.operator.index, call_dtype(case, node))).or_default();
+        tile.counts.add(verdict);
+        tile.refused +=
+            u64::from(matches!(verdict, Verdict::Fail(it) if it.symptom == Symptom::Refused));
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&'static Signature, DType, Counts)> {
-        self.0.iter().map(|(&(index, dtype), &counts)| (&Signature::all()[index], dtype, counts))
+    pub fn iter(&self) -> impl Iterator<Item = (&'static Signature, DType, Tile)> {
+        self.0.iter().map(|(&(index, dtype), &tile)| (&Signature::all()[index], dtype, tile))
     }
 }
 
 impl AddAssign for Coverage {
     fn add_assign(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(key, counts)| *self.0.entry(key).or_default() += counts);
+        other.0.into_iter().for_each(|(key, tile)| *self.0.entry(key).or_default() += tile);
     }
 }

@@ -4,25 +4,27 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
-use super::{Counts, Report};
+use super::{Counts, Report, Tile};
 use crate::dtypes::EVERY;
 
 /// Shades of failure: up to 5% of the cases, 25%, 75%, and more.
 const SHADES: [f64; 3] = [0.05, 0.25, 0.75];
 
-fn cell(title: String, counts: Counts, finding: Option<usize>) -> Value {
-    let share = counts.fail as f64 / (counts.pass + counts.fail).max(1) as f64;
+fn cell(title: String, Tile { counts, refused }: Tile, finding: Option<usize>) -> Value {
+    // Refusals would drown the wrong answers, so they show only where there are none.
+    let grave = counts.fail.saturating_sub(refused);
+    let share =
+        if grave > 0 { grave } else { refused } as f64 / (counts.pass + counts.fail).max(1) as f64;
+    let percent = (share * 100.0).ceil().to_string();
     let (class, text) = match counts {
         _ if counts.total() == 0 => return json!({}),
         Counts { fail: 0, pass: 0, .. } => ("skip".into(), "–".into()),
         Counts { fail: 0, .. } => ("pass".into(), String::new()),
-        _ => (
-            format!("fail{}", SHADES.iter().filter(|&&shade| share > shade).count()),
-            format!("{}", (share * 100.0).ceil()),
-        ),
+        _ if grave == 0 => ("refused".into(), percent),
+        _ => (format!("fail{}", SHADES.iter().filter(|&&shade| share > shade).count()), percent),
     };
     let finding = finding.filter(|_| counts.fail > 0);
-    json!({"class": class, "text": text, "title": format!("{title}: {counts}"), "finding": finding})
+    json!({"class": class, "text": text, "title": format!("{title}: {counts}; {refused} refused"), "finding": finding})
 }
 
 pub fn page(report: &Report) -> Result<String> {

@@ -16,6 +16,7 @@ use std::path::Path;
 
 use anyhow::Result;
 pub use combine::Comparison;
+use coverage::Tile;
 pub use coverage::{Counts, Coverage};
 use serde::{Deserialize, Serialize};
 pub use shard::Shard;
@@ -46,7 +47,7 @@ pub struct Report {
     pub operators: BTreeMap<String, Counts>,
     /// By operator, then by the dtype that stands for the call.
     #[serde(default)]
-    pub dtypes: BTreeMap<String, BTreeMap<String, Counts>>,
+    pub dtypes: BTreeMap<String, BTreeMap<String, Tile>>,
     /// The failures that no expectation covers.
     pub findings: Vec<Entry>,
     #[serde(default)]
@@ -223,11 +224,15 @@ impl Report {
     }
 
     pub fn cover(&mut self, coverage: &Coverage) {
-        for (operator, dtype, counts) in coverage.iter() {
-            self.count(operator.name, counts);
+        for (operator, dtype, tile) in coverage.iter() {
+            self.count(operator.name, tile.counts);
             let row = self.dtypes.entry(operator.name.into()).or_default();
-            *row.entry(dtype.to_string()).or_default() += counts;
+            *row.entry(dtype.to_string()).or_default() += tile;
         }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.findings.is_empty() || self.mended().next().is_some()
     }
 
     /// The known failures that now pass.
