@@ -4,6 +4,8 @@ mod join;
 mod page;
 mod perfetto;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

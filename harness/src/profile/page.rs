@@ -37,7 +37,7 @@ impl Report {
         let sites = self.sites.iter().take(MOST_SITES);
         let sites =
             sites.map(|site| row(&site.operator, site.result.as_deref().unwrap_or(""), &site.cost));
-        let ticks = (0..=4).map(|quarter| duration(self.total.seconds * f64::from(quarter) / 4.0));
+        let ticks = (1..=4).map(|quarter| duration(self.total.seconds * f64::from(quarter) / 4.0));
         let values = context! {
             title => self.title(),
             summary => self.summary(),

@@ -105,9 +105,13 @@ fn peers_perf_counts_what_a_full_ring_loses() {
     // Before Linux 6.0 the last loss has no count.
     assert!(summary.lost > 0 || summary.gaps > 0, "{summary:?}");
     assert_eq!(samples.iter().map(|sample| sample.lost_before).sum::<u64>(), summary.lost);
-    // One is due for each period of CPU time. A timer that fires late skips some, so this is a ceiling.
+    // One is due for each period of CPU time. A timer that fires late skips some.
     let due = samples[samples.len() - 1].words[1] / PERIOD.as_nanos() as u64;
-    assert!(summary.delivered + summary.lost <= due + 3, "{summary:?} of {due}");
+    let least = if summary.gaps == 0 { due / 2 } else { 0 };
+    assert!(
+        (least..=due + 3).contains(&(summary.delivered + summary.lost)),
+        "{summary:?} of {due}"
+    );
 }
 
 #[test]
