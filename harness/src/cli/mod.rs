@@ -82,6 +82,9 @@ enum Command {
     /// Serve a built-in backend on stdin and stdout
     #[command(hide = true)]
     Worker { backend: String },
+    /// Follow a script of `fuzz subprocess`
+    #[command(hide = true, name = crate::fuzz::subprocess::COMMAND)]
+    ScriptedHelper,
 }
 
 #[derive(Clone, Copy)]
@@ -115,6 +118,7 @@ pub fn main() -> ExitCode {
         Command::Compare(arguments) => reports::compare(arguments),
         Command::Adopt(arguments) => adopt::run(arguments),
         Command::Completions { shell } => completions(shell),
+        Command::ScriptedHelper => crate::fuzz::subprocess::play().map(|()| Status::Well),
         Command::Worker { backend } => {
             crate::backend::built_in::serve(&backend).map(|()| Status::Well)
         }

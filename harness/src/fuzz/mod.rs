@@ -2,7 +2,7 @@
 
 mod buffer;
 mod rpc;
-mod subprocess;
+pub mod subprocess;
 mod trace;
 
 use std::fmt;

@@ -119,6 +119,18 @@ impl Program {
         Some(&self.bytes()[range.clone()])
     }
 
+    /// A program over the same bytes, whose one method follows a rewritten plan.
+    #[cfg(feature = "process")]
+    pub(crate) fn with_plan(&self, method: &str, plan: Plan) -> Self {
+        Self(Arc::new(Contents {
+            bytes: self.0.bytes.clone(),
+            flat_len: self.0.flat_len,
+            segments: self.0.segments.clone(),
+            named_data: self.0.named_data.clone(),
+            methods: vec![(method.into(), Arc::new(plan).into())],
+        }))
+    }
+
     #[doc(hidden)]
     pub fn plan(&self, method: &str) -> Result<Arc<Plan>> {
         let index = self.method_names().position(|name| name == method).ok_or_else(|| {
