@@ -1,10 +1,46 @@
-//! Kernels that TVM compiled report errors through functions which the program that loads them must export.
+//! Link arguments, and the list of the source files that `opgauge init` hands on.
 
-fn main() {
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+/// All that it takes to build the two crates.
+const SOURCES: [&str; 6] =
+    ["Cargo.lock", "Cargo.toml", "LICENSE", "README.md", "harness", "runtime"];
+
+fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=harness/build.rs");
-    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+    // Kernels that TVM compiled report errors through functions which the program that loads them must export.
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
         for symbol in ["TVMFFIErrorSetRaisedFromCStr", "TVMFFIErrorSetRaisedFromCStrParts"] {
             println!("cargo::rustc-link-arg-bins=-Wl,--export-dynamic-symbol={symbol}");
         }
     }
+    let mut files = Vec::new();
+    // A packaged crate has no runtime inside it, and gets it from a registry.
+    if Path::new("runtime/Cargo.toml").is_file() {
+        for source in SOURCES.into_iter().filter(|source| Path::new(source).exists()) {
+            println!("cargo::rerun-if-changed={source}");
+            collect(source.as_ref(), &mut files)?;
+        }
+    }
+    files.sort();
+    let entry = |file: &PathBuf| {
+        format!(
+            "({file:?}, include_bytes!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {file:?}))),\n"
+        )
+    };
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    fs::write(out.join("sources.rs"), format!("&[{}]", files.iter().map(entry).collect::<String>()))
+}
+
+fn collect(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    if name.starts_with('.') || ["__pycache__", "node_modules", "target"].contains(&&*name) {
+        return Ok(());
+    }
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|entry| collect(&entry?.path(), files));
+    }
+    files.push(path.into());
+    Ok(())
 }

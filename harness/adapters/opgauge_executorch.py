@@ -47,6 +47,8 @@ def load(request: worker.Request) -> worker.Execute:
     method = program.Method(request.program, request.method, request.weights)
     for name in set(method.operators) - OPERATORS:
         raise worker.UnsupportedError(f"no kernel is registered for operator {name}")
+    for name in set(method.delegates) - set(portable_lib._get_registered_backend_names()):
+        raise worker.UnsupportedError(f"the delegate {name} is not registered")
     request.program = method.with_larger_arenas(ARENA_SLACK)
     run = open_method(request)
 

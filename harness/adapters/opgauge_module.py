@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import opgauge_program as program
@@ -17,18 +18,35 @@ def as_module(method: program.Method) -> Any:
     if len(method.chains) != 1 or any(tag != program.KERNEL for tag, _, _ in method.chains[0]):
         raise UnsupportedError("only a straight line of kernel calls becomes a module")
 
+    specs = {index: spec for index, spec in enumerate(method.values) if isinstance(spec, program.TensorSpec)}
+    places = {index: spec.place for index, spec in specs.items() if spec.place}
+    written = {index for _, _, slots in method.chains[0] for index in method.split_call(slots)[1]}
+
     def forward(self: Any, *inputs: Any) -> tuple[Any, ...]:
         values = [getattr(self, f"value{index}", value) for index, value in enumerate(method.values)]
         for index, given in zip(method.inputs, inputs, strict=True):
             values[index] = given
+        # The exporter makes no call for a view of fixed shape: it only puts it where its base is.
+        latest = {places.get(index): values[index] for index in method.inputs if index in places}
+
+        def find_views(indices: Iterable[int]) -> None:
+            for index in indices:
+                spec = values[index] if index >= 0 else None
+                if isinstance(spec, program.References):
+                    find_views(spec.indices)
+                elif isinstance(spec, program.TensorSpec) and index not in written and spec.place in latest:
+                    values[index] = torch.ops.aten.view_copy(latest[spec.place], spec.sizes)
+
         for _, operator, slots in method.chains[0]:
+            find_views(slots)
             for index, result in call_kernel(method, values, method.operators[operator], slots):
-                values[index] = result
+                values[index] = latest[places.get(index)] = result
+        find_views(method.outputs)
         return tuple(values[index] for index in method.outputs)
 
     module = type("Case", (torch.nn.Module,), {"forward": forward})()
-    for index, spec in enumerate(method.values):
-        if isinstance(spec, program.TensorSpec) and spec.data:
+    for index, spec in specs.items():
+        if spec.data:
             file, start = spec.data
             data = bytearray(file[start : start + math.prod(spec.sizes) * ITEM_SIZES[spec.dtype]])
             module.register_buffer(f"value{index}", view(data, 0, spec.dtype, spec.sizes, spec.dim_order).clone())

@@ -69,6 +69,12 @@ def functional(name: str) -> tuple[int, Kernel]:
     raise UnsupportedError(f"PyTorch has no functional form of {name}")
 
 
+def overload_of(name: str) -> Any:
+    """The PyTorch operator that a call becomes, if it is one of ATen's."""
+    kernel = functional(name)[1]
+    return kernel.args[0] if isinstance(kernel, functools.partial) else None
+
+
 def call(overload: Any, keywords: list[str], takes_dtype: bool, args: list[Any], dtype: Any) -> Any:
     split = len(args) - len(keywords)
     options = dict(zip(keywords, args[split:], strict=True))

@@ -25,6 +25,7 @@ mod init;
 mod interrupt;
 mod judge;
 mod locate;
+mod lookahead;
 mod lower;
 mod model;
 mod ops;

@@ -28,10 +28,10 @@ pub struct Model {
     pub timing: Option<Timing>,
     /// What to trace of a run. At first, nothing.
     pub trace: Option<Wanted>,
-    program: Program,
+    pub program: Program,
     weights: Option<(PathBuf, ExternalData)>,
-    method: String,
-    inputs: Vec<Tensor>,
+    pub method: String,
+    pub inputs: Vec<Tensor>,
 }
 
 impl Model {
@@ -80,10 +80,22 @@ impl Model {
 
     /// Runs the method once.
     pub fn run(&self, session: &mut Session, limits: Limits) -> Result<Outcome> {
+        session.run(&self.request(limits), limits.timeout)
+    }
+
+    /// A constant's bytes, or those that a tensor starts with.
+    pub fn contents(&self, spec: &TensorSpec) -> Option<&[u8]> {
+        match spec.data.as_ref()? {
+            Data::File(range) => self.program.bytes().get(range.clone()),
+            Data::External(key) => self.weights.as_ref()?.1.tensor(key, &spec.meta).ok(),
+        }
+    }
+
+    pub fn request(&self, limits: Limits) -> Request<'_> {
         fn file<'a>(path: &'a Path, bytes: &'a [u8]) -> File<'a> {
             path.to_str().map_or(File::Bytes(bytes), File::Path)
         }
-        let request = Request {
+        Request {
             weights: self.weights.as_ref().map(|(path, data)| file(path, data.bytes())),
             method: &self.method,
             own_kernels: self.own_kernels,
@@ -95,8 +107,7 @@ impl Model {
                 file(&self.path, self.program.bytes()),
                 std::slice::from_ref(&self.inputs),
             )
-        };
-        session.run(&request, limits.timeout)
+        }
     }
 
     /// Pairs an execution's outputs with their positions among the method's.

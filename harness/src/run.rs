@@ -12,6 +12,7 @@ use crate::expect::Ledger;
 use crate::findings::{Finding, Pile, Tally, Triage};
 use crate::generate::Suite;
 use crate::interrupt::{self, Interrupted};
+use crate::lookahead::{self, Odds};
 use crate::report::{Coverage, KnownEntry, Shard};
 use crate::trial::{Bench, Limits};
 use crate::verdict::Verdict;
@@ -56,6 +57,7 @@ struct Shared<'a> {
     next: AtomicU64,
     failures: AtomicU64,
     pile: Mutex<Pile>,
+    odds: Odds,
 }
 
 impl Run<'_> {
@@ -66,14 +68,21 @@ impl Run<'_> {
             }
             Budget::Time(_) => self.jobs,
         };
-        let mut benches =
-            in_parallel(&mut vec![(); jobs], |(), _| Bench::start(self.backend, self.limits))?;
+        let mut benches = in_parallel(&mut vec![(); jobs], |(), _| {
+            let mut bench = Bench::start(self.backend, self.limits)?;
+            // So that its start is not counted.
+            if let (Some(exporting), Budget::Time(_)) = (bench.session.exporting(), self.budget) {
+                exporting.warm_up()?;
+            }
+            Ok(bench)
+        })?;
         let shared = Shared {
             ledger: Ledger::new(&self.backend.expectations.known),
             start: Instant::now(),
             next: 0.into(),
             failures: 0.into(),
             pile: Mutex::default(),
+            odds: Odds::default(),
         };
         let mut coverage = Coverage::default();
         for own in
@@ -104,31 +113,93 @@ impl Run<'_> {
         aborted: &AtomicBool,
     ) -> Result<Coverage> {
         let mut counts = Coverage::default();
+        let ended = match bench.session.exporting() {
+            Some(_) => self.try_batches(bench, shared, aborted, &mut counts),
+            None => self.try_chunks(bench, shared, aborted, &mut counts),
+        };
+        match ended {
+            Err(error) if !error.is::<Interrupted>() => Err(error),
+            _ => Ok(counts),
+        }
+    }
+
+    fn try_chunks(
+        &self,
+        bench: &mut Bench,
+        shared: &Shared,
+        aborted: &AtomicBool,
+        counts: &mut Coverage,
+    ) -> Result<()> {
         loop {
             let first = shared.next.fetch_add(CHUNK, Relaxed);
             for index in (first..first + CHUNK).map(|position| self.shard.index(position)) {
                 if self.is_over(index, shared) || aborted.load(Relaxed) {
-                    return Ok(counts);
+                    return Ok(());
                 }
-                let mut generated = self.suite.case(index);
-                let verdict = match bench.try_and_isolate(&mut generated) {
-                    Err(error) if error.is::<Interrupted>() => return Ok(counts),
-                    verdict => verdict?,
-                };
-                let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
-                counts.add(&generated.case, guilty, &verdict);
-                let is_known = shared.ledger.note(&generated.case, &verdict);
-                if let Some(failure) = verdict.failure().filter(|_| !is_known) {
-                    shared.failures.fetch_add(1, Relaxed);
-                    shared
-                        .pile
-                        .lock()
-                        .expect("no thread panics with the lock")
-                        .add(index, generated, failure);
+                self.try_one(index, bench, shared, counts)?;
+            }
+            self.show_cases(shared);
+        }
+    }
+
+    /// For a backend that has its programs exported. A batch that is paid for is run, whatever the time.
+    fn try_batches(
+        &self,
+        bench: &mut Bench,
+        shared: &Shared,
+        aborted: &AtomicBool,
+        counts: &mut Coverage,
+    ) -> Result<()> {
+        let adapts = matches!(self.budget, Budget::Time(_));
+        while !aborted.load(Relaxed) {
+            let batch: Vec<_> = std::iter::repeat_with(|| shared.next.fetch_add(1, Relaxed))
+                .map(|position| self.shard.index(position))
+                .take_while(|&index| !self.is_over(index, shared))
+                .filter(|&index| !adapts || shared.odds.favour(&self.suite.case(index).case, index))
+                .take(lookahead::BATCH)
+                .collect();
+            if batch.is_empty() {
+                break;
+            }
+            lookahead::prepare(bench, self.suite, &batch)?;
+            for index in batch.into_iter().take_while(|_| !interrupt::is_requested()) {
+                let is_delegated = self.try_one(index, bench, shared, counts)?;
+                if adapts {
+                    shared.odds.learn(&self.suite.case(index).case, is_delegated);
+                    let count = if is_delegated { lookahead::REFILLS } else { 0 };
+                    for refill in self.suite.refills(index, count) {
+                        self.try_one(refill, bench, shared, counts)?;
+                    }
                 }
             }
             self.show_cases(shared);
         }
+        Ok(())
+    }
+
+    /// Gives whether the backend supports the case.
+    fn try_one(
+        &self,
+        index: u64,
+        bench: &mut Bench,
+        shared: &Shared,
+        counts: &mut Coverage,
+    ) -> Result<bool> {
+        let mut generated = self.suite.case(index);
+        let verdict = bench.try_and_isolate(&mut generated)?;
+        let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
+        counts.add(&generated.case, guilty, &verdict);
+        let is_known = shared.ledger.note(&generated.case, &verdict);
+        let is_supported = !matches!(verdict, Verdict::Unsupported(_));
+        if let Some(failure) = verdict.failure().filter(|_| !is_known) {
+            shared.failures.fetch_add(1, Relaxed);
+            shared
+                .pile
+                .lock()
+                .expect("no thread panics with the lock")
+                .add(index, generated, failure);
+        }
+        Ok(is_supported)
     }
 
     fn is_over(&self, index: u64, shared: &Shared) -> bool {

@@ -71,7 +71,9 @@ impl Bench {
     pub fn confirm(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
         self.session.retire();
         let hanging = std::mem::take(&mut self.hanging);
+        let was_quick = self.session.exporting().is_some_and(|it| it.allow_shortcuts(false));
         let verdict = self.try_case(case, forecast);
+        self.session.exporting().map(|it| it.allow_shortcuts(was_quick));
         self.hanging.extend(hanging);
         verdict
     }
@@ -119,6 +121,20 @@ impl Bench {
 
     /// Runs the case's program as it stands, and also gives the outputs of each step.
     fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
+        let first = self.run_once(case, forecast)?;
+        let exporting = self.session.exporting().filter(|_| matches!(first.0, Verdict::Fail(_)));
+        // A case that failed in a batch may owe that to the others.
+        match exporting.map(|it| it.isolate()).transpose()? {
+            Some(true) => self.run_once(case, forecast),
+            _ => Ok(first),
+        }
+    }
+
+    fn run_once(
+        &mut self,
+        case: &Case,
+        forecast: &Forecast,
+    ) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
         let executions: Vec<_> =
             (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
         let (program, plan) = self.lowerer.lower(case);

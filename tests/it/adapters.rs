@@ -1,1 +1,279 @@
-//! The routes by which users add a backend.
+//! The backends that users bring (`cmd:`, `python:`, `delegate:`), and the starter for each route.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use rstest::rstest;
+
+use crate::support::{OPGAUGE, Ran, Sandbox, count, findings, text};
+
+const NEG: &str = "opgauge 1\ninput x f32[2] = [1, -2]\ny f32[2] = neg.out(x)\noutput y\n";
+const FORWARD: &str = r#"exec "$OPGAUGE" exec "$1" --input "$2" --output "$3""#;
+
+pub fn script(sandbox: &Sandbox, name: &str, body: &str) {
+    sandbox.write(name, format!("#!/bin/sh\n{body}\n"));
+    std::fs::set_permissions(sandbox.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+#[test]
+fn a_command_that_is_right_passes_in_every_dtype_and_layout() {
+    let sandbox = Sandbox::new();
+    script(&sandbox, "run.sh", FORWARD);
+    let operators = "flip,_fft_r2c,max.dim_max,copy_";
+    sandbox
+        .opgauge(&format!("run --backend cmd:run.sh --ops {operators} --cases 100 --json run.json"))
+        .exits(0);
+    assert!(count(&sandbox.json("run.json"), "pass") > 80);
+}
+
+#[rstest]
+#[case("echo no such kernel; exit 3", "refused", "exited with code 3: no such kernel")]
+#[case("kill -SEGV $$", "crash", "killed by SIGSEGV")]
+#[case("exit 0", "crash", "exited with code 0 but left no proper outputs: outputs.safetensors")]
+#[case(r#"echo junk >"$3""#, "crash", "exited with code 0 but left no proper outputs")]
+#[case(r#"cp "$2" "$3""#, "value", "y[0] is 1; accepted: -1")]
+#[case("sleep 600", "hang", "no answer")]
+fn each_way_for_a_command_to_end_has_its_symptom(
+    #[case] body: &str,
+    #[case] symptom: &str,
+    #[case] detail: &str,
+) {
+    let sandbox = Sandbox::new();
+    script(sandbox.write("neg.case", NEG), "run.sh", body);
+    let timeout = if symptom == "hang" { "0.2" } else { "60" };
+    sandbox
+        .opgauge(&format!(
+            "check neg.case --backend cmd:./run.sh --timeout {timeout} --json check.json"
+        ))
+        .exits(1);
+    let report = sandbox.json("check.json");
+    let [finding] = findings(&report) else { panic!("{report:#}") };
+    assert_eq!(text(finding, "symptom"), symptom);
+    assert!(text(finding, "detail").starts_with(detail), "{finding:#}");
+}
+
+#[test]
+fn exit_77_is_unsupported_and_so_is_state() {
+    let sandbox = Sandbox::new();
+    script(sandbox.write("neg.case", NEG), "skip.sh", "echo only on Tuesdays >&2; exit 77");
+    script(&sandbox, "run.sh", FORWARD);
+    let ran = sandbox.opgauge("check neg.case --backend cmd:skip.sh").exits(2);
+    assert!(ran.stderr.contains("unsupported: only on Tuesdays"), "{}", ran.stderr);
+    let ran = sandbox.opgauge("check @fixtures/examples --backend cmd:run.sh").exits(0);
+    assert!(ran.stderr.contains("cache-update.case: unsupported: a command cannot keep state"));
+}
+
+#[rstest]
+#[case("cmd:absent", "there is no program absent")]
+#[case("cmd:neg.case", "neg.case is not executable")]
+#[case("cmd:", "names no program")]
+#[case("python:absent.py", "there is no file \"absent.py\"")]
+#[case("delegate:absent.py", "there is no file \"absent.py\"")]
+fn a_backend_that_is_not_there_is_named(#[case] backend: &str, #[case] complaint: &str) {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("neg.case", NEG)
+        .opgauge(&format!("run --backend {backend}"))
+        .complains(&[complaint]);
+}
+
+#[rstest]
+#[case("import absent_module", "line 1, in <module>")]
+#[case("def run(:", "SyntaxError")]
+#[case("def walk(): pass", "does not define `run`")]
+#[ignore = "needs Python; ci/peers runs it"]
+fn peers_a_broken_adapter_cannot_start(#[case] source: &str, #[case] complaint: &str) {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("mine.py", source)
+        .opgauge("run --backend python:mine.py")
+        .complains(&["mine.py", complaint]);
+}
+
+#[rstest]
+#[case("raise KeyError('neg')", "refused", "KeyError: 'neg'")]
+#[case("import os; os.abort()", "crash", "killed by SIGABRT")]
+#[case("return None", "refused", "an output must be a tensor")]
+#[case("print('chatter'); return inputs", "value", "y[0] is 1")]
+#[ignore = "needs Python; ci/peers runs it"]
+fn peers_each_way_for_an_adapter_to_end_has_its_symptom(
+    #[case] body: &str,
+    #[case] symptom: &str,
+    #[case] detail: &str,
+) {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("neg.case", NEG)
+        .write("mine.py", format!("def run(program, inputs):\n    {body}\n"));
+    sandbox.opgauge("check neg.case --backend python:mine.py --json check.json").exits(1);
+    let finding = &sandbox.json("check.json")["findings"][0];
+    assert_eq!(text(finding, "symptom"), symptom);
+    assert!(text(finding, "detail").starts_with(detail), "{finding:#}");
+}
+
+#[rstest]
+#[case("Tensor.of(x.values(), x.dtype, x.shape)")]
+#[case("x.numpy()")]
+#[case("x.torch()")]
+#[ignore = "needs NumPy and PyTorch; ci/peers runs it"]
+fn peers_tensors_cross_an_adapter_unchanged(#[case] conversion: &str) {
+    let sandbox = Sandbox::new();
+    let import = if conversion.contains("torch") { "import torch" } else { "" };
+    let source = format!(
+        "{import}\nfrom opgauge_adapter import Tensor\n\ndef run(program, inputs):\n    return program.interpret({{'aten::alias_copy.out': lambda x: {conversion}}}, inputs)\n"
+    );
+    sandbox.write("mine.py", source);
+    sandbox
+        .opgauge(
+            "run --backend python:mine.py --ops alias_copy --cases 500 --jobs 1 --json run.json",
+        )
+        .exits(0);
+    assert!(count(&sandbox.json("run.json"), "pass") > 400);
+}
+
+/// Runs a command line of a starter's README or workflow in its folder.
+fn shell(sandbox: &Sandbox, line: &str) -> Ran {
+    let folders = std::env::var("PATH").unwrap();
+    let output = Command::new("sh")
+        .args(["-c", line])
+        .current_dir(sandbox.path("mine"))
+        .env("PATH", format!("{}:{folders}", Path::new(OPGAUGE).parent().unwrap().display()))
+        .env("OPGAUGE_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"))
+        // Those of this test run would steer the starter's.
+        .env_remove("CARGO_TARGET_DIR")
+        .env_remove("NEXTEST_PROFILE")
+        .env("CARGO_BUILD_BUILD_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("starter"))
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Ran {
+        code: output.status.code().unwrap(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
+}
+
+/// Does as the README says: a first finding, then green checks, which turn red when the bug is mended.
+fn follow_the_starter(route: &str, mend: Option<[&str; 3]>) {
+    let sandbox = Sandbox::new();
+    let advice = sandbox.opgauge(&format!("init {route} mine")).exits(0).stdout;
+    let (readme, workflow) =
+        (sandbox.read("mine/README.md"), sandbox.read("mine/.github/workflows/opgauge.yml"));
+    let blocks: Vec<Vec<_>> = (readme.split("```sh\n").skip(1))
+        .map(|block| block.lines().take_while(|&line| line != "```").collect())
+        .collect();
+    let [first, checks] = &blocks[..] else { panic!("{readme}") };
+    let (find, builds) = first.split_last().unwrap();
+    // The tests' interpreter has its packages already.
+    let build = || {
+        builds
+            .iter()
+            .filter(|line| !line.starts_with("pip "))
+            .for_each(|line| drop(shell(&sandbox, line).exits(0)))
+    };
+    build();
+    let found = shell(&sandbox, find).exits(1).stdout;
+    assert!(
+        advice.contains(find) && found.contains("gives a wrong value") && found.contains("NaN"),
+        "{found}"
+    );
+    for check in checks {
+        assert!(workflow.contains(&format!("\n      - run: {check}\n")), "{workflow}");
+        shell(&sandbox, check).exits(0);
+    }
+    let Some([file, wrong, right]) = mend else { return };
+    let source = sandbox.read(&format!("mine/{file}"));
+    assert!(source.contains(wrong));
+    sandbox.write(&format!("mine/{file}"), source.replace(wrong, right));
+    build();
+    shell(&sandbox, find).exits(0);
+    shell(&sandbox, checks.last().unwrap()).exits(1);
+}
+
+#[test]
+fn the_plugin_starter_works() {
+    follow_the_starter("plugin", Some(["kernels.c", "x > 0 ? x : 0", "x < 0 ? 0 : x"]));
+}
+
+#[test]
+fn the_cmd_starter_works() {
+    follow_the_starter("cmd", None);
+}
+
+#[test]
+#[ignore = "needs Python; ci/peers runs it"]
+fn peers_the_python_starter_works() {
+    let mend = ["backend.py", "value if value > 0 else 0.0", "0.0 if value < 0 else value"];
+    follow_the_starter("python", Some(mend));
+}
+
+#[test]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn peers_the_delegate_starter_works() {
+    follow_the_starter("delegate", None);
+}
+
+#[test]
+#[ignore = "builds opgauge again, which takes minutes; ci/peers runs it"]
+fn peers_the_rust_starter_works() {
+    follow_the_starter("rust", Some(["src/lib.rs", "x.max(0.0)", "if x < 0.0 { 0.0 } else { x }"]));
+}
+
+#[test]
+fn init_overwrites_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine/expect.toml", "mine").write("other/README.md", "mine");
+    sandbox.opgauge("init python mine").complains(&["mine/expect.toml", "exists already"]);
+    assert_eq!(sandbox.list("mine"), ["expect.toml"]);
+    sandbox.opgauge("init python other").exits(0);
+    assert_eq!(sandbox.read("other/README.md"), "mine");
+    sandbox.opgauge("init python other/README.md").complains(&["is not a folder"]);
+}
+
+/// XNNPACK, but its compiler fails on `abs` and takes `floor` for `ceil`.
+const FLAWED_PARTITIONER: &str = r#"
+import sources
+from executorch.backends.xnnpack.operators import op_abs, op_ceiling, op_floor
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner as partitioner
+
+def fail(*_):
+    raise KeyError("no builder for abs")
+
+op_abs.AbsVisitor.define_node = fail
+if sources.IS_FLAWED:
+    op_floor.XNNFloor = op_ceiling.XNNCeiling
+"#;
+
+#[test]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn peers_a_delegate_is_told_what_fails_to_lower_and_what_is_wrong() {
+    let sandbox = Sandbox::new();
+    let scope = "version = 1\n[scope]\ndtypes = [\"f32\", \"i32\"]\nwithout = [\"empty tensor\", \"several operators\"]\n";
+    sandbox
+        .write("flawed.py", FLAWED_PARTITIONER)
+        .write("sources.py", "IS_FLAWED = True\n")
+        .write("scope.toml", scope);
+    let backend = "--backend delegate:flawed.py";
+    let run = format!(
+        "run {backend} --ops abs,floor,neg,erf --cases 80 --jobs 1 --expect scope.toml --json run.json"
+    );
+    assert!(sandbox.opgauge(&run).exits(1).stdout.contains("aten::abs.out fails to lower"));
+    let report = sandbox.json("run.json");
+    let [wrong, unlowered] = findings(&report) else { panic!("{report:#}") };
+    assert_eq!((text(wrong, "operator"), text(wrong, "symptom")), ("aten::floor.out", "value"));
+    assert_eq!(text(unlowered, "detail"), "lowering failed: KeyError: 'no builder for abs'");
+    let counts =
+        |operator: &str, outcome: &str| report["operators"][operator][outcome].as_u64().unwrap();
+    assert!(counts("aten::neg.out", "pass") > 0 && counts("aten::neg.out", "fail") == 0);
+    assert_eq!(counts("aten::erf.out", "unsupported"), 20);
+
+    // The finding is cached, so it runs even while the partitioner's file could not be imported.
+    let check = format!("check {}/fixture.case {backend}", text(wrong, "folder"));
+    sandbox
+        .write("broken/sources.py", "raise SystemExit(9)")
+        .write("broken/torch.py", "raise SystemExit(9)");
+    sandbox.opgauge_with(&check, &[("PYTHONPATH", "broken")]).exits(1);
+    // A change to anything that it imports empties the cache.
+    sandbox.write("sources.py", "IS_FLAWED = False\n").opgauge(&check).exits(0);
+}

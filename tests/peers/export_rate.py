@@ -1,6 +1,6 @@
 """Prints the cases a second of the usual route: export, lower, run and compare one small module per case.
 
-Usage: export_rate.py CASES. Imports and one warm-up case are left out of the rate.
+Usage: export_rate.py CASES [xnnpack]. Imports and one warm-up case are left out of the rate.
 """
 
 import random
@@ -10,6 +10,7 @@ import warnings
 
 warnings.simplefilter("ignore")
 import torch  # noqa: E402
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner  # noqa: E402
 from executorch.exir import to_edge_transform_and_lower  # noqa: E402
 from executorch.extension.pybindings.portable_lib import _load_for_executorch_from_buffer  # noqa: E402
 
@@ -29,7 +30,9 @@ def case(seed):
     rng = random.Random(seed)
     shape = [rng.randint(1, 6) for _ in range(rng.randint(1, 4))]
     module, inputs = Call(OPERATORS[seed % len(OPERATORS)]), (torch.randn(shape), torch.randn(shape))
-    program = to_edge_transform_and_lower(torch.export.export(module, inputs)).to_executorch().buffer
+    partitioners = [XnnpackPartitioner()] if "xnnpack" in sys.argv else None
+    edge = to_edge_transform_and_lower(torch.export.export(module, inputs), partitioner=partitioners)
+    program = edge.to_executorch().buffer
     torch.testing.assert_close(_load_for_executorch_from_buffer(program).forward(inputs)[0], module(*inputs))
 
 

@@ -21,9 +21,11 @@ macro_rules! sources {
 const SOURCES: &[(&str, &str)] = &sources![
     "executorch.cpp",
     "opgauge_adapter.py",
+    "opgauge_delegate.py",
     "opgauge_executorch.py",
     "opgauge_export.py",
     "opgauge_locate.py",
+    "opgauge_lowering.py",
     "opgauge_module.py",
     "opgauge_operators.py",
     "opgauge_program.py",
@@ -31,7 +33,8 @@ const SOURCES: &[(&str, &str)] = &sources![
     "opgauge_tensors.py",
     "opgauge_torch.py",
     "opgauge_user.py",
-    "opgauge_worker.py"
+    "opgauge_worker.py",
+    "opgauge_xnnpack.py"
 ];
 
 const TOOL_TIMEOUT: Duration = Duration::from_secs(300);
@@ -44,9 +47,13 @@ pub fn torch(python: &Path) -> Result<Vec<OsString>> {
 
 /// A script of ours that serves the Python file which the backend's name ends in.
 pub fn users_file(python: &Path, script: &str, backend: &str) -> Result<Vec<OsString>> {
+    Ok(vec![python.into(), unpack()?.join(script).into(), named_file(backend)?.into()])
+}
+
+pub fn named_file(backend: &str) -> Result<&str> {
     let file = backend.split_once(':').map_or("", |(_, file)| file);
     ensure!(Path::new(file).is_file(), "backend {backend} cannot start: there is no file {file:?}");
-    Ok(vec![python.into(), unpack()?.join(script).into(), file.into()])
+    Ok(file)
 }
 
 pub fn exporter(python: &Path) -> Result<Vec<OsString>> {
@@ -71,7 +78,7 @@ pub fn executorch(python: &Path) -> Result<Vec<OsString>> {
     Ok(vec![python.into(), folder.join("opgauge_executorch.py").into(), version.into()])
 }
 
-fn digest(value: impl Hash) -> String {
+pub fn digest(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     format!("{:016x}", hasher.finish())
@@ -84,7 +91,7 @@ fn cache() -> Result<PathBuf> {
     folder.context("there is no home folder for the cache; name one in OPGAUGE_CACHE")
 }
 
-fn unpack() -> Result<PathBuf> {
+pub fn unpack() -> Result<PathBuf> {
     let folder = cache()?.join(format!("adapters-{}", digest(SOURCES)));
     for (name, source) in SOURCES {
         let path = folder.join(name);

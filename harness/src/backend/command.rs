@@ -57,6 +57,13 @@ impl CommandLine {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).args([MODEL, INPUTS, OUTPUTS].map(|name| folder.join(name)));
         command.env("OPGAUGE_METHOD", request.method).env_remove("OPGAUGE_DATA");
+        // For a script that calls back, as the starter's does, whether or not opgauge is on the PATH.
+        command.envs(
+            env::current_exe()
+                .into_iter()
+                .filter(|it| it.ends_with("opgauge"))
+                .map(|it| ("OPGAUGE", it)),
+        );
         if request.weights.is_some() {
             command.env("OPGAUGE_DATA", folder.join(WEIGHTS));
         }

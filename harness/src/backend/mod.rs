@@ -3,6 +3,7 @@
 mod adapters;
 pub mod built_in;
 mod command;
+mod delegate;
 pub mod driver;
 pub mod remote;
 mod session;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+pub use delegate::FAILS_TO_LOWER;
 use opgauge_runtime::trace::request::SPOOL_VARIABLE;
 pub use session::{Ending, Outcome, Session};
 
@@ -79,6 +81,10 @@ impl Backend {
             "torch" => (adapters::torch(&interpreter)?, python, 5),
             _ if name.starts_with("python:") => {
                 (adapters::users_file(&interpreter, "opgauge_python.py", name)?, python, 10)
+            }
+            _ if name == "xnnpack" || name.starts_with("delegate:") => {
+                route = Some(Arc::new(delegate::Delegate::new(name, &interpreter)?) as _);
+                (Vec::new(), python, 10)
             }
             _ if name.starts_with("cmd:") => {
                 route = Some(Arc::new(command::CommandLine::new(&name["cmd:".len()..])?) as _);

@@ -1,13 +1,30 @@
 //! `opgauge init`
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
+
+use anyhow::Result;
 use clap::Args;
 
-use super::Status;
+use super::{Status, print};
+use crate::init::{self, Route};
 
 #[derive(Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// How the backend is written
+    route: Route,
+    /// Where the starter goes. No file is overwritten
+    #[arg(default_value = "my-backend", value_name = "DIR")]
+    folder: PathBuf,
+}
 
-pub fn run(_: Arguments) -> Result<Status> {
-    bail!("UNBUILT: init")
+pub fn run(Arguments { route, folder }: Arguments) -> Result<Status> {
+    let commands = init::write(route, &folder)?;
+    let folder = folder.to_string_lossy();
+    let (dash, quoted) =
+        (if folder.starts_with('-') { "./" } else { "" }, shlex::try_quote(&folder)?);
+    let commands: String = commands.iter().map(|command| format!("    {command}\n")).collect();
+    print(format_args!(
+        "wrote a starter in {folder}; for a first finding, run\n\n    cd {dash}{quoted}\n{commands}"
+    ))?;
+    Ok(Status::Well)
 }

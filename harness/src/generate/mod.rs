@@ -20,6 +20,8 @@ const MOST_ATTEMPTS: usize = 1000;
 /// A generated result may have this many elements, and one that other nodes read, the second number.
 const MOST_ELEMENTS: [usize; 2] = [20_000, 400];
 const MOST_NODES: usize = 30;
+/// The bits of an index from here up count refills: the same case with other input values.
+const REFILL_BIT: u32 = 56;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
@@ -95,14 +97,24 @@ impl Suite {
 
     /// The operator that a case starts from, and which of its cases this is.
     pub fn place(&self, index: u64) -> (&'static Signature, u64) {
-        let count = self.operators.len() as u64;
+        let (count, index) = (self.operators.len() as u64, index % (1 << REFILL_BIT));
         (self.operators[(index % count) as usize], index / count)
     }
 
     /// Such as `add.out/17`.
     pub fn id(&self, index: u64) -> String {
         let (operator, ordinal) = self.place(index);
-        format!("{}/{ordinal}", operator.short_name())
+        match index >> REFILL_BIT {
+            0 => format!("{}/{ordinal}", operator.short_name()),
+            refill => format!("{}/{ordinal}+{refill}", operator.short_name()),
+        }
+    }
+
+    /// The indices of up to `count` further cases with this one's program.
+    pub fn refills(&self, index: u64, count: u64) -> impl Iterator<Item = u64> {
+        let original = self.case(index).case;
+        let refills = (1..=count).map(move |refill| index + (refill << REFILL_BIT));
+        refills.filter(move |&refill| self.case(refill).case != original)
     }
 
     pub fn case(&self, index: u64) -> Generated {
@@ -140,6 +152,9 @@ impl Suite {
         };
         let varied = match form {
             _ if !allows(form) => None,
+            Form::Single | Form::Graph if index >> REFILL_BIT > 0 => {
+                variation::refilled(&mut Rng::new(self.seed, "refill", index), &case, &fills)
+            }
             Form::Single | Form::Graph => None,
             Form::Perturbed => vary(variation::perturbed),
             Form::Repeated => vary(variation::repeated),

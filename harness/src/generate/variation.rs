@@ -8,7 +8,7 @@ use crate::case::{Case, Kind, Source, Step};
 use crate::dtypes::{int_range, is_integral};
 use crate::edit::{Keep, Knob, names_dims, resized};
 use crate::float::Format;
-use crate::ops::{Fill, Rejection};
+use crate::ops::{CLASSES, Fill, Rejection};
 use crate::oracle::Forecast;
 use crate::rng::Rng;
 
@@ -28,6 +28,17 @@ fn fresh_step(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Step {
         .zip(fills)
         .map(|(old, fill)| fill.array(rng, old.dtype, &old.shape));
     Step { inputs: inputs.collect(), ..Step::default() }
+}
+
+/// The same program on new inputs, which hold another kind of data wherever any kind will do.
+pub fn refilled(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Generated> {
+    let class = rng.weighted(&CLASSES);
+    let any = |fill: &Fill| {
+        if matches!(fill, Fill::Class(_)) { Fill::Class(class) } else { fill.clone() }
+    };
+    let step = fresh_step(rng, case, &fills.iter().map(any).collect::<Vec<_>>());
+    let case = Case { steps: vec![step], ..case.clone() };
+    Some(Generated { forecast: Forecast::of(&case).ok()?, case })
 }
 
 /// Several executions. Inputs that the call changes in place become state, which must persist.

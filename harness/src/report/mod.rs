@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use shard::Shard;
 use values::Values;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, FAILS_TO_LOWER};
 use crate::bound::Profile;
 use crate::expect::Expectations;
 use crate::findings::{Exportable, Exporter, Finding, reach};
@@ -155,6 +155,7 @@ impl Entry {
     pub fn headline(&self) -> String {
         let phrase = match self.symptom {
             Symptom::Value if self.invalid_call => "runs an invalid call",
+            Symptom::Refused if self.detail.starts_with(FAILS_TO_LOWER) => "fails to lower",
             symptom => symptom.phrase(),
         };
         format!("{} {phrase}", self.operator)

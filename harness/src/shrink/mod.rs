@@ -27,6 +27,9 @@ const MOST_RUNS: usize = 400;
 /// Candidates that the oracle may look at; most never reach the backend.
 const MOST_CANDIDATES: usize = 6000;
 
+/// A case with more elements, which comes from a real model, is cut down before anything else is tried.
+const LARGE: usize = 100_000;
+
 /// A case together with the way in which it fails.
 #[derive(Clone, Debug)]
 pub struct Failing {
@@ -123,6 +126,9 @@ impl<'a> Shrinker<'a> {
 
     /// Gives the smallest case found, and the condition that its failure needs.
     pub fn shrink(mut self) -> Result<(Failing, Condition)> {
+        if self.cost.elements > LARGE {
+            sizes::shorten(&mut self)?;
+        }
         loop {
             let before = self.cost;
             structure::drop_parts(&mut self)?;

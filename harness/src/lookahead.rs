@@ -1,0 +1,127 @@
+//! Chooses and prepares a run's next cases for a backend that has each program exported first.
+//!
+//! Exporting costs a thousand times more than generating or running. So programs are lowered in
+//! batches, and a run on the clock passes over what the partitioner has been turning down, and runs
+//! each program that it took on several sets of values.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use anyhow::Result;
+
+use crate::case::Case;
+use crate::dtypes::DType;
+use crate::features::{
+    CONSTANT, DYNAMIC, EMPTY, Features, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO,
+    Traits, UNUSUAL_ORDER,
+};
+use crate::generate::Suite;
+use crate::lower::Lowerer;
+use crate::rng::Rng;
+use crate::trial::Bench;
+
+/// The cases that are lowered together. More would save little, and fail together more often.
+pub const BATCH: usize = 24;
+/// The further sets of values that a delegated program is run on.
+pub const REFILLS: u64 = 7;
+
+/// The traits that a partitioner is likely to look at.
+const STRUCTURAL: [Features; 9] =
+    [CONSTANT, DYNAMIC, EMPTY, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO, UNUSUAL_ORDER];
+
+/// Something about a case that may keep it from being delegated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Factor {
+    Operator(usize),
+    DType(DType),
+    Trait(Features),
+}
+
+fn factors(case: &Case) -> Vec<Factor> {
+    let traits = Traits::of(case, 0);
+    let structural = STRUCTURAL.into_iter().filter(|&one| traits.features.contains(one));
+    let operators = case.nodes.iter().map(|node| Factor::Operator(node.operator.index));
+    operators.chain([Factor::DType(traits.dtype)]).chain(structural.map(Factor::Trait)).collect()
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Record {
+    tried: f64,
+    /// How many of those it did not stand in the way of. Blame is shared, so this has fractions.
+    allowed: f64,
+    was_delegated: bool,
+}
+
+impl Record {
+    fn chance(self) -> f64 {
+        (self.allowed + 0.8) / (self.tried + 1.0)
+    }
+}
+
+/// What the run has learnt about the partitioner. A case is delegated if each of its factors allows it.
+#[derive(Debug, Default)]
+pub struct Odds(Mutex<HashMap<Factor, Record>>);
+
+impl Odds {
+    /// Nothing is ruled out for good: what was never delegated is only tried ever more rarely.
+    pub fn favour(&self, case: &Case, index: u64) -> bool {
+        let records = self.0.lock().expect("no thread panics with the lock");
+        let weights = factors(case).into_iter().map(|factor| {
+            let record = records.get(&factor).copied().unwrap_or_default();
+            if record.was_delegated { record.chance().sqrt() } else { record.chance().powi(4) }
+        });
+        Rng::new(0, "odds", index).unit() < weights.product::<f64>().max(1e-4)
+    }
+
+    pub fn learn(&self, case: &Case, is_delegated: bool) {
+        let mut records = self.0.lock().expect("no thread panics with the lock");
+        let factors = factors(case);
+        let chances = factors.iter().map(|&factor| records.entry(factor).or_default().chance());
+        let chances: Vec<_> = chances.collect();
+        let all: f64 = chances.iter().product();
+        for (factor, chance) in factors.into_iter().zip(chances) {
+            let record = records.entry(factor).or_default();
+            record.tried += 1.0;
+            record.allowed += if is_delegated { 1.0 } else { (chance - all) / (1.0 - all) };
+            record.was_delegated |= is_delegated;
+        }
+    }
+}
+
+/// Has the programs of these cases lowered together.
+pub fn prepare(bench: &mut Bench, suite: &Suite, indices: &[u64]) -> Result<()> {
+    let (mut lowerer, mut programs) = (Lowerer::default(), Vec::new());
+    let cases = indices.iter().map(|&index| suite.case(index).case);
+    for case in cases.filter(|case| bench.expectations.scope.excludes(case).is_none()) {
+        programs.push(lowerer.lower(&case).0.to_vec());
+        if !case.is_exposed() {
+            programs.push(lowerer.lower(&case.exposed()).0.to_vec());
+        }
+    }
+    bench.session.exporting().map_or(Ok(()), |exporting| exporting.prepare(&programs))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn most_of_a_run_goes_to_what_is_delegated_and_all_of_that_is_reached() {
+        let (suite, odds) = (Suite::new(&[], 1).unwrap(), Odds::default());
+        let is_taken = |case: &Case| {
+            Traits::of(case, 0).dtype == DType::F32
+                && case.nodes.iter().all(|node| node.operator.index % 5 == 0)
+        };
+        let cases = (0..).map(|index| (index, suite.case(index).case));
+        let mut taken = Vec::new();
+        for (_, case) in cases.filter(|(index, case)| odds.favour(case, *index)).take(2000) {
+            taken.extend(is_taken(&case).then_some(case.nodes[0].operator.index));
+            odds.learn(&case, is_taken(&case));
+        }
+        // Without learning it would be one in twenty.
+        assert!(taken.len() > 900, "{}", taken.len());
+        taken.sort_unstable();
+        taken.dedup();
+        assert!(taken.len() >= 38, "{}", taken.len());
+    }
+}
