@@ -1,6 +1,7 @@
 //! Tests of the runtime's public interface and of the `opgauge` command, as their users meet them.
 
 mod adapters;
+mod allocations;
 mod bad_input;
 mod check;
 mod compile;
