@@ -45,6 +45,7 @@ def main():
     add = Function(torch.add)
     save("add", export(add, pair))
     save("methods", {"plus": export(add, pair), "negate": export(Function(torch.neg), (torch.ones(3),))})
+    save("long", export(Function(torch.neg), (torch.ones(5000),)))
     save("counter", export(Counter(), (torch.ones(2),)), passes=[InitializedMutableBufferPass(["total"])])
     save("delegated", export(add, pair), [XnnpackPartitioner()])
     save(

@@ -28,6 +28,7 @@ use crate::expect::Expectations;
 use crate::findings::{Exportable, Exporter, Finding, reach};
 use crate::folder;
 use crate::shrink::Failing;
+use crate::trace;
 use crate::verdict::{Failure, Symptom};
 
 /// The version of the JSON report.
@@ -285,14 +286,17 @@ impl Report {
                 entry.condition
             );
             entry.fixture = folder::fixture(case, forecast, &comment);
+            let trace = trace::of_death(backend, case, failure.symptom)?;
+            let note = note::note(self, &entry, case.steps.len());
             folder::write(
                 &path,
                 case,
                 forecast,
                 failure.step,
                 &comment,
-                Some(note::note(self, &entry, case.steps.len())),
+                Some(note + trace.as_ref().map_or("", |_| trace::DEATH_NOTE)),
             )?;
+            trace::keep(&path, trace)?;
             let about = format!("{comment}\n{}", entry.detail);
             if let Some(script) = script::script(case, failure.step, &backend.name, &about) {
                 crate::files::write(&path.join(folder::SCRIPT), script.as_bytes())?;

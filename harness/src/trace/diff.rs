@@ -68,7 +68,7 @@ pub enum Comparison {
 /// Events of one identity, which one trace has more of so far than the other.
 struct Surplus {
     side: usize,
-    place: u64,
+    place: Option<u64>,
     positions: SmallVec<[u64; 1]>,
 }
 
@@ -125,9 +125,9 @@ impl Matching {
     fn first_difference(&self) -> Option<[Option<u64>; 2]> {
         let all = || self.surplus.values();
         let first = all().min_by_key(|surplus| (surplus.positions[0], surplus.side))?;
-        let counterpart = all()
-            .filter(|other| other.side != first.side)
-            .min_by_key(|other| (other.place != first.place, other.positions[0]));
+        let counterpart = all().filter(|other| other.side != first.side).min_by_key(|other| {
+            (first.place.is_some() && other.place != first.place, other.positions[0])
+        });
         let mut positions = [None; 2];
         for surplus in [Some(first), counterpart].into_iter().flatten() {
             positions[surplus.side] = Some(surplus.positions[0]);

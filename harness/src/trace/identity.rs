@@ -14,8 +14,8 @@ use opgauge_runtime::trace::packet::Packet;
 pub struct Identity {
     /// Stands for the event, its ancestors, and its turn where order counts.
     pub whole: u64,
-    /// Stands for its kind, name and coordinates, which an event with another value shares.
-    pub place: u64,
+    /// Stands for a load or store without its values.
+    pub place: Option<u64>,
 }
 
 struct Scope {
@@ -90,6 +90,6 @@ impl Identifier {
             let scope = Scope { kind, identity: whole, pipeline, calls: 0, stores: HashMap::new() };
             self.open.insert(id, scope);
         }
-        (!is_task).then_some(Identity { whole, place })
+        (!is_task).then_some(Identity { whole, place: kind.is_access().then_some(place) })
     }
 }

@@ -14,9 +14,9 @@ use tempfile::NamedTempFile;
 use super::Reader;
 use crate::backend::{Backend, Ending, Outcome, Session};
 use crate::case::Case;
-use crate::interrupt;
 use crate::lower::{Lowerer, POISON};
 use crate::verdict::Symptom;
+use crate::{files, interrupt};
 
 /// A file that a worker on this machine writes its trace to as it goes. Any other sends it in its reply.
 pub struct Recording(NamedTempFile);
@@ -81,7 +81,6 @@ pub fn run_case(
 }
 
 /// Runs a case that crashes or hangs once more, and gives its trace up to the operator that died.
-#[allow(dead_code)]
 pub fn of_death(backend: &Backend, case: &Case, symptom: Symptom) -> Result<Option<Vec<u8>>> {
     let timeout = match symptom {
         _ if !backend.is_our_worker() || interrupt::is_urgent() => return Ok(None),
@@ -103,4 +102,19 @@ pub fn of_death(backend: &Backend, case: &Case, symptom: Symptom) -> Result<Opti
         }
     }
     Ok(None)
+}
+
+/// What a finding's note says of its trace.
+pub const DEATH_NOTE: &str = "\n`trace.bin` is the trace up to the operator that never returned; `opgauge trace dump` prints it.\n";
+
+/// Puts a trace in a finding's folder, or takes away that of an earlier run.
+pub fn keep(folder: &Path, trace: Option<Vec<u8>>) -> Result<()> {
+    let path = folder.join("trace.bin");
+    match trace {
+        Some(trace) => files::write(&path, &trace),
+        None if path.exists() => {
+            std::fs::remove_file(&path).with_context(|| path.display().to_string())
+        }
+        None => Ok(()),
+    }
 }

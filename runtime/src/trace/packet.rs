@@ -57,20 +57,40 @@ pub fn encode(id: i32, event: &Event, out: &mut Vec<u8>) {
         event.value_index,
         event.coordinates.len() as i32,
     ];
-    let start = out.len();
-    // The zeros that are left are the NULs and the padding.
-    out.resize(start + len, 0);
-    let mut rest = &mut out[start..];
-    let mut put = |bytes: &[u8], gap: usize| {
-        let (field, after) = std::mem::take(&mut rest).split_at_mut(bytes.len() + gap);
-        field[..bytes.len()].copy_from_slice(bytes);
-        rest = after;
-    };
-    put(bytemuck::bytes_of(&header), 0);
-    put(bytemuck::cast_slice(event.coordinates), 0);
-    put(event.value, 0);
-    put(event.name, 1);
-    put(event.tag, 1);
+    out.reserve(len);
+    // SAFETY: `len` bytes are reserved, and the fields and their two NULs take no more. Every byte
+    // is written: the padding, of at most three bytes, lies in the last word.
+    unsafe {
+        let start = out.as_mut_ptr().add(out.len());
+        start.add(len - 4).cast::<u32>().write_unaligned(0);
+        start.cast::<[i32; 7]>().write_unaligned(header);
+        let mut end = put(start.add(HEADER_BYTES), bytemuck::cast_slice(event.coordinates));
+        end = put(end, event.value);
+        end = put(put(end, event.name), &[0]);
+        put(put(end, event.tag), &[0]);
+        out.set_len(out.len() + len);
+    }
+}
+
+/// Copies a field and gives its end. Most have a few bytes, for which calls of `memcpy` would be half an event's cost.
+///
+/// # Safety
+/// `to` must have room for `field`, apart from it.
+#[inline(always)]
+unsafe fn put(to: *mut u8, field: &[u8]) -> *mut u8 {
+    let len = field.len();
+    // SAFETY: each piece lies inside the field, and so inside the room.
+    unsafe {
+        let piece = |at, size| to.add(at).copy_from_nonoverlapping(field.as_ptr().add(at), size);
+        match len {
+            0 => {}
+            1..4 => _ = (piece(0, 1), piece(len / 2, 1), piece(len - 1, 1)),
+            4..8 => _ = (piece(0, 4), piece(len - 4, 4)),
+            8..=16 => _ = (piece(0, 8), piece(len - 8, 8)),
+            _ => piece(0, len),
+        }
+        to.add(len)
+    }
 }
 
 /// Reads one whole packet, or says what is wrong with it.

@@ -17,8 +17,8 @@ use crate::{Error, Result};
 
 /// Threads beyond this many share lanes.
 const LANES: usize = 32;
-/// Large enough to hide the cost of a system call, and small enough to stay in a core's own cache.
-const LANE_BYTES: usize = 256 << 10;
+/// Large enough that threads seldom meet at the destination.
+const LANE_BYTES: usize = 1 << 20;
 
 /// How many elements of each tensor [`Level::Values`] shows.
 pub const SAMPLED_ELEMENTS: usize = 4096;
