@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 // The WebAssembly build as a worker: opgauge run --backend worker:FOLDER/node.js
 
-import { readFile } from "node:fs/promises";
+import { readFileSync } from "node:fs";
 import process from "node:process";
 
 import { Runtime, messageOf } from "./runtime.js";
@@ -16,8 +16,9 @@ function close(failure) {
 }
 
 try {
-  const module = await WebAssembly.compile(await readFile(new URL("opgauge.wasm", import.meta.url)));
-  const session = new Runtime(module).serve({ send: (bytes) => void process.stdout.write(bytes), close });
+  const runtime = new Runtime(await WebAssembly.compile(readFileSync(new URL("opgauge.wasm", import.meta.url))));
+  runtime.register("file.read", (path) => readFileSync(String(path)), { offered: false });
+  const session = runtime.serve({ send: (bytes) => void process.stdout.write(bytes), close });
   process.stdin.on("data", session.receive).on("end", session.end);
   process.stdout.on("error", session.end);
 } catch (thrown) {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::{host, webgpu};
 use crate::error::error;
 use crate::rpc::{Function, Functions, Value};
+use crate::worker::message::{File, Request};
 use crate::worker::{self, DESCRIBE, OPEN, RUN};
 use crate::{Backend, Registry, Result, faulty};
 
@@ -28,14 +29,39 @@ async fn open(name: &str, host: &Functions) -> Result<Functions> {
     }
 }
 
+/// A local worker is sent the paths of files, which only the host can read.
+fn fetch_files(encoded: &mut Value, read: &Function) -> Result<()> {
+    let request = Request::decode(encoded.bytes()?)?;
+    let contents = |file| match file {
+        Some(File::Path(path)) => read.call(&[path.into()]).map(Some),
+        _ => Ok(None),
+    };
+    let fetched = [contents(Some(request.program))?, contents(request.weights)?];
+    let [program, weights] = fetched.each_ref().map(|file| file.as_ref().map(Value::bytes));
+    if program.is_some() || weights.is_some() {
+        let program = program.transpose()?.map_or(request.program, File::Bytes);
+        let weights = weights.transpose()?.map(File::Bytes).or(request.weights);
+        let mut bytes = Vec::new();
+        Request { program, weights, ..request }.encode(&mut bytes);
+        *encoded = bytes.into();
+    }
+    Ok(())
+}
+
 /// Registers `opgauge.open`, and the worker's functions for whichever backend was opened last.
 pub fn offer(functions: &mut Functions, host: Functions) {
     let chosen = Rc::new(RefCell::new(on_cpu("portable", Registry::portable())));
     for name in [DESCRIBE, RUN] {
-        let chosen = Rc::clone(&chosen);
-        let forward = move |args: Vec<Value>| {
+        let (chosen, read) = (Rc::clone(&chosen), host.get("file.read").filter(|_| name == RUN));
+        let forward = move |mut args: Vec<Value>| {
             let function = chosen.borrow().get(name).expect("every backend has both");
-            async move { function.call_async(&args).await }
+            let read = read.clone();
+            async move {
+                if let (Some(read), Some(request)) = (read, args.first_mut()) {
+                    fetch_files(request, &read)?;
+                }
+                function.call_async(&args).await
+            }
         };
         functions.set(name, Function::future(forward));
     }

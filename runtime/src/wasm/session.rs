@@ -9,7 +9,7 @@ use crate::rpc::{Function, Functions, Progress, Session, Value, handshake};
 
 thread_local! {
     static OFFERED: RefCell<Functions> = RefCell::default();
-    /// What the host gives to the backends. A client must not run shaders of its own with it.
+    /// What the host gives to the backends. A client must not read files or run its own shaders with it.
     static PRIVATE: RefCell<Functions> = RefCell::default();
 }
 

@@ -2,7 +2,7 @@
 
 use super::Family;
 use super::array::Array;
-use super::recorder::Recorder;
+use super::recorder::{MOST_TERMS, Recorder};
 use super::shader::Shader;
 use crate::error::ensure;
 use crate::kernels::convolution::Geometry;
@@ -14,6 +14,12 @@ pub const KERNELS: Family = &[("aten::convolution.out", convolution)];
 pub fn check_reach(window: Window, size: usize) -> Result<()> {
     let reach = size as i128 + 2 * window.padding + window.span() + window.stride + window.dilation;
     ensure!(reach < 1 << 30, NotSupported, "a window reaches beyond WGSL's 32-bit integers");
+    Ok(())
+}
+
+/// Refuses a window with more positions than one invocation may visit.
+pub fn check_taps(taps: usize) -> Result<()> {
+    ensure!(taps <= MOST_TERMS, NotSupported, "a window has more than {MOST_TERMS} positions");
     Ok(())
 }
 
@@ -52,9 +58,11 @@ fn convolution(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
         false => (response_channels, image_channels),
         true => (image_channels, response_channels),
     };
+    let (weight_channels, taps) = (usize::from(!transposed), weight.sizes[2..].iter().product());
+    check_taps(taps)?;
     let mut call = vec![result.start, input.start, weight.start, bias.start];
     call.extend(volume(&result, 1).chain(volume(&input, 1)));
-    call.extend(volume(&weight, usize::from(!transposed)));
+    call.extend(volume(&weight, weight_channels));
     let mut put = |of: fn(Window) -> i128, last: usize| {
         call.extend(windows.map(|window| of(window) as usize).into_iter().chain([last]));
     };
@@ -62,6 +70,9 @@ fn convolution(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
     put(|window| window.padding, transposed.into());
     put(|window| window.dilation, groups);
     call.extend([filters, channels, response_channels * weight.strides[0], bias.strides[0]]);
-    r.dispatch(Shader::Convolution, result.kind, result.len(), &call);
+    for first in (0..channels).step_by(MOST_TERMS / taps) {
+        let call = [&call[..], &[first, channels.min(first + MOST_TERMS / taps)]].concat();
+        r.dispatch(Shader::Convolution, result.kind, result.len(), &call);
+    }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::Family;
 use super::array::Array;
 use super::elementwise::{PLUS_SCALED, SAME, TIMES};
-use super::recorder::{GROUP_SIZE, Recorder};
+use super::recorder::{GROUP_SIZE, MOST_TERMS, Recorder};
 use super::shader::Shader;
 use crate::kernels::matrix::product_sizes;
 use crate::kernels::support::*;
@@ -25,10 +25,13 @@ fn product(r: &mut Recorder, result: &Array, left: &Array, right: &Array) {
     }
     let arrays = [result, left, right].map(|array| array.clone().padded(0, 3));
     let [batch, rows, columns] = [0, 1, 2].map(|dim| arrays[0].sizes[dim]);
-    let mut call = vec![batch, rows, columns, arrays[1].sizes[2]];
-    call.extend(arrays.iter().flat_map(|array| array.strides.iter().chain([&array.start])));
-    let tiles = batch * rows.div_ceil(TILE) * columns.div_ceil(TILE);
-    r.dispatch(Shader::Product, result.kind, tiles * GROUP_SIZE, &call);
+    let (tiles, depth) = (batch * rows.div_ceil(TILE) * columns.div_ceil(TILE), arrays[1].sizes[2]);
+    for first in (0..depth.max(1)).step_by(MOST_TERMS) {
+        let mut call = vec![batch, rows, columns, depth.min(first + MOST_TERMS)];
+        call.extend(arrays.iter().flat_map(|array| array.strides.iter().chain([&array.start])));
+        call.push(first);
+        r.dispatch(Shader::Product, result.kind, tiles * GROUP_SIZE, &call);
+    }
 }
 
 fn multiply(r: &mut Recorder, cx: &KernelContext, rank: usize) -> Result<()> {

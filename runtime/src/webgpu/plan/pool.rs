@@ -2,8 +2,9 @@
 
 use super::Family;
 use super::array::Array;
-use super::convolution::check_reach;
+use super::convolution::{check_reach, check_taps};
 use super::recorder::{Recorder, walk};
+use super::reduce::{deliver, sum_divided};
 use super::shader::Shader;
 use crate::error::ensure;
 use crate::kernels::pool::Planes;
@@ -30,6 +31,8 @@ fn pool(
         return Ok(());
     }
     windows.iter().zip(planes.from).try_for_each(|(&window, size)| check_reach(window, size))?;
+    let taps = |axis: usize| planes.from[axis].min(windows[axis].kernel as usize);
+    check_taps(taps(0) * taps(1))?;
     let (rows, input) = (input.rank() - 2, r.input(input, input.dtype())?);
     let corners = input.narrowed(rows, 0, 1).narrowed(rows + 1, 0, 1);
     let mut call = [&planes.from, &planes.to, &input.strides[rows..]].concat();
@@ -61,6 +64,9 @@ fn adaptive_average(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
     let wanted = cx.ints(1)?;
     require!(wanted.len() == 2, "the output size {wanted:?} must have 2 entries");
     let planes = Planes::new(cx.tensor(0)?, |axis, _| to_size(wanted[axis]))?;
+    if planes.to == [1, 1] {
+        return whole_average(r, cx, &planes);
+    }
     let fits = |axis: usize| planes.from[axis].saturating_mul(planes.to[axis]) < 1 << 30;
     ensure!(
         fits(0) && fits(1),
@@ -68,7 +74,21 @@ fn adaptive_average(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
         "the planes are too large for WGSL's 32-bit integers"
     );
     let statement = "save_average(at, adaptive_window(place), count_of(adaptive_window(place)))";
-    pool(r, cx, (planes, [Window::IDENTITY; 2]), 2, None, statement)
+    // No window is larger than these.
+    let windows = [0, 1].map(|axis| {
+        let kernel = planes.from[axis].div_ceil(planes.to[axis].max(1)) as i128 + 1;
+        Window { kernel, ..Window::IDENTITY }
+    });
+    pool(r, cx, (planes, windows), 2, None, statement)
+}
+
+/// The mean of each plane, which many invocations share.
+fn whole_average(r: &mut Recorder, cx: &KernelContext, planes: &Planes) -> Result<()> {
+    let input = cx.tensor(0)?;
+    let result = r.output(cx, 2, input.dtype(), &planes.result_sizes())?;
+    let (dims, input) = (DimSet::new(&[-2, -1], input.rank())?, r.input(input, input.dtype())?);
+    let means = sum_divided(r, cx, &input, dims, (planes.from[0] * planes.from[1]) as f64)?;
+    deliver(r, &result, &means)
 }
 
 fn largest(r: &mut Recorder, cx: &KernelContext) -> Result<()> {

@@ -15,6 +15,9 @@ use crate::{DType, KernelContext, Result, Scalar, TensorMeta, TensorView};
 pub const ALIGNMENT: usize = 8;
 /// As in common.wgsl.
 pub const GROUP_SIZE: usize = 64;
+/// The most terms that one invocation joins. Mesa's software driver silently ends a shader's loops
+/// after 65,535 turns in all, and a GPU's watchdog ends a dispatch that takes too long.
+pub const MOST_TERMS: usize = 1 << 14;
 /// The most workgroups along one dimension that every device takes.
 const ROW_OF_GROUPS: usize = 65_535;
 /// Keeps the number of every byte and element within an `i32`.

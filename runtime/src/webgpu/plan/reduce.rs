@@ -61,7 +61,7 @@ fn fold(r: &mut Recorder, input: &Array, dims: DimSet, how: Fold) -> Result<Arra
 }
 
 /// Copies what [`fold`] gave into an output, which may lack the joined dimensions.
-fn deliver(r: &mut Recorder, result: &Array, folded: &Array) -> Result<()> {
+pub fn deliver(r: &mut Recorder, result: &Array, folded: &Array) -> Result<()> {
     r.map(result, SAME, &[&folded.reshaped(&result.sizes)])
 }
 
@@ -98,7 +98,7 @@ fn any_over_list(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
     plain(r, cx, reduction, 3, DType::Bool, SUM)
 }
 
-fn sum_divided(
+pub fn sum_divided(
     r: &mut Recorder,
     cx: &KernelContext,
     input: &Array,
@@ -106,7 +106,7 @@ fn sum_divided(
     divisor: f64,
 ) -> Result<Array> {
     let sums = fold(r, input, dims, SUM)?;
-    let divisor = r.number(cx, Scalar::Double(divisor), DType::F32)?;
+    let divisor = r.number(cx, Scalar::Double(divisor), input.kind.dtype())?;
     r.mapped(QUOTIENT, &[&sums, &divisor])
 }
 

@@ -25,6 +25,9 @@ struct Call {
     channels: u32,
     weight_group_stride: u32,
     bias_stride: u32,
+    // The channels that this dispatch adds to what the one before it left.
+    first: u32,
+    end: u32,
 }
 
 fn volume_of(sizes: vec3i) -> u32 {
@@ -53,19 +56,21 @@ fn main(own: Invocation) {
     let item = plane / (call.groups * call.filters);
     let channel = plane % (call.groups * call.filters);
     let part = channel / call.filters;
-    let inputs = call.starts.y + item * call.input.outer_stride + part * call.channels * call.input.channel_stride;
-    let weights = call.starts.z + part * call.weight_group_stride + channel % call.filters * call.weight.outer_stride;
-    var sum = load(call.starts.w + channel * call.bias_stride);
+    let inputs = call.starts.y + item * call.input.outer_stride + (part * call.channels + call.first) * call.input.channel_stride;
+    let own_filter = part * call.weight_group_stride + channel % call.filters * call.weight.outer_stride;
+    let weights = call.starts.z + own_filter + call.first * call.weight.channel_stride;
+    let own_plane = item * call.result.outer_stride + channel * call.result.channel_stride;
+    let result = call.starts.x + own_plane + dot(vec3u(place), call.result.strides);
+    var sum = load(select(result, call.starts.w + channel * call.bias_stride, call.first == 0u));
     for (var taken = 0u; taken < volume_of(call.weight.sizes); taken++) {
         let tap = coordinates(taken, call.weight.sizes);
         let position = position_of(place, tap);
         if any(position < vec3i()) || any(position >= call.input.sizes) { continue; }
         var at = vec2u(inputs + dot(vec3u(position), call.input.strides), weights + dot(vec3u(tap), call.weight.strides));
-        for (var added = 0u; added < call.channels; added++) {
+        for (var added = call.first; added < call.end; added++) {
             sum = plus(sum, times(load(at.x), load(at.y)));
             at += vec2u(call.input.channel_stride, call.weight.channel_stride);
         }
     }
-    let own_plane = item * call.result.outer_stride + channel * call.result.channel_stride;
-    save(call.starts.x + own_plane + dot(vec3u(place), call.result.strides), sum);
+    save(result, sum);
 }

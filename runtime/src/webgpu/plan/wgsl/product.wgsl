@@ -13,6 +13,8 @@ struct Call {
     result: Matrices,
     left: Matrices,
     right: Matrices,
+    // This dispatch adds the terms from here to `depth` to what the one before it left.
+    first: u32,
 }
 
 const TILE = 8u;
@@ -40,7 +42,8 @@ fn main(own: Invocation) {
     let left_sizes = vec3u(call.sizes.xy, call.depth);
     let right_sizes = vec3u(call.sizes.x, call.depth, call.sizes.z);
     var sum = Value();
-    for (var first = 0u; first < call.depth; first += TILE) {
+    if call.first > 0u { sum = entry(call.result, index, call.sizes); }
+    for (var first = call.first; first < call.depth; first += TILE) {
         left_tile[own.member] = entry(call.left, vec3u(index.xy, first + inner.y), left_sizes);
         right_tile[own.member] = entry(call.right, vec3u(index.x, first + inner.x, index.z), right_sizes);
         workgroupBarrier();
