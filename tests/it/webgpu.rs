@@ -179,8 +179,8 @@ fn webgpu_passes_generated_and_large_cases_and_can_be_timed(#[case] start: fn() 
         home.sandbox
             .write(&format!("large/{number}.case"), format!("opgauge 1\n{case}\noutput y\n"));
     }
-    let report = home.report(&format!("check large {PATIENT}"), "webgpu", 0);
-    assert_eq!(count(&report, "pass"), LARGE.len() as u64);
+    let report = home.report(&format!("check large @fixtures/webgpu {PATIENT}"), "webgpu", 0);
+    assert_eq!(count(&report, "pass"), LARGE.len() as u64 + 2);
 
     let inputs = [("0", floats(&[2, 2], &[1.0; 4])), ("1", floats(&[2, 2], &[10.0; 4]))];
     home.sandbox.write("in", tensor_file(&inputs));

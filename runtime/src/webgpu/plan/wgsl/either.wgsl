@@ -21,8 +21,3 @@ fn signum(a: Value) -> Value {
 fn rounded_up(rest: Value, divisor: Value) -> bool {
     return !is_zero(rest) && less(rest, Value()) != less(divisor, Value());
 }
-
-fn floored_rest(a: Value, b: Value) -> Value {
-    let rest = truncated_rest(a, b);
-    return select(rest, plus(rest, b), rounded_up(rest, b));
-}

@@ -161,9 +161,27 @@ fn truncated_quotient(a: f32, b: f32) -> f32 {
     return truncated(quotient(a, b));
 }
 
+// Times 2^64, exactly. A remainder by a small divisor may be subnormal, and must not be flushed.
+fn magnified(a: f32) -> f32 {
+    return select(a * 0x1p64f, with_sign_of(f32(magnitude_bits(a)) * 0x1p-85f, a), is_tiny(a));
+}
+
+fn is_small(a: f32) -> bool {
+    return less(absolute(a), 0x1p-64f);
+}
+
+fn floored_rest(a: f32, b: f32) -> f32 {
+    let rest = truncated_rest(a, b);
+    if is_nan(rest) || !rounded_up(rest, b) { return rest; }
+    return select(rest + b, (magnified(rest) + magnified(b)) * 0x1p-64f, is_small(b));
+}
+
 // It works from the exact remainder, because a quotient may round up to a whole number.
-fn floored_quotient(a: f32, b: f32) -> f32 {
-    if is_tiny(b) { return quotient(a, b); }
+fn floored_quotient(dividend: f32, divisor: f32) -> f32 {
+    if is_zero(divisor) { return quotient(dividend, divisor); }
+    let are_small = is_small(divisor) && less(absolute(dividend), 0x1p32f);
+    let a = select(dividend, magnified(dividend), are_small);
+    let b = select(divisor, magnified(divisor), are_small);
     let rest = truncated_rest(a, b);
     if is_nan(rest) { return rest; }
     let whole = rounded(quotient(a - rest, b)) - f32(rounded_up(rest, b));

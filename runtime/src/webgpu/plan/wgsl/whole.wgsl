@@ -129,6 +129,11 @@ fn floored_quotient(a: Value, b: Value) -> Value {
     return minus(nearer, flag(rounded_up(minus(a, times(nearer, b)), b)));
 }
 
+fn floored_rest(a: Value, b: Value) -> Value {
+    let rest = truncated_rest(a, b);
+    return select(rest, plus(rest, b), rounded_up(rest, b));
+}
+
 fn power(base: Value, exponent: Value) -> Value {
     var result = from_count(1);
     if is_negative(exponent) && !equal(absolute(base), result) { return Value(); }
