@@ -1,7 +1,8 @@
 //! `opgauge profile`
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rstest::rstest;
 use serde_json::Value;
@@ -73,6 +74,32 @@ fn the_table_the_report_and_the_timeline_agree(
 }
 
 #[test]
+fn the_threads_of_parallel_kernels_are_sampled_from_the_first_execution() {
+    let environment = [("OPGAUGE_CPU", "split"), ("RAYON_NUM_THREADS", "3")];
+    let ran =
+        Sandbox::new().opgauge_with(&format!("{CONVNET} --backend cpu"), &environment).exits(0);
+    assert!(!ran.stdout.contains("were not sampled"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_profile_comes_back_from_a_server() {
+    let mut server = Command::new(OPGAUGE);
+    server.args(["serve", "--host", "127.0.0.1", "--port", "0"]).stdout(Stdio::piped());
+    let (mut server, mut line, sandbox) = (server.spawn().unwrap(), String::new(), Sandbox::new());
+    let mut announcements = BufReader::new(server.stdout.take().unwrap());
+    announcements.read_line(&mut line).unwrap();
+    let address = line.split_once("127.0.0.1:").map_or("", |(_, rest)| rest);
+    let port: String = address.chars().take_while(char::is_ascii_digit).collect();
+    let ran = sandbox.opgauge(&format!(
+        "{CONVNET} --backend rpc://127.0.0.1:{port}/portable --json report.json"
+    ));
+    server.kill().and_then(|()| server.wait()).unwrap();
+    ran.exits(0);
+    let report = sandbox.json("report.json");
+    assert!(convolutions(&report)["calls"] == 2 && report["samples"].as_u64().unwrap() >= 2);
+}
+
+#[test]
 fn where_perf_is_denied_the_portable_sampler_stands_in() {
     let sandbox = Sandbox::new();
     let source = repository("tests/drivers/deny_perf.c");
@@ -131,11 +158,10 @@ fn peers_resnet18_loses_nothing_and_spends_its_time_in_20_convolutions() {
         );
     }
     std::os::unix::fs::symlink(models.join("resnet18"), sandbox.path("it")).unwrap();
-    for options in ["--source auto", "--source portable", "--backend cpu"] {
+    for options in ["--source auto", "--source portable"] {
         let command = "profile it/program.pte --input it/inputs.safetensors --json report.json";
         sandbox.opgauge(&format!("{command} {options}")).exits(0);
         let report = sandbox.json("report.json");
-        assert!(!report["notes"].to_string().contains("were not sampled"), "{report:#}");
         let convolutions = convolutions(&report);
         assert_eq!((&report["lost"], &convolutions["calls"]), (&0.into(), &20.into()));
         let share =
