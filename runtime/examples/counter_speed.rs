@@ -113,12 +113,14 @@ fn overhead(model: &str, source: SourceChoice) -> Result<[f64; 2]> {
         method.execute(&inputs[0])?;
         Ok(start.elapsed().as_secs_f64())
     };
-    let mut seconds = [Vec::new(), Vec::new()];
+    let ([mut with, mut without], start) = ([Vec::new(), Vec::new()], Instant::now());
     // The two take turns, in both orders, so that the machine's drift falls on both.
-    for side in [0, 1, 1, 0].into_iter().cycle().take(100) {
-        seconds[side].push(if side == 0 { profiled()? } else { plain()? });
+    while start.elapsed() < Duration::from_secs(12) {
+        with.push(profiled()?);
+        without.extend([plain()?, plain()?]);
+        with.push(profiled()?);
     }
-    Ok(seconds.map(|mut times| {
+    Ok([with, without].map(|mut times| {
         times.sort_by(f64::total_cmp);
         1.0 / times[times.len() / 2]
     }))

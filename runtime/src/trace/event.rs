@@ -236,7 +236,11 @@ impl<'a> Event<'a> {
     /// Gives a load or store its 1 to 65,535 lanes. Complex numbers go as two events.
     #[inline]
     pub fn with_values<T: Element>(self, lanes: &'a [T]) -> Result<Self> {
-        ensure!(const { !T::DTYPE.is_complex() }, InvalidArgument, "a lane cannot hold a complex number");
+        ensure!(
+            const { !T::DTYPE.is_complex() },
+            InvalidArgument,
+            "a lane cannot hold a complex number"
+        );
         self.with_bytes(const { ValueType::of(T::DTYPE) }, bytemuck::cast_slice(lanes))
     }
 
