@@ -21,6 +21,8 @@
 #include <sys/prctl.h>
 #endif
 
+#include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <deque>
@@ -42,8 +44,8 @@ using Bytes = std::string_view;
 enum Code : int32_t { kShutdown = 1, kInit = 2, kCall = 3, kReturn = 4, kException = 5, kGetGlobal = 9 };
 enum Tag : int32_t { kNone = 0, kInt = 1, kPointer = 4, kText = 8, kBytes = 9, kOwnedText = 65, kOwnedBytes = 66 };
 enum Function : uint64_t { kDescribe = 1, kRun, kRenew };
-enum Asks : uint32_t { kProgram = 1, kProgramPath, kWeights, kWeightsPath, kMethod, kInputs, kPoison };
-enum Tells : uint32_t { kOutputs = 1, kNotLoaded, kRefused, kUnsupported, kMemory, kDied };
+enum Asks : uint32_t { kProgram = 1, kProgramPath, kWeights, kWeightsPath, kMethod, kInputs, kPoison, kTiming = 32 };
+enum Tells : uint32_t { kOutputs = 1, kNotLoaded, kRefused, kUnsupported, kMemory, kDied, kSeconds = 32 };
 // Exit codes by which the child tells its parent that it ended on purpose.
 enum Status : int { kFinished = 90, kRenewed };
 
@@ -136,11 +138,16 @@ class Blocks {
 
 Blocks blocks;
 
+struct Timing {
+  uint32_t number, repeat, min_repeat_ms;
+};
+
 struct Request {
   std::unique_ptr<et::DataLoader> program, weights;
   std::string method = "forward";
   std::vector<Bytes> executions;
   std::optional<uint8_t> poison;
+  std::optional<Timing> timing;
 };
 
 std::unique_ptr<et::DataLoader> open_file(Bytes contents, bool is_path) {
@@ -154,12 +161,13 @@ Request parse_request(Bytes bytes) {
   Request request;
   while (!bytes.empty()) {
     const auto tag = take<uint32_t>(bytes);
-    const Bytes contents = take_bytes(bytes, take<uint64_t>(bytes));
+    Bytes contents = take_bytes(bytes, take<uint64_t>(bytes));
     if (tag == kProgram || tag == kProgramPath) request.program = open_file(contents, tag == kProgramPath);
     if (tag == kWeights || tag == kWeightsPath) request.weights = open_file(contents, tag == kWeightsPath);
     if (tag == kMethod) request.method = contents;
     if (tag == kInputs) request.executions.push_back(contents);
     if (tag == kPoison) request.poison = contents[0];
+    if (tag == kTiming) request.timing = take<Timing>(contents);
   }
   return request;
 }
@@ -223,6 +231,24 @@ std::string execute(et::Method& method, Bytes wire) {
   return outputs;
 }
 
+// The seconds of an execution in each repeat. A batch that is too short is done again, larger.
+std::string time_executions(et::Method& method, Bytes inputs, Timing timing) {
+  using Clock = std::chrono::steady_clock;
+  const double least = timing.min_repeat_ms / 1e3;
+  std::string seconds;
+  for (uint64_t number = timing.number; seconds.size() < timing.repeat * sizeof(double);) {
+    const auto start = Clock::now();
+    for (uint64_t call = 0; call < number; call++) execute(method, inputs);
+    const double elapsed = std::max(std::chrono::duration<double>(Clock::now() - start).count(), 1e-9);
+    if (elapsed >= least) {
+      put(seconds, elapsed / number);
+    } else {
+      number = std::max(number * least / elapsed + 1, number * 1.618);
+    }
+  }
+  return seconds;
+}
+
 void carry_out(const Request& request, std::string& reply) {
   auto program = et::Program::load(request.program.get(), et::Program::Verification::InternalConsistency);
   check(program.error(), kNotLoaded, " loading the program");
@@ -255,6 +281,9 @@ void carry_out(const Request& request, std::string& reply) {
     check(method->set_output_data_ptr(blocks.filled(size), size, index), kNotLoaded, " giving an output memory");
   }
   for (Bytes inputs : request.executions) put_section(reply, kOutputs, execute(*method, inputs));
+  if (request.timing && !request.executions.empty()) {
+    put_section(reply, kSeconds, time_executions(*method, request.executions[0], *request.timing));
+  }
   if (request.poison && !arenas.empty()) {
     put_section(reply, kMemory, Bytes(reinterpret_cast<const char*>(arenas[0].data()), arenas[0].size()));
   }

@@ -11,6 +11,7 @@ import os
 import signal
 import struct
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ HANDLES = {b"opgauge.describe": DESCRIBE, b"opgauge.run": RUN, b"opgauge.renew":
 # Sections of a request, and of a reply.
 PROGRAM, PROGRAM_PATH, WEIGHTS, WEIGHTS_PATH, METHOD, INPUTS = range(1, 7)
 OUTPUTS, NOT_LOADED, REFUSED, UNSUPPORTED, _MEMORY, DIED = range(1, 7)
+TIMING = SECONDS = 32
 
 # Exit codes by which the child tells its parent that it ended on purpose.
 FINISHED, RENEWED = 90, 91
@@ -47,6 +49,8 @@ class Request:
     weights: bytes | None = None
     method: str = "forward"
     executions: list[list[Tensor]] = field(default_factory=list)
+    # The evaluator's number, repeat and min_repeat_ms.
+    timing: tuple[int, ...] = ()
 
 
 class UnsupportedError(Exception):
@@ -91,9 +95,26 @@ def _decode_request(data: bytes) -> Request:
             request.weights = contents
         elif tag == METHOD:
             request.method = contents.decode()
+        elif tag == TIMING:
+            request.timing = struct.unpack("<3I", contents)
         elif tag == INPUTS:
             request.executions.append(list(_decode_tensors(contents)))
     return request
+
+
+def _time(execute: Execute, inputs: list[Tensor], number: int, repeat: int, min_repeat_ms: int) -> bytes:
+    """The seconds of an execution in each repeat. A batch that is too short is done again, larger."""
+    seconds: list[float] = []
+    while len(seconds) < repeat:
+        start = time.perf_counter()
+        for _ in range(number):
+            execute(inputs)
+        elapsed = max(time.perf_counter() - start, 1e-9)
+        if elapsed * 1000 >= min_repeat_ms:
+            seconds.append(elapsed / number)
+        else:
+            number = int(max(number * min_repeat_ms / (elapsed * 1000) + 1, number * 1.618))
+    return struct.pack(f"<{repeat}d", *seconds)
 
 
 def _run(load: Load, data: bytes) -> bytes:
@@ -104,6 +125,8 @@ def _run(load: Load, data: bytes) -> bytes:
         stage = REFUSED
         for inputs in request.executions:
             sections.append(_section(OUTPUTS, b"".join(map(_encode_tensor, execute(inputs)))))
+            if request.timing:
+                sections.append(_section(SECONDS, _time(execute, inputs, *request.timing)))
     except Exception as error:  # Whatever a backend raises is its way of refusing.
         tag = UNSUPPORTED if isinstance(error, UnsupportedError) else stage
         sections.append(_section(tag, (str(error) or type(error).__name__).encode(errors="replace")))
