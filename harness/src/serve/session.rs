@@ -32,12 +32,14 @@ pub fn run(orders: &str) -> Result<()> {
     let (lifeline, socket) = take_stdio()?;
     let socket = TcpStream::from(OwnedFd::from(socket));
     socket.set_read_timeout(terms.timeout.map(|_| TICK))?;
+    let files = folder.join("files");
+    fs::create_dir(&files).with_context(|| files.display().to_string())?;
     let (watched, to_remove) = (socket.try_clone()?, folder.clone());
     thread::Builder::new().spawn(move || end_with_server(lifeline, &watched, to_remove))?;
 
-    let (mut functions, folder) = (Functions::new(), Folder::new(folder, terms.memory_limit));
-    folder.offer(&mut functions);
-    module::offer(&mut functions, folder, terms.allow_code);
+    let (mut functions, files) = (Functions::new(), Folder::new(files, terms.memory_limit));
+    files.offer(&mut functions);
+    module::offer(&mut functions, files, terms.allow_code);
     backends::offer(&mut functions, &terms, room);
     if terms.test_functions {
         testing::offer(&mut functions);
@@ -52,6 +54,8 @@ pub fn run(orders: &str) -> Result<()> {
     }
     // However the connection broke, there is nobody to tell.
     let _ = rpc::answer(session, Eager { socket: &socket, rest: 0, next_rest: 1 }, &socket);
+    // If the server has died, this thread can get to the end before the one that watches it.
+    let _ = fs::remove_dir_all(folder);
     Ok(())
 }
 

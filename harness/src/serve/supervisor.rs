@@ -55,6 +55,8 @@ fn supervise(terms: Terms, client: &TcpStream, room: usize) -> Result<Option<Str
         .args(["serve", "--session", &serde_json::to_string(&orders)?])
         .stdin(OwnedFd::from(theirs))
         .stdout(OwnedFd::from(client.try_clone()?))
+        // What a killed worker leaves goes with the folder.
+        .env("TMPDIR", folder.path())
         .process_group(0)
         .spawn()
         .context("its process does not start")?;

@@ -5,9 +5,9 @@ use std::ops::DerefMut;
 use std::time::Duration;
 
 use super::message::{Reply, Request, Stop};
-use super::{DESCRIBE, RUN, describe, load, run};
+use super::{DESCRIBE, RUN, describe, load, run, stop};
+use crate::Backend;
 use crate::rpc::{Clock, Function, Functions, Timing, Value};
-use crate::{Backend, ErrorCode};
 
 /// Registers `opgauge.describe` and `opgauge.run`. The clock is for requests that ask to be timed.
 pub fn offer(
@@ -41,16 +41,10 @@ fn time(backend: &mut dyn Backend, request: &Request, timing: Timing, clock: &Cl
         let inputs = request.executions.first().map_or(&[][..], Vec::as_slice);
         timing.measure(clock, || executable.execute(inputs).map(|made| outputs = made))
     });
-    let stop = match measured {
-        Ok(seconds) => return Reply { executions: vec![outputs], seconds, ..Reply::default() },
-        Err(error) => match error.code() {
-            ErrorCode::OperatorMissing | ErrorCode::NotSupported => {
-                Stop::Unsupported(error.to_string())
-            }
-            code => stage(format!("{code:?}: {error}")),
-        },
-    };
-    Reply { stop: Some(stop), ..Reply::default() }
+    match measured {
+        Ok(seconds) => Reply { executions: vec![outputs], seconds, ..Reply::default() },
+        Err(error) => Reply { stop: Some(stop(error, stage)), ..Reply::default() },
+    }
 }
 
 /// Answers packets from `input` until it ends or asks for a shutdown.

@@ -1,0 +1,50 @@
+"""Calls and copies over TVM RPC on loopback, against TVM's own server and client."""
+
+import re
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from measuring import ROOT, Benchmark, example, opgauge, python
+
+Command = list[str | Path]
+
+
+def our_server() -> Command:
+    return [opgauge(), "serve", "--port", "0", "--test-functions"]
+
+
+def tvms_server() -> Command:
+    return [python("tvm"), ROOT / "tests/peers/tvm_peer.py", "server"]
+
+
+def tvms_client(what: str) -> Callable[[str], Command]:
+    return lambda port: [python("tvm"), ROOT / "tests/peers/tvm_rates.py", what, port]
+
+
+def our_client(port: str) -> Command:
+    return [example("rpc_copy"), port, "64"]
+
+
+def rate(server: Command, client: Callable[[str], Command]) -> float:
+    """Each server prints a line that ends in its port, and each client its rate."""
+    with subprocess.Popen(server, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            port = re.findall(r"\d+", process.stdout.readline())[-1]
+            return float(subprocess.check_output(client(port), text=True))
+        finally:
+            process.terminate()
+
+
+BENCHMARKS = {
+    "rpc_call": Benchmark(
+        lambda: rate(our_server(), tvms_client("call")),
+        lambda: rate(tvms_server(), tvms_client("call")),
+        "calls/s",
+        1.2,
+    ),
+    "rpc_copy": Benchmark(
+        lambda: rate(our_server(), our_client), lambda: rate(tvms_server(), tvms_client("copy")), "MiB/s", 20
+    ),
+}
