@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::Folder;
 use super::{Terms, backends, module, testing};
-use crate::backend::remote::socket::TICK;
+use crate::backend::remote::socket::{TICK, acknowledge};
 
 #[derive(Deserialize, Serialize)]
 pub struct Orders {
@@ -80,6 +80,12 @@ const LONGEST_REST: u32 = 512;
 
 impl Read for Eager<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.receive(bytes).map(|len| acknowledge(self.socket, len))
+    }
+}
+
+impl Eager<'_> {
+    fn receive(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         if self.rest > 0 {
             self.rest -= 1;
             return self.socket.read(bytes);

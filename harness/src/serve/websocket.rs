@@ -24,7 +24,7 @@ struct Shared(Arc<(TcpStream, Mutex<()>)>);
 
 impl Read for Shared {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        (&self.0.0).read(bytes)
+        (&self.0.0).read(bytes).map(|len| socket::acknowledge(&self.0.0, len))
     }
 }
 

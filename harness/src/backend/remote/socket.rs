@@ -34,6 +34,16 @@ pub fn tune(stream: &TcpStream) -> io::Result<()> {
     Ok(sockopt::set_tcp_keepcnt(stream, 4)?)
 }
 
+/// Call it after reading `len` bytes, which it gives back. TVM's proxy forwards 4 KiB at a time and
+/// holds each later piece until the last is acknowledged, which left alone takes 40 ms.
+pub fn acknowledge(stream: &TcpStream, len: usize) -> usize {
+    if len >= 4096 {
+        #[cfg(target_os = "linux")]
+        let _ = sockopt::set_tcp_quickack(stream, true);
+    }
+    len
+}
+
 /// A socket whose peer has `patience` to answer, counted from our last write or its last bulk of data.
 pub struct Timed {
     stream: TcpStream,
@@ -105,7 +115,7 @@ impl std::error::Error for Late {}
 impl Read for Timed {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let len = self.retry(|mut stream| stream.read(bytes))?;
-        match len {
+        match acknowledge(&self.stream, len) {
             BULK.. => self.since = Instant::now(),
             // A hello is read byte by byte, and trickling it must not put off the deadline.
             1 => self.check()?,
