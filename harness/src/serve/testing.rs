@@ -69,7 +69,11 @@ pub fn offer(functions: &mut Functions) {
     let watcher = Rc::downgrade(&token);
     let make_closure = move |_: &[Value]| {
         let held = token.clone();
-        Ok(function(move |_| Ok(Value::from(*held.as_ref()))).into())
+        let closure = move |_: &[Value]| {
+            let _captured = &held;
+            Ok(Value::None)
+        };
+        Ok(function(closure).into())
     };
     functions.set("check.make_closure", function(make_closure));
     functions.set(
