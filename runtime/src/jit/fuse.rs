@@ -1,11 +1,17 @@
 //! Rewrites a plan so that each chain of elementwise calls is one call.
 
+use std::collections::HashMap;
+
 use super::elementwise::OPERATORS;
 use super::map::{Definition, Link};
+use crate::DType;
 use crate::program::plan::{Instruction, Plan, Value};
 
 /// A longer chain is cut, so that no kernel is slow to compile.
 const MOST_LINKS: usize = 16;
+
+/// The name of a fused operator, and its links.
+type Chain = (String, Vec<Link>);
 
 /// An elementwise call.
 struct Member<'a> {
@@ -46,9 +52,18 @@ fn mentions(plan: &Plan) -> Option<Vec<usize>> {
     Some(counts)
 }
 
-/// The new plan, and the operators that it calls with their links; nothing if there is no chain.
-#[allow(clippy::type_complexity)]
-pub fn chains(plan: &Plan) -> Option<(Plan, Vec<(String, Vec<Link>)>)> {
+/// A result's dtype and sizes, and whether those are only bounds.
+type Declared = (DType, Vec<usize>, bool);
+
+/// All that tells two links of one operator apart.
+fn form_of(link: &Link) -> (Vec<Option<usize>>, Option<Declared>) {
+    let declared = link.declared.as_ref();
+    let declared = declared.map(|spec| (spec.meta.dtype(), spec.meta.sizes().into(), spec.dynamic));
+    (link.positions.clone(), declared)
+}
+
+/// The new plan, and the fused operators that it calls; nothing if there is no chain.
+pub fn chains(plan: &Plan) -> Option<(Plan, Vec<Chain>)> {
     let mentions = (plan.instructions.len() > 1).then(|| mentions(plan))??;
     let calls: Vec<_> = plan.instructions.iter().map(|call| (call, member(plan, call))).collect();
     // Only the next call may read a result that is never stored.
@@ -61,6 +76,7 @@ pub fn chains(plan: &Plan) -> Option<(Plan, Vec<(String, Vec<Link>)>)> {
     });
 
     let (mut fused, mut chains) = (Plan { instructions: Vec::new(), ..plan.clone() }, Vec::new());
+    let mut operators = HashMap::new();
     for run in runs.flat_map(|run| run.chunks(MOST_LINKS)) {
         if let [(alone, _)] = run {
             fused.instructions.push((*alone).clone());
@@ -84,10 +100,15 @@ pub fn chains(plan: &Plan) -> Option<(Plan, Vec<(String, Vec<Link>)>)> {
         args.extend([previous?; 2]);
         let names: Vec<_> =
             members.iter().map(|one| one.name.trim_start_matches("aten::")).collect();
-        let name = format!("jit::chain{}({})", chains.len(), names.join(","));
-        fused.instructions.push(Instruction::Kernel { operator: fused.operators.len(), args });
-        fused.operators.push(name.clone());
-        chains.push((name, links));
+        // Equal chains are one operator, so that a profile adds them up.
+        let form = (names.join(","), links.iter().map(form_of).collect::<Vec<_>>());
+        let operator = *operators.entry(form).or_insert_with_key(|(names, _)| {
+            let name = format!("jit::chain{}({names})", chains.len());
+            fused.operators.push(name.clone());
+            chains.push((name, links));
+            fused.operators.len() - 1
+        });
+        fused.instructions.push(Instruction::Kernel { operator, args });
     }
     (!chains.is_empty()).then_some((fused, chains))
 }
