@@ -80,20 +80,11 @@ impl Stored {
         if !path.is_dir() {
             return Ok(Self { program: None, fixture: Some(fixture::read(path)?) });
         }
-        let optional = |name| Some(path.join(name)).filter(|path| path.exists());
-        let mut model = Model::open(
-            &path.join(folder::PROGRAM),
-            "forward",
-            &path.join(folder::INPUTS),
-            optional(folder::WEIGHTS).as_deref(),
-            memory_limit,
-        )?;
+        let (mut model, expected) = folder::read(path, memory_limit)?;
         // A whole model has some calls that no backend makes its own.
         model.own_kernels = OwnKernels::Some;
-        let expected = optional(folder::EXPECTED)
-            .map(|path| tensor_file::read(&path, memory_limit))
-            .transpose()?;
-        let fixture = optional(folder::FIXTURE).map(|path| fixture::read(&path)).transpose()?;
+        let fixture = Some(path.join(folder::FIXTURE)).filter(|path| path.exists());
+        let fixture = fixture.map(|path| fixture::read(&path)).transpose()?;
         Ok(Self { program: Some((model, expected)), fixture })
     }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::array::{Array, row_major};
 use crate::case::Case;
 use crate::lower::Lowerer;
+use crate::model::Model;
 use crate::oracle::Forecast;
 use crate::{files, tensor_file};
 
@@ -20,6 +21,14 @@ pub const NOTE: &str = "note.md";
 
 /// Longer outputs are left to the oracle, so that a fixture stays short.
 const MOST_PINNED: usize = 64;
+
+/// A folder's program with its inputs, and its recorded outputs if it has them.
+pub fn read(path: &Path, memory_limit: u64) -> Result<(Model, Option<tensor_file::Positioned>)> {
+    let optional = |name| Some(path.join(name)).filter(|path| path.exists());
+    let (program, inputs, weights) = (path.join(PROGRAM), path.join(INPUTS), optional(WEIGHTS));
+    let model = Model::open(&program, "forward", &inputs, weights.as_deref(), memory_limit)?;
+    Ok((model, optional(EXPECTED).map(|path| tensor_file::read(&path, memory_limit)).transpose()?))
+}
 
 /// The case as a fixture, with `expect` lines for the short outputs that have one right answer.
 pub fn fixture(case: &Case, forecast: &Forecast, comment: &str) -> String {

@@ -1,15 +1,18 @@
 //! A conformance harness for machine-learning backends: it generates ExecuTorch programs, runs them
 //! in a worker process, judges the results, and shrinks each bug to a fixture.
 //!
-//! The product is the `opgauge` command; the README describes it.
+//! The product is the `opgauge` command; the README describes it. [`testing`] puts the same checks
+//! among a crate's own tests.
 
 mod array;
 mod backend;
 mod bound;
+mod calls;
 mod case;
 mod check;
 mod cli;
 mod condition;
+mod convert;
 mod dtypes;
 mod edit;
 mod expect;
@@ -38,7 +41,9 @@ mod serve;
 mod shrink;
 mod spelling;
 mod starter;
+mod steer;
 mod tensor_file;
+pub mod testing;
 mod tolerance;
 mod trace;
 mod trial;

@@ -1,19 +1,21 @@
 //! A run: generated cases on every worker, then the failures turned into findings.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 
 use crate::backend::Backend;
 use crate::expect::Ledger;
+use crate::features::Traits;
 use crate::findings::{Finding, Pile, Tally, Triage};
-use crate::generate::Suite;
+use crate::generate::{Generated, Suite};
 use crate::interrupt::{self, Interrupted};
 use crate::lookahead::{self, Odds};
 use crate::report::{Coverage, KnownEntry, Shard};
+use crate::steer::Steering;
 use crate::trial::{Bench, Limits};
 use crate::verdict::Verdict;
 
@@ -58,6 +60,8 @@ struct Shared<'a> {
     failures: AtomicU64,
     pile: Mutex<Pile>,
     odds: Odds,
+    /// Shards of a timed run go without, since they would choose the same cases.
+    steering: Option<Mutex<Steering>>,
 }
 
 impl Run<'_> {
@@ -76,7 +80,13 @@ impl Run<'_> {
             }
             Ok(bench)
         })?;
+        let is_present = self.suite.operators.iter().map(|operator| {
+            benches[0].session.has(operator.name)
+                && self.backend.expectations.scope.excludes_operator(operator).is_none()
+        });
+        let is_steered = matches!(self.budget, Budget::Time(_)) && self.shard.of == 1;
         let shared = Shared {
+            steering: is_steered.then(|| Steering::new(is_present).into()),
             ledger: Ledger::new(&self.backend.expectations.known),
             start: Instant::now(),
             next: 0.into(),
@@ -113,9 +123,12 @@ impl Run<'_> {
         aborted: &AtomicBool,
     ) -> Result<Coverage> {
         let mut counts = Coverage::default();
-        let ended = match bench.session.exporting() {
-            Some(_) => self.try_batches(bench, shared, aborted, &mut counts),
-            None => self.try_chunks(bench, shared, aborted, &mut counts),
+        let ended = match (bench.session.exporting(), &shared.steering) {
+            (Some(_), _) => self.try_batches(bench, shared, aborted, &mut counts),
+            (None, Some(steering)) => {
+                self.try_steered(steering, bench, shared, aborted, &mut counts)
+            }
+            (None, None) => self.try_chunks(bench, shared, aborted, &mut counts),
         };
         match ended {
             Err(error) if !error.is::<Interrupted>() => Err(error),
@@ -130,16 +143,56 @@ impl Run<'_> {
         aborted: &AtomicBool,
         counts: &mut Coverage,
     ) -> Result<()> {
-        loop {
+        let chunks = std::iter::from_fn(|| {
             let first = shared.next.fetch_add(CHUNK, Relaxed);
-            for index in (first..first + CHUNK).map(|position| self.shard.index(position)) {
+            let indices = (first..first + CHUNK).map(|position| self.shard.index(position));
+            let indices = indices.take_while(|&index| !self.is_over(index, shared));
+            let chunk: Vec<_> = indices.map(|index| (index, self.suite.case(index))).collect();
+            (!chunk.is_empty()).then_some(chunk)
+        });
+        let try_chunk = |chunk: Vec<(u64, Generated)>| {
+            for (index, generated) in chunk {
                 if self.is_over(index, shared) || aborted.load(Relaxed) {
-                    return Ok(());
+                    bail!(Interrupted);
                 }
-                self.try_one(index, bench, shared, counts)?;
+                self.try_one(index, generated, bench, shared, counts)?;
             }
             self.show_cases(shared);
+            Ok(())
+        };
+        // A job's thread and its worker take turns on one core. With one to spare, cases are made meanwhile.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        if 2 * self.jobs > cores {
+            return { chunks }.try_for_each(try_chunk);
         }
+        std::thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(1);
+            let make = move || { chunks }.try_for_each(|chunk| sender.send(chunk)).is_ok();
+            std::thread::Builder::new().spawn_scoped(scope, make)?;
+            receiver.into_iter().try_for_each(try_chunk)
+        })
+    }
+
+    fn try_steered(
+        &self,
+        steering: &Mutex<Steering>,
+        bench: &mut Bench,
+        shared: &Shared,
+        aborted: &AtomicBool,
+        counts: &mut Coverage,
+    ) -> Result<()> {
+        let steering = || steering.lock().expect("no thread panics with the lock");
+        while !self.is_over(0, shared) && !aborted.load(Relaxed) {
+            let Some(index) = steering().next() else { break };
+            let (start, generated) = (Instant::now(), self.suite.case(index));
+            let kind = Traits::of(&generated.case, 0);
+            let is_supported = self.try_one(index, generated, bench, shared, counts)?;
+            steering().learn(index, is_supported.then_some(kind), start.elapsed());
+            if shared.next.fetch_add(1, Relaxed).is_multiple_of(CHUNK) {
+                self.show_cases(shared);
+            }
+        }
+        Ok(())
     }
 
     /// For a backend that has its programs exported. A batch that is paid for is run, whatever the time.
@@ -163,12 +216,13 @@ impl Run<'_> {
             }
             lookahead::prepare(bench, self.suite, &batch)?;
             for index in batch.into_iter().take_while(|_| !interrupt::is_requested()) {
-                let is_delegated = self.try_one(index, bench, shared, counts)?;
+                let is_delegated =
+                    self.try_one(index, self.suite.case(index), bench, shared, counts)?;
                 if adapts {
                     shared.odds.learn(&self.suite.case(index).case, is_delegated);
                     let count = if is_delegated { lookahead::REFILLS } else { 0 };
                     for refill in self.suite.refills(index, count) {
-                        self.try_one(refill, bench, shared, counts)?;
+                        self.try_one(refill, self.suite.case(refill), bench, shared, counts)?;
                     }
                 }
             }
@@ -181,11 +235,11 @@ impl Run<'_> {
     fn try_one(
         &self,
         index: u64,
+        mut generated: Generated,
         bench: &mut Bench,
         shared: &Shared,
         counts: &mut Coverage,
     ) -> Result<bool> {
-        let mut generated = self.suite.case(index);
         let verdict = bench.try_and_isolate(&mut generated)?;
         let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
         counts.add(&generated.case, guilty, &verdict);

@@ -63,7 +63,7 @@ pub use worker::serve;
 pub mod internal {
     #[cfg(all(feature = "process", unix))]
     pub use crate::process::{Child, Exit, Progress, take_stdio};
-    pub use crate::program::{field, plan};
+    pub use crate::program::{field, flat, plan};
     pub use crate::rpc::codec;
 
     pub mod faulty {

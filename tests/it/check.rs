@@ -66,3 +66,15 @@ fn a_link_back_up_the_tree_is_followed_once() {
     std::os::unix::fs::symlink("..", sandbox.path("cases/up")).unwrap();
     assert!(sandbox.opgauge("check cases").exits(0).stdout.contains("1 passed"));
 }
+
+#[test]
+fn every_snapshot_has_a_fixture() {
+    let repository = crate::support::repository;
+    let pattern = repository("snapshots/fixtures/**/*.snap");
+    let snapshots: Vec<_> = glob::glob(pattern.to_str().unwrap()).unwrap().flatten().collect();
+    assert!(snapshots.len() > 100);
+    for snapshot in snapshots {
+        let name = snapshot.strip_prefix(repository("snapshots")).unwrap().with_extension("case");
+        assert!(repository(name.to_str().unwrap()).exists(), "remove {}", snapshot.display());
+    }
+}

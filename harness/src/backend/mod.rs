@@ -40,6 +40,9 @@ const NAMES: [&str; 15] = [
     "tracker://HOST:PORT/KEY/B",
 ];
 
+/// Set for a worker, so that a test program can tell that it was started as one.
+pub const WORKER_VARIABLE: &str = "OPGAUGE_WORKER";
+
 /// How to start a backend's workers.
 #[derive(Clone, Debug)]
 pub struct Backend {
@@ -153,7 +156,7 @@ impl Backend {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.command[0]);
         // There is a worker for each core already, and adapters fork, which threads do not survive.
-        command.args(&self.command[1..]).envs(
+        command.args(&self.command[1..]).env(WORKER_VARIABLE, "1").envs(
             ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"].map(|name| (name, "1")),
         );
         command.envs(self.trace_spool.iter().map(|path| (SPOOL_VARIABLE, path)));

@@ -4,6 +4,7 @@ mod adopt;
 mod bench;
 mod check;
 mod compile;
+mod convert;
 mod exec;
 mod fuzz;
 mod generate;
@@ -77,6 +78,8 @@ enum Command {
     Compare(reports::Compare),
     /// Keep findings as fixtures
     Adopt(adopt::Arguments),
+    /// Convert between fixtures, case folders and ExecuTorch's bundled programs
+    Convert(convert::Arguments),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Serve a built-in backend on stdin and stdout
@@ -117,6 +120,7 @@ pub fn main() -> ExitCode {
         Command::Merge(arguments) => reports::merge(arguments),
         Command::Compare(arguments) => reports::compare(arguments),
         Command::Adopt(arguments) => adopt::run(arguments),
+        Command::Convert(arguments) => convert::run(arguments),
         Command::Completions { shell } => completions(shell),
         Command::ScriptedHelper => crate::fuzz::subprocess::play().map(|()| Status::Well),
         Command::Worker { backend } => {

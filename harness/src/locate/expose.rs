@@ -11,8 +11,8 @@ use opgauge_runtime::internal::field;
 use opgauge_runtime::internal::plan::{Instruction, Place, Plan, Value};
 use opgauge_runtime::internal::worker::{File, Request};
 
-use super::replay::written;
 use crate::backend::{Ending, Session};
+use crate::calls::written;
 use crate::case::Signature;
 use crate::lower::POISON;
 use crate::model::Model;

@@ -7,7 +7,8 @@ use opgauge_runtime::internal::plan::{Instruction, Plan, Value};
 use opgauge_runtime::{Tensor, TensorMeta};
 
 use crate::array::{Array, Number, row_major};
-use crate::case::{Arg, Case, Declared, Kind, Node, Results, Signature, Source, Step, TensorId};
+use crate::calls::{arguments, written};
+use crate::case::{Case, Declared, Kind, Node, Signature, Source, Step, TensorId};
 use crate::dtypes::DType;
 use crate::model::Model;
 use crate::oracle::Forecast;
@@ -50,26 +51,6 @@ pub struct State<'a> {
     unplanned: HashMap<usize, Vec<u8>>,
     /// The places of results that follow from constants alone, which a delegate takes for weights.
     folded: HashSet<(usize, u64)>,
-}
-
-/// The values that a call writes: its results, then the buffers that it changes.
-pub fn written(values: &[Value], name: &str, args: &[usize]) -> Vec<usize> {
-    let spread = |&value: &usize| match &values[value] {
-        Value::Tensors(items) => items.iter().flatten().copied().collect(),
-        _ => vec![value],
-    };
-    let Some(operator) = Signature::named(name).filter(|it| it.parameters.len() <= args.len())
-    else {
-        return args.last().map(spread).unwrap_or_default();
-    };
-    let (given, rest) = args.split_at(operator.parameters.len());
-    let count = match operator.results {
-        Results::Fixed(count) => count,
-        Results::List | Results::Number | Results::View => 1,
-        Results::InPlace | Results::Nothing => 0,
-    };
-    let buffers = given.iter().zip(&operator.parameters).filter(|(_, it)| it.kind == Kind::Buffer);
-    rest.iter().take(count).flat_map(spread).chain(buffers.map(|(&value, _)| value)).collect()
 }
 
 /// `answer` gives a call's results. Where it gives none that fit, the oracle's carry the method on.
@@ -247,14 +228,10 @@ impl<'a> State<'a> {
     /// The draft with one more call, whose results become the only outputs.
     pub fn extended(&self, mut draft: Draft, call: &Call) -> Option<Draft> {
         let operator = Signature::named(call.name)?;
-        let given = call.args.get(..operator.parameters.len())?;
-        let args = operator.parameters.iter().zip(given).map(|(parameter, &value)| {
-            match self.values[value] {
-                Value::None => parameter.optional.then_some(Arg::None),
-                _ => self.argument(&mut draft, parameter.kind, value),
-            }
-        });
-        let mut node = Node { operator, args: args.collect::<Option<_>>()?, results: Vec::new() };
+        let args = arguments(&self.values, operator, call.args, |value, is_read_only| {
+            self.operand(&mut draft, value, is_read_only)
+        })?;
+        let mut node = Node { operator, args, results: Vec::new() };
         let count = call.written.len().checked_sub(node.written().count())?;
         // The oracle declares a primitive's result.
         for &value in call.written[..count].iter().filter(|_| !operator.is_primitive()) {
@@ -265,39 +242,6 @@ impl<'a> State<'a> {
         draft.case.outputs = node.written().collect();
         draft.case.nodes.push(node);
         Some(draft)
-    }
-
-    fn argument(&self, draft: &mut Draft, kind: Kind, value: usize) -> Option<Arg> {
-        Some(match (kind, &self.values[value]) {
-            (Kind::Tensor, _) => Arg::Tensor(self.operand(draft, value, true)?),
-            (Kind::Buffer, _) => Arg::Tensor(self.operand(draft, value, false)?),
-            (Kind::Tensors | Kind::Indices, Value::Tensors(items)) => {
-                let ids = items.iter().map(|item| match item.map(|it| (it, &self.values[it])) {
-                    None | Some((_, Value::None)) => (kind == Kind::Indices).then_some(None),
-                    Some((item, _)) => self.operand(draft, item, true).map(Some),
-                });
-                Arg::Tensors(ids.collect::<Option<_>>()?)
-            }
-            (Kind::Scalar | Kind::Int | Kind::DType, &Value::Int(number)) => {
-                Arg::Number(Number::Int(number))
-            }
-            (Kind::Float, &Value::Int(number)) => Arg::Number(Number::Real(number as f64)),
-            (Kind::Scalar | Kind::Float, &Value::Double(number)) => {
-                Arg::Number(Number::Real(number))
-            }
-            (Kind::Scalar | Kind::Bool, &Value::Bool(flag)) => Arg::Bool(flag),
-            (Kind::Text, Value::String(text)) => Arg::Text(text.clone()),
-            (Kind::Ints, Value::Ints(items)) => {
-                let number = |&item: &usize| match self.values[item] {
-                    Value::Int(number) => Some(number),
-                    _ => None,
-                };
-                Arg::Ints(items.iter().map(number).collect::<Option<_>>()?)
-            }
-            (Kind::Floats, Value::Doubles(items)) => Arg::Floats(items.clone()),
-            (Kind::Bools, Value::Bools(items)) => Arg::Bools(items.clone()),
-            _ => return None,
-        })
     }
 
     fn operand(&self, draft: &mut Draft, value: usize, is_read_only: bool) -> Option<TensorId> {

@@ -3,6 +3,8 @@
 //! The `flatbuffers` crate reads without checks after verifying the whole buffer. Minimal
 //! verification skips that pass and must still be safe, so the checks sit in the reads here.
 
+#![allow(missing_docs)]
+
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -15,7 +17,7 @@ use crate::error::{ensure, error};
 /// small file could describe an enormous program.
 const MAX_EXPANSION: usize = 4;
 
-pub(super) struct Buffer<'a> {
+pub struct Buffer<'a> {
     bytes: &'a [u8],
     budget: Cell<usize>,
 }
@@ -71,7 +73,7 @@ impl<'a> Buffer<'a> {
 
 /// A table. An absent field reads as zero, empty or `None`.
 #[derive(Clone, Copy)]
-pub(super) struct Table<'a> {
+pub struct Table<'a> {
     buffer: &'a Buffer<'a>,
     at: usize,
     offsets: &'a [u8],

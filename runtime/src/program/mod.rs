@@ -4,7 +4,7 @@ mod decode;
 mod external;
 pub mod field;
 mod file;
-mod flat;
+pub mod flat;
 pub mod plan;
 
 use std::fmt;

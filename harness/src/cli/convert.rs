@@ -1,0 +1,24 @@
+//! `opgauge convert`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{Status, print};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A .case file, a case folder or a .bpte file
+    #[arg(value_name = "FROM")]
+    from: PathBuf,
+    /// What to write. A name that ends in neither .case nor .bpte is a case folder
+    #[arg(value_name = "TO")]
+    to: PathBuf,
+}
+
+pub fn run(Arguments { from, to }: Arguments) -> Result<Status> {
+    let remark = crate::convert::convert(&from, &to)?.map(|remark| format!("; {remark}"));
+    print(format_args!("wrote {}{}\n", to.display(), remark.unwrap_or_default()))?;
+    Ok(Status::Well)
+}

@@ -1,0 +1,177 @@
+//! Between fixtures, case folders and bundled programs.
+
+mod bundle;
+mod lift;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bundle::{Bundle, Execution};
+use opgauge_runtime::internal::plan::{Plan, Value};
+use opgauge_runtime::{DEFAULT_MEMORY_LIMIT, Program, Tensor, Verification};
+
+use crate::case::MAX_FIXTURE_BYTES;
+use crate::generate::Generated;
+use crate::lower::Lowerer;
+use crate::model::Model;
+use crate::{files, fixture, folder, tensor_file};
+
+const LIMIT: u64 = DEFAULT_MEMORY_LIMIT as u64;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Fixture,
+    Folder,
+    Bundle,
+}
+
+impl Form {
+    fn of(path: &Path) -> Self {
+        match path.extension().and_then(|extension| extension.to_str()) {
+            _ if path.is_dir() => Self::Folder,
+            Some("case") => Self::Fixture,
+            Some("bpte") => Self::Bundle,
+            _ => Self::Folder,
+        }
+    }
+}
+
+/// Gives a remark, if the result holds less than a person would expect.
+pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
+    let named = || from.display().to_string();
+    std::fs::metadata(from).with_context(named)?;
+    let (source, target) = (Form::of(from), Form::of(to));
+    ensure!(
+        source != Form::Folder || from.is_dir(),
+        "{}: not a .case file, a .bpte file or a case folder",
+        named()
+    );
+    ensure!(source != target, "{}: it would have the same form as {}", to.display(), named());
+    let own_fixture = Some(from.join(folder::FIXTURE)).filter(|path| path.exists());
+    match (source, target, own_fixture) {
+        (Form::Folder, Form::Fixture, Some(path)) => {
+            fixture::read(&path)?;
+            files::write(to, &files::read(&path, MAX_FIXTURE_BYTES)?)?;
+        }
+        (Form::Fixture, Form::Folder, _) => {
+            let Generated { case, forecast } = fixture::read(from)?;
+            folder::write(to, &case, &forecast, 0, "", None)?;
+            return Ok((!to.join(folder::EXPECTED).exists()).then_some(NO_ANSWER));
+        }
+        (Form::Fixture, ..) => return write_bundle(&of_fixture(from)?, to),
+        (Form::Folder, Form::Bundle, _) => {
+            let (model, execution) = of_folder(from)?;
+            let is_whole = !from.join(folder::WEIGHTS).exists();
+            ensure!(is_whole, "{}: a bundled program cannot hold a .ptd file", named());
+            let program = files::read(&model.path, LIMIT)?;
+            return write_bundle(&Bundle { program, executions: vec![execution] }, to);
+        }
+        (Form::Folder, ..) => {
+            let (model, execution) = of_folder(from)?;
+            files::write(to, as_fixture(&model, &[execution]).with_context(named)?.as_bytes())?;
+        }
+        (Form::Bundle, ..) => {
+            let bundle = Bundle::decode(&files::read(from, LIMIT)?).with_context(named)?;
+            // Reading each test case back as a folder checks it against the program.
+            let scratch = tempfile::tempdir()?;
+            let read = (0..bundle.executions.len()).map(|number| {
+                write_folder(&bundle, number, scratch.path())?;
+                of_folder(scratch.path()).with_context(|| format!("test case {number}"))
+            });
+            let (mut model, mut executions) = (None, Vec::new());
+            for each in read {
+                let (own, execution) = each.with_context(named)?;
+                model = Some(own);
+                executions.push(execution);
+            }
+            match (model.filter(|_| target == Form::Fixture), executions.len()) {
+                (Some(model), _) => files::write(
+                    to,
+                    as_fixture(&model, &executions).with_context(named)?.as_bytes(),
+                )?,
+                (None, 1) => write_folder(&bundle, 0, to)?,
+                (None, count) => (0..count).try_for_each(|number| {
+                    write_folder(&bundle, number, &to.join(number.to_string()))
+                })?,
+            }
+        }
+    }
+    Ok(None)
+}
+
+const NO_ANSWER: &str = "there is no single right answer, so none is recorded";
+
+fn forward(program: &[u8]) -> Result<std::sync::Arc<Plan>> {
+    Ok(Program::from_bytes(program.to_vec(), Verification::InternalConsistency)?.plan("forward")?)
+}
+
+/// Each step becomes a test case.
+fn of_fixture(path: &Path) -> Result<Bundle> {
+    let Generated { case, forecast } = fixture::read(path)?;
+    ensure!(!case.expects_error(), "{}: a bundled program cannot expect an error", path.display());
+    let executions = (0..case.steps.len()).map(|step| {
+        let expected = case.outputs.iter().map(|&id| {
+            forecast.pinned(step, id).map(|array| array.to_tensor(&case.tensors[id].order))
+        });
+        let expected = expected.collect::<Option<_>>().unwrap_or_default();
+        Execution { inputs: case.input_tensors(step), expected }
+    });
+    Ok(Bundle {
+        program: Lowerer::default().lower(&case).0.into(),
+        executions: executions.collect(),
+    })
+}
+
+/// The tensors are laid out as the program declares them.
+fn of_folder(path: &Path) -> Result<(Model, Execution)> {
+    let (model, recorded) = folder::read(path, LIMIT)?;
+    let (plan, mut recorded) = (&model.plan, recorded.unwrap_or_default());
+    let is_recorded = !recorded.is_empty();
+    let expected = plan.passed(&plan.outputs).filter(|_| is_recorded).map(|(position, value)| {
+        let tensor = recorded.remove(&position).context("it is missing")?;
+        let Value::Tensor(index) = *value else {
+            ensure!(tensor.meta().len() == 1, "it is not one number");
+            return Ok(tensor);
+        };
+        let declared = &plan.tensors[index].meta;
+        Ok(tensor_file::restored(tensor, declared.dtype())?.into_dim_order(declared.dim_order())?)
+    });
+    let within = || format!("{}: an output", path.join(folder::EXPECTED).display());
+    let expected = expected.collect::<Result<_>>().with_context(within)?;
+    let inputs = model.inputs.clone();
+    Ok((model, Execution { inputs, expected }))
+}
+
+fn as_fixture(model: &Model, executions: &[Execution]) -> Result<String> {
+    let text = lift::lift(model, executions)?.fixture("");
+    ensure!(
+        text.len() as u64 <= MAX_FIXTURE_BYTES,
+        "a fixture holds at most {MAX_FIXTURE_BYTES} bytes"
+    );
+    fixture::from_text(&text).map_err(|error| anyhow!("as a fixture, it fails at {error}"))?;
+    Ok(text)
+}
+
+fn write_bundle(bundle: &Bundle, path: &Path) -> Result<Option<&'static str>> {
+    let plan = forward(&bundle.program)?;
+    let [inputs, outputs] = [&plan.inputs, &plan.outputs]
+        .map(|list| plan.passed(list).map(|(_, value)| value).collect::<Vec<_>>());
+    ensure!(
+        inputs.len() == plan.inputs.len() && outputs.len() == plan.outputs.len(),
+        "{}: a bundled program passes only tensors and numbers",
+        path.display()
+    );
+    files::write(path, &bundle.encode([&inputs, &outputs])?)?;
+    Ok(bundle.executions.iter().any(|it| it.expected.is_empty()).then_some(NO_ANSWER))
+}
+
+fn write_folder(bundle: &Bundle, number: usize, path: &Path) -> Result<()> {
+    let Execution { inputs, expected } = &bundle.executions[number];
+    let encode = |tensors: &[Tensor]| tensor_file::encode(tensors.iter().cloned().enumerate());
+    let mut contents =
+        vec![(folder::PROGRAM, bundle.program.clone()), (folder::INPUTS, encode(inputs)?)];
+    if !expected.is_empty() {
+        contents.push((folder::EXPECTED, encode(expected)?));
+    }
+    files::write_folder(path, &contents, &[folder::EXPECTED, folder::WEIGHTS, folder::FIXTURE])
+}
