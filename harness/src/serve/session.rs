@@ -93,7 +93,8 @@ impl Eager<'_> {
         let start = Instant::now();
         while start.elapsed() < SPIN {
             match rustix::net::recv(self.socket, &mut *bytes, RecvFlags::DONTWAIT) {
-                Err(rustix::io::Errno::AGAIN) => std::hint::spin_loop(),
+                // The client may be waiting for this very core.
+                Err(rustix::io::Errno::AGAIN) => thread::yield_now(),
                 result => {
                     self.next_rest = (self.next_rest / 2).max(1);
                     return Ok(result?.0);
