@@ -9,7 +9,7 @@ use rstest::rstest;
 use crate::support::{OPGAUGE, Ran, Sandbox, count, findings, text};
 
 const NEG: &str = "opgauge 1\ninput x f32[2] = [1, -2]\ny f32[2] = neg.out(x)\noutput y\n";
-const FORWARD: &str = r#"exec "$OPGAUGE" exec "$1" --input "$2" --output "$3""#;
+pub const FORWARD: &str = r#"exec "$OPGAUGE" exec "$1" --input "$2" --output "$3""#;
 
 pub fn script(sandbox: &Sandbox, name: &str, body: &str) {
     sandbox.write(name, format!("#!/bin/sh\n{body}\n"));

@@ -87,7 +87,7 @@ impl Route {
                 sources: &[("run.sh", starter!("cmd/run.sh"))],
                 backend: "cmd:./run.sh",
                 flawed: "maximum.out",
-                cases: 600,
+                cases: 200,
                 ..usual
             },
             Self::Delegate => Starter {
@@ -95,8 +95,8 @@ impl Route {
                 sources: &[("partitioner.py", starter!("delegate/partitioner.py"))],
                 build: "pip install executorch==1.6.0",
                 backend: "delegate:partitioner.py",
-                cases: 200,
-                ..usual
+                flawed: "exp.out",
+                cases: 100,
             },
         }
     }
@@ -134,7 +134,7 @@ pub fn write(route: Route, folder: &Path) -> Result<Vec<String>> {
         .extend((route == Route::Rust).then_some(("Cargo.toml", starter!("rust/manifest.toml"))));
     let plain = [
         (".gitignore", starter!("common/gitignore")),
-        ("fixtures/chain.case", starter!("common/fixtures/chain.case")),
+        ("fixtures/neg.case", starter!("common/fixtures/neg.case")),
         ("fixtures/relu.case", starter!("common/fixtures/relu.case")),
     ];
     let mut all = vendored;

@@ -16,6 +16,9 @@ use crate::oracle::Forecast;
 /// A method that loops is followed this far.
 const MOST_INSTRUCTIONS: usize = 1_000_000;
 
+/// The oracle knows only the call that fills the last row.
+const COPY_ROW: &str = "executorch_prim::et_copy_index.tensor";
+
 /// One execution of a kernel instruction.
 pub struct Call<'a> {
     /// From 1, among the calls of tensor operators.
@@ -75,7 +78,8 @@ pub fn replay(
                 number += usize::from(!is_primitive);
                 let call = Call { number, name, args, written: written(&state.values, name, args) };
                 let given = if is_primitive { None } else { answer(&state, &call)? };
-                let is_stored = given.is_some_and(|results| state.store(&call, results))
+                let is_stored = (name == COPY_ROW && state.copy_row(args).is_some())
+                    || given.is_some_and(|results| state.store(&call, results))
                     || state.ask_oracle(&call).is_some_and(|results| state.store(&call, results));
                 if !is_stored {
                     let why = "neither the backend nor the oracle gave its results";
@@ -211,6 +215,25 @@ impl<'a> State<'a> {
         results.len() == call.written.len()
             && (call.written.iter().zip(results))
                 .all(|(&value, result)| self.set(value, result).is_some())
+    }
+
+    /// Puts one turn's result of a loop in its row. A dynamic tensor then ends with that row.
+    fn copy_row(&mut self, args: &[usize]) -> Option<()> {
+        let [whole, row, position] = args.first_chunk()?.map(|value| self.values[value].clone());
+        let (Value::Tensor(whole), Value::Tensor(row), Value::Int(position)) =
+            (whole, row, position)
+        else {
+            return None;
+        };
+        let (spec, position) = (&self.plan().tensors[whole], usize::try_from(position).ok()?);
+        let rows = *spec.meta.sizes().first().filter(|&&rows| position < rows)?;
+        let sizes =
+            [&[if spec.dynamic { position + 1 } else { rows }], self.metas[row].sizes()].concat();
+        let meta = TensorMeta::new(spec.meta.dtype(), &sizes).ok()?;
+        let (mut bytes, row) = (self.bytes(whole).unwrap_or_default().to_vec(), self.bytes(row)?);
+        bytes.resize(meta.byte_len(), 0);
+        bytes.get_mut(position * row.len()..)?.get_mut(..row.len())?.copy_from_slice(row);
+        self.set(args[0], Tensor::from_bytes(meta, bytes).ok()?)
     }
 
     fn ask_oracle(&self, call: &Call) -> Option<Vec<Tensor>> {
