@@ -23,6 +23,8 @@ use crate::verdict::Verdict;
 const CHUNK: u64 = 32;
 /// The share of `--time` that is kept for shrinking, once something has failed.
 const SHRINKING_SHARE: f64 = 0.25;
+/// The same where each change of shape or argument costs an export.
+const SLOW_SHRINKING_SHARE: f64 = 0.5;
 /// However short `--time` is, shrinking gets this long.
 const LEAST_SHRINKING: Duration = Duration::from_secs(10);
 
@@ -60,6 +62,7 @@ struct Shared<'a> {
     failures: AtomicU64,
     pile: Mutex<Pile>,
     odds: Odds,
+    shrinking_share: f64,
     /// Shards of a timed run go without, since they would choose the same cases.
     steering: Option<Mutex<Steering>>,
 }
@@ -93,6 +96,10 @@ impl Run<'_> {
             failures: 0.into(),
             pile: Mutex::default(),
             odds: Odds::default(),
+            shrinking_share: match benches[0].session.exporting() {
+                Some(_) => SLOW_SHRINKING_SHARE,
+                None => SHRINKING_SHARE,
+            },
         };
         let mut coverage = Coverage::default();
         for own in
@@ -263,7 +270,9 @@ impl Run<'_> {
                 Budget::Time(time) if shared.failures.load(Relaxed) == 0 => {
                     shared.start.elapsed() >= time
                 }
-                Budget::Time(time) => shared.start.elapsed() >= time.mul_f64(1.0 - SHRINKING_SHARE),
+                Budget::Time(time) => {
+                    shared.start.elapsed() >= time.mul_f64(1.0 - shared.shrinking_share)
+                }
             }
     }
 
@@ -292,6 +301,7 @@ impl Run<'_> {
         self.progress.set_position(0);
         self.progress.set_message("shrinking");
         // The gravest symptoms come first, in case time runs out.
+        let (count, jobs) = (topics.len(), benches.len());
         let queue = Mutex::new(topics.into_values().enumerate());
         let found = in_parallel(benches, |bench, aborted| {
             let (mut triage, mut found) =
@@ -301,6 +311,12 @@ impl Run<'_> {
                 let Some((order, buckets)) = next.filter(|_| !aborted.load(Relaxed)) else {
                     return Ok(found);
                 };
+                // With exports there is never time for all, so no topic may take much more than its share.
+                if let (Some(deadline), Some(_)) = (deadline, triage.bench.session.exporting()) {
+                    let (now, share) = (Instant::now(), 1.5 * jobs as f64 / (count - order) as f64);
+                    triage.deadline =
+                        Some(now + deadline.saturating_duration_since(now).mul_f64(share.min(1.0)));
+                }
                 found.push((order, triage.explain(buckets)?));
                 self.progress.inc(1);
             }

@@ -26,7 +26,7 @@ fn locate(model: &str, options: &str) -> String {
 #[case("gpt2", 132)]
 #[case("kv-cache", 8)]
 #[case("lstm", 118)]
-#[case("map", 9)]
+#[case("map", 12)]
 fn every_call_of_a_model_passes_on_portable(#[case] model: &str, #[case] calls: u64) {
     let sandbox = Sandbox::new();
     sandbox.opgauge(&locate(model, "--backend portable")).exits(0);

@@ -64,7 +64,7 @@ impl Sum {
         self.hi += hi;
         self.positive += if hi > 0.0 { hi } else { 0.0 };
         self.negative -= if lo < 0.0 { lo } else { 0.0 };
-        self.whole_numbers &= lo == hi && lo == (lo as i64) as f64;
+        self.whole_numbers = self.whole_numbers && lo == hi && lo == (lo as i64) as f64;
     }
 
     /// The product's own rounding is in the total's bound.
@@ -72,7 +72,8 @@ impl Sum {
     pub fn add_product(&mut self, a: Bound, b: Bound) {
         let product = a.lo * b.lo;
         if a.lo == a.hi && b.lo == b.hi && !a.nan && !b.nan && product.is_finite() {
-            self.whole_numbers &= a.lo == (a.lo as i64) as f64 && b.lo == (b.lo as i64) as f64;
+            self.whole_numbers =
+                self.whole_numbers && a.lo == (a.lo as i64) as f64 && b.lo == (b.lo as i64) as f64;
             self.add_finite(product, product);
         } else {
             self.add(Arith::new(DType::F64).mul(a, b));

@@ -8,7 +8,7 @@ use opgauge_runtime::{Tensor, TensorMeta};
 
 use crate::array::{Array, Number, row_major};
 use crate::calls::{arguments, written};
-use crate::case::{Case, Declared, Kind, Node, Signature, Source, Step, TensorId};
+use crate::case::{Case, Declared, Kind, Node, Results, Signature, Source, Step, TensorId};
 use crate::dtypes::DType;
 use crate::model::Model;
 use crate::oracle::Forecast;
@@ -238,6 +238,11 @@ impl<'a> State<'a> {
 
     fn ask_oracle(&self, call: &Call) -> Option<Vec<Tensor>> {
         let mut case = self.case(call)?;
+        // A call on numbers goes by its result's dtype, which the oracle then corrects.
+        if case.nodes[0].operator.results == Results::Number {
+            case.nodes[0].results.push(case.tensors.len());
+            case.tensors.push(Declared::new(DType::I64, &[], Source::Result));
+        }
         let forecast = Forecast::fit(&mut case).ok()?;
         let results = case.nodes[0].written().map(|id| forecast.typical(0, id));
         results.map(|array| array.map(|it| it.to_tensor(&row_major(it.rank())))).collect()

@@ -128,6 +128,9 @@ impl<'a> Shrinker<'a> {
     pub fn shrink(mut self) -> Result<(Failing, Condition)> {
         if self.cost.elements > LARGE {
             sizes::shorten(&mut self)?;
+        } else if self.bench.session.exporting().is_some() {
+            // Other values need no new export, and tell most about the bug should time run out.
+            values::simplify_elements(&mut self)?;
         }
         loop {
             let before = self.cost;
