@@ -237,10 +237,10 @@ import sources
 from executorch.backends.xnnpack.operators import op_abs, op_ceiling, op_floor
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner as partitioner
 
-def fail(*_):
+def fail(**_):
     raise KeyError("no builder for abs")
 
-op_abs.AbsVisitor.define_node = fail
+op_abs.XNNAbs = fail
 if sources.IS_FLAWED:
     op_floor.XNNFloor = op_ceiling.XNNCeiling
 "#;
