@@ -125,10 +125,9 @@ impl Features {
     /// Every trait that a call with these parameters can have, with its name.
     pub fn named(parameters: &[Parameter]) -> impl Iterator<Item = (Self, String)> {
         let arguments = parameters.iter().enumerate().flat_map(|(arg, parameter)| {
-            [
-                (Self::given(arg), format!("{} set", parameter.name)),
-                (Self::negative(arg), format!("negative {}", parameter.name)),
-            ]
+            let negative = matches!(parameter.kind, Kind::Int | Kind::Ints)
+                .then(|| (Self::negative(arg), format!("negative {}", parameter.name)));
+            [(Self::given(arg), format!("{} set", parameter.name))].into_iter().chain(negative)
         });
         let (triggers, circumstances): (Vec<_>, Vec<_>) = NAMES
             .iter()

@@ -1,6 +1,9 @@
 //! The manual's commands, files and links.
 
-use crate::support::{Sandbox, repository};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{OPGAUGE, Sandbox, repository};
 
 fn pages() -> Vec<(String, String)> {
     let names = std::fs::read_dir(repository("docs")).unwrap().flatten();
@@ -14,6 +17,53 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
         .skip(1)
         .step_by(2)
         .filter_map(move |it| it.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+/// Commands with these words need a peer, a device or another build. Their options are checked, and
+/// the tests of those run their like.
+const ELSEWHERE: [&str; 7] =
+    ["executorch", "xnnpack", "rtc", "://", "webgpu", "target/", "opgauge serve"];
+
+#[rstest::rstest]
+fn the_commands_of_a_page_run(
+    #[files("docs/*.md")]
+    #[files("README.md")]
+    path: PathBuf,
+) {
+    let (page, sandbox) = (std::fs::read_to_string(path).unwrap(), Sandbox::new());
+    let samples = [
+        ("model.pte", "tests/programs/models/convnet/program.pte"),
+        ("in.safetensors", "tests/programs/models/convnet/inputs.safetensors"),
+        ("inputs.safetensors", "tests/programs/models/convnet/inputs.safetensors"),
+        ("kernels.c", "runtime/examples/kernels.c"),
+        ("fixtures/examples", "fixtures/examples"),
+    ];
+    std::fs::create_dir(sandbox.path("fixtures")).unwrap();
+    for (name, source) in samples {
+        std::os::unix::fs::symlink(repository(source), sandbox.path(name)).unwrap();
+    }
+    let mut script = String::from("set -x\n");
+    for line in blocks(&page, "sh").chain(blocks(&page, "")).flat_map(str::lines) {
+        let line = line.split_once("$ ").map_or(line, |(_prompt, command)| command);
+        let line =
+            line.split(" #").next().unwrap().trim().replace("cargo run --release --", "opgauge");
+        if line.starts_with("cd ") {
+            script += &format!("{line}\n");
+        } else if line.starts_with("opgauge ") && !line.starts_with("opgauge 1") {
+            let help = if ELSEWHERE.iter().any(|word| line.contains(word)) { "--help" } else { "" };
+            // Many of them are meant to find something.
+            script += &format!("{line} {help} || [ $? = 1 ] || exit 2\n");
+        }
+    }
+    let folder = Path::new(OPGAUGE).parent().unwrap().display();
+    let output = Command::new("sh")
+        .args(["-c", &script])
+        .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
+        .env("OPGAUGE_CACHE", sandbox.path("cache"))
+        .current_dir(sandbox.path("."))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn a_comparison_sorts_findings_into_new_mended_and_unchanged() {
         .opgauge("run --backend faulty --ops flip,add.out --seed 5 --cases 2000 --json after.json");
     sandbox.opgauge("run --ops flip,mm --cases 200 --json right.json").exits(0);
     let ran = sandbox.opgauge("compare before.json after.json --json both.json").exits(1);
-    assert!(ran.stdout.ends_with("1 new, 0 mended, 1 unchanged, 1 unchecked\n"), "{}", ran.stdout);
+    assert!(ran.stdout.ends_with("2 new, 0 mended, 1 unchanged, 1 unchecked\n"), "{}", ran.stdout);
     assert_eq!(sandbox.json("both.json")["new"][0]["operator"], "aten::add.out");
     let ran = sandbox.opgauge("compare before.json right.json").exits(0);
     assert!(ran.stdout.ends_with("0 new, 2 mended, 0 unchanged, 0 unchecked\n"));
@@ -53,7 +53,7 @@ fn a_comparison_sorts_findings_into_new_mended_and_unchanged() {
 
 /// Writes `many.json`: a real report, with 500 findings whose every text is markup.
 fn hostile_report(sandbox: &Sandbox) {
-    sandbox.opgauge("run --backend faulty --ops flip,neg --cases 600 --json one.json").exits(1);
+    sandbox.opgauge("run --backend faulty --ops flip,acosh --cases 600 --json one.json").exits(1);
     let mut report = sandbox.json("one.json");
     for field in ["detail", "stderr", "fixture", "rerun", "condition", "folder"] {
         report["findings"][0][field] = HOSTILE.into();
@@ -75,7 +75,7 @@ fn a_backends_messages_stay_text() {
     }
     let junit = sandbox.read("junit.xml");
     assert!(junit.contains("tests=\"501\"") && junit.contains("failures=\"500\""));
-    assert!(junit.contains("<testcase name=\"aten::neg.out\"") && !junit.contains('\u{1b}'));
+    assert!(junit.contains("<testcase name=\"aten::acosh.out\"") && !junit.contains('\u{1b}'));
 }
 
 #[test]
