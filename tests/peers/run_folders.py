@@ -16,6 +16,7 @@ OUTCOMES = ["agrees", "differs", "ran", "refuses"]
 TOLERANCES = {
     torch.float64: (1e-7, 1e-9),
     torch.float32: (1e-4, 1e-4),
+    torch.complex64: (1e-4, 1e-4),
     torch.float16: (4e-3, 4e-3),
     torch.bfloat16: (3e-2, 3e-2),
 }
