@@ -26,16 +26,18 @@ const SEVERAL: &str = "(several operators)";
 pub fn discover(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let (mut found, mut visited) = (Vec::new(), HashSet::new());
     for path in paths {
-        let before = found.len();
+        let mut is_empty = true;
         fs::metadata(path).with_context(|| path.display().to_string())?;
         let mut pending = vec![path.clone()];
         while let Some(path) = pending.pop() {
             // A link may lead back up the tree.
             if !visited.insert(fs::canonicalize(&path).with_context(|| path.display().to_string())?)
             {
+                is_empty = false;
                 continue;
             }
             if !path.is_dir() || path.join(folder::PROGRAM).exists() {
+                is_empty = false;
                 found.push(path);
                 continue;
             }
@@ -52,11 +54,7 @@ pub fn discover(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             entries.sort_by(|a, b| b.cmp(a));
             pending.extend(entries);
         }
-        ensure!(
-            found.len() > before || before > 0,
-            "{}: there is no .case file or case folder here",
-            path.display()
-        );
+        ensure!(!is_empty, "{}: there is no .case file or case folder here", path.display());
     }
     Ok(found)
 }

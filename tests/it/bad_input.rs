@@ -128,3 +128,35 @@ fn bad_usage(#[case] arguments: &str, #[case] message: &str) {
         .opgauge(arguments)
         .complains(&[message]);
 }
+
+#[rstest::rstest]
+#[case("run --expect mine --json mine")]
+#[case("check mine --html ./mine")]
+#[case("merge mine --junit mine")]
+#[case("exec mine --input in --output mine")]
+#[case("exec m.pte --input in --output out --backend plugin:mine --trace mine")]
+#[case("locate m.pte --input mine --json mine")]
+#[case("profile m.pte --input in --json mine --html mine")]
+#[case("bench m.pte --input in --data mine --json mine")]
+#[case("compile mine --output mine")]
+#[case("trace export mine --output mine")]
+fn no_command_writes_over_a_file_that_it_was_given(#[case] arguments: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine", "kept").opgauge(arguments).complains(&["writing it would replace"]);
+    assert_eq!(sandbox.read("mine"), "kept");
+}
+
+#[test]
+fn a_full_disk_under_the_trace_is_no_finding() {
+    let full = [("HL_TRACE_FILE", "/dev/full")];
+    Sandbox::new()
+        .opgauge_with("run --ops neg --cases 20", &full)
+        .complains(&["HL_TRACE_FILE", "/dev/full"]);
+}
+
+#[test]
+fn a_folder_with_nothing_to_check_is_refused_wherever_it_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("empty/notes.txt", "");
+    sandbox.opgauge("check @fixtures/examples empty").complains(&["empty: there is no .case"]);
+}

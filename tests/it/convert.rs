@@ -55,7 +55,9 @@ fn what_cannot_be_converted_is_refused_by_name() {
     sandbox.opgauge("convert a.case b.case").complains(&["b.case", "the same form"]);
     sandbox.opgauge("convert junk.bpte b.case").complains(&["junk.bpte: not a bundled program"]);
     sandbox.opgauge("convert a.txt b.case").complains(&["a.txt: not a .case file"]);
-    assert_eq!(sandbox.list("."), ["a.case", "a.txt", "junk.bpte"]);
+    sandbox.opgauge("convert @fixtures/examples/cache-update.case state.bpte").exits(0);
+    sandbox.opgauge("convert state.bpte folders").complains(&["state.bpte", "share state"]);
+    assert_eq!(sandbox.list("."), ["a.case", "a.txt", "junk.bpte", "state.bpte"]);
 }
 
 fn npy(dtype: &str, is_fortran: &str, shape: &str, data: impl Iterator<Item = u8>) -> Vec<u8> {

@@ -100,6 +100,7 @@ fn a_file_as_people_write_it_means_the_same_as_a_clean_one() {
     "[scope]\noperators = [\n'add.out',\n'flp.out']",
     "e.toml:4: no operator matches \"flp.out\"; did you mean \"flip.out\"?"
 )]
+#[case("[scope]\nexcept = 'filp'", "did you mean \"flip\"?")]
 #[case("[scope]\ndtypes = ['f33']", "e.toml:2: unknown dtype \"f33\"; did you mean \"f32\"?")]
 #[case("[profile]\nfunction_ulps = nan", "e.toml:2: function_ulps must be a number from 0")]
 #[case(
@@ -186,4 +187,26 @@ fn peers_executorch_is_green_with_its_file_and_red_without_one_entry() {
     sandbox.write("fewer.toml", entries.join("[[known]]"));
     sandbox.opgauge(&format!("{run} fewer.toml")).exits(1);
     assert!(findings(&sandbox.json("r.json")).iter().all(|it| it["operator"] == "aten::flip.out"));
+}
+
+const FLIP: &str = "[[known]]\noperator = 'flip.out'\nsymptom = 'value'\ncondition = 'channels-last input'\nreason = 'x'\n";
+
+#[test]
+fn an_entry_that_another_overlaps_is_not_called_mended() {
+    let sandbox = Sandbox::new();
+    sandbox.write("e.toml", format!("{FLIP}{}", FLIP.replace("'channels", "'f32: channels")));
+    sandbox.opgauge("run --backend faulty --ops flip --cases 3000 --expect e.toml").exits(0);
+}
+
+#[test]
+fn shards_together_show_a_failure_mended_and_an_update_keeps_the_files_heading() {
+    let sandbox = Sandbox::new();
+    sandbox.write("e.toml", format!("# Heading.\n\n# Its own.\n{FLIP}"));
+    let run = "run --ops flip --cases 120 --expect e.toml";
+    for number in 1..=3 {
+        sandbox.opgauge(&format!("{run} --shard {number}/3 --json {number}.json")).exits(0);
+    }
+    assert!(sandbox.opgauge("merge 1.json 2.json 3.json").exits(1).stdout.contains("now passes"));
+    sandbox.opgauge(&format!("{run} --update")).exits(0);
+    assert_eq!(sandbox.read("e.toml"), "# Heading.\n");
 }

@@ -10,9 +10,8 @@ from executorch.extension.pybindings import portable_lib
 if sys.argv[1] == "verify":
     for path in sys.argv[2:]:
         bundle = portable_lib._load_bundled_program_from_buffer(Path(path).read_bytes())
-        module = portable_lib._load_for_executorch_from_bundled_program(bundle)
         try:
-            module.verify_result_with_bundled_expected_output("forward", 0, 1e-4, 1e-4)
+            bundle.verify_result_with_bundled_expected_output("forward", 0, 1e-4, 1e-4)
             print("verified")
         except RuntimeError:
             print("differs")

@@ -193,6 +193,14 @@ impl Session {
         });
         let ending = match reply {
             Ok(reply) => {
+                if let Some(Stop::Refused(why)) = &reply.stop
+                    && let Some(why) = why.strip_prefix("AccessFailed: ")
+                    && why.starts_with("cannot write the trace file")
+                    && request.trace.is_none()
+                {
+                    // That is no fault of the kernel's.
+                    bail!("HL_TRACE_FILE: {why}");
+                }
                 let reply = Reply { stderr: worker.child.take_stderr(), ..reply };
                 return Ok(Outcome::of(reply, request, timeout));
             }

@@ -113,6 +113,8 @@ fn run_traced(
     limits: Limits,
     destination: Destination,
 ) -> Result<Outcome> {
+    // So that Ctrl-C lets the recording remove its spool.
+    crate::interrupt::listen()?;
     let recording = Recording::new()?;
     let mut outcome = model.run(&mut recording.start(backend)?, limits)?;
     let cannot = format!(
@@ -147,10 +149,6 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         limits.memory,
     )?;
     files::check_file(&arguments.output)?;
-    if let Some(trace) = &arguments.trace.trace {
-        let others = [&arguments.program, &arguments.input, &arguments.output].into_iter();
-        others.chain(&arguments.data).try_for_each(|other| files::check_distinct(trace, other))?;
-    }
     let (trace, backend) = (arguments.trace.resolve(&model.plan)?, arguments.backend.resolve()?);
     let Outcome { mut executions, ending, stderr, .. } = match trace {
         Some((destination, wanted)) => {

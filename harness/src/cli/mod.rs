@@ -3,6 +3,7 @@
 mod adopt;
 mod bench;
 mod check;
+mod clashes;
 mod compile;
 mod convert;
 mod exec;
@@ -24,7 +25,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::interrupt::Interrupted;
@@ -102,7 +103,9 @@ enum Status {
 /// Runs the `opgauge` command with this process's arguments.
 pub fn main() -> ExitCode {
     opgauge_runtime::compile::serve_if_helper();
-    let outcome = match Cli::parse().command {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let outcome = clashes::check(&matches).and_then(|()| match cli.command {
         Command::Run(arguments) => run::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Gen(arguments) => generate::run(arguments),
@@ -126,7 +129,7 @@ pub fn main() -> ExitCode {
         Command::Worker { backend } => {
             crate::backend::built_in::serve(&backend).map(|()| Status::Well)
         }
-    };
+    });
     let status = outcome.unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
         if error.is::<Interrupted>() { Status::Interrupted } else { Status::Trouble }

@@ -91,7 +91,6 @@ fn dump(file: &Path, format: Format) -> Result<Status> {
 
 fn export(file: &Path, output: &Path) -> Result<Status> {
     files::check_file(output)?;
-    files::check_distinct(output, file)?;
     // What is no trace at all must not replace an earlier timeline.
     if file.is_file() {
         Reader::open(file)?.next()?;

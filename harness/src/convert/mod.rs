@@ -10,7 +10,7 @@ use bundle::{Bundle, Execution};
 use opgauge_runtime::internal::plan::{Plan, Value};
 use opgauge_runtime::{DEFAULT_MEMORY_LIMIT, Program, Tensor, Verification};
 
-use crate::case::MAX_FIXTURE_BYTES;
+use crate::case::{Case, MAX_FIXTURE_BYTES, Source};
 use crate::generate::Generated;
 use crate::lower::Lowerer;
 use crate::model::Model;
@@ -84,6 +84,17 @@ pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
                 model = Some(own);
                 executions.push(execution);
             }
+            let keeps_state =
+                |case: Case| case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
+            let is_series = executions.len() > 1
+                && model
+                    .as_ref()
+                    .is_some_and(|it| lift::lift(it, &executions).is_ok_and(keeps_state));
+            ensure!(
+                !is_series || target == Form::Fixture,
+                "{}: its test cases share state, which a fixture can hold but case folders cannot",
+                named()
+            );
             match (model.filter(|_| target == Form::Fixture), executions.len()) {
                 (Some(model), _) => files::write(
                     to,

@@ -1,7 +1,7 @@
 //! Keeps count of the known failures during a run, and says afterwards which are gone.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
 
@@ -13,15 +13,13 @@ use crate::report::{KnownEntry, Standing};
 use crate::trial::Bench;
 use crate::verdict::{Failure, Verdict};
 
-/// A condition is needed for a failure but may not be enough, so one pass proves little. Without an
-/// example, a failure is mended after this many passes and no failure.
-const CONVINCING_PASSES: u64 = 20;
-
 pub struct Ledger<'a> {
     known: &'a [Known],
     /// Positions in `known`, by the operator's index.
     by_operator: HashMap<usize, Vec<usize>>,
+    /// A failure counts for the first entry that covers it, and shows that all of those still hold.
     failures: Vec<AtomicU64>,
+    is_seen: Vec<AtomicBool>,
     passes: Vec<AtomicU64>,
 }
 
@@ -32,7 +30,8 @@ impl<'a> Ledger<'a> {
             by_operator.entry(entry.operator.index).or_default().push(position);
         }
         let zeros = || known.iter().map(|_| 0.into()).collect();
-        Self { known, by_operator, failures: zeros(), passes: zeros() }
+        let is_seen = known.iter().map(|_| false.into()).collect();
+        Self { known, by_operator, is_seen, failures: zeros(), passes: zeros() }
     }
 
     fn entries(&self, operator: usize) -> impl Iterator<Item = (usize, &'a Known)> {
@@ -75,11 +74,13 @@ impl<'a> Ledger<'a> {
         fits: impl Fn(&Known) -> bool,
     ) -> bool {
         let (operator, mut traits) = (case.nodes[failure.node].operator, None);
-        let found = self.entries(operator.index).find(|(_, known)| {
+        let found = self.entries(operator.index).filter(|(_, known)| {
             let traits = *traits.get_or_insert_with(|| Traits::of(case, failure.node));
             known.covers(operator, failure.symptom, traits) && fits(known)
         });
-        found.map(|(position, _)| self.failures[position].fetch_add(count, Relaxed)).is_some()
+        let found = found.inspect(|(position, _)| self.is_seen[*position].store(true, Relaxed));
+        let first = found.map(|(position, _)| position).min();
+        first.map(|position| self.failures[position].fetch_add(count, Relaxed)).is_some()
     }
 
     /// Where each known failure of the chosen operators stands. One that no case showed has its example run.
@@ -91,18 +92,16 @@ impl<'a> Ledger<'a> {
         let mut entries = Vec::new();
         for (position, known) in self.known.iter().enumerate().filter(|(_, each)| is_chosen(each)) {
             let cases = self.failures[position].load(Relaxed);
+            let passes = if known.is_flaky { 0 } else { self.passes[position].load(Relaxed) };
             let standing = match &known.example {
-                _ if cases > 0 => Standing::Failing,
+                _ if self.is_seen[position].load(Relaxed) => Standing::Failing,
                 _ if known.is_flaky || crate::interrupt::is_requested() => Standing::Unseen,
                 Some(example) => match bench.try_case(&example.case, &example.forecast)? {
                     Verdict::Pass => Standing::Mended,
                     Verdict::Fail(_) => Standing::Failing,
                     _ => Standing::Unseen,
                 },
-                None if self.passes[position].load(Relaxed) >= CONVINCING_PASSES => {
-                    Standing::Mended
-                }
-                None => Standing::Unseen,
+                None => Standing::after(passes),
             };
             entries.push(KnownEntry {
                 operator: known.operator.name.into(),
@@ -111,6 +110,7 @@ impl<'a> Ledger<'a> {
                 reason: known.reason.clone(),
                 line: known.line,
                 cases,
+                passes,
                 standing,
             });
         }

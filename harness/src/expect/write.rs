@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
 
 use super::{Expectations, Known, VERSION, read};
@@ -34,9 +34,16 @@ impl Expectations {
     ) -> Result<Changes> {
         let text = if path.exists() { read::text(path)? } else { format!("version = {VERSION}\n") };
         let mut document: DocumentMut = text.parse().with_context(|| path.display().to_string())?;
+        if document.get("known").and_then(Item::as_array).is_some_and(|list| !list.is_empty()) {
+            bail!(
+                "{}: to be updated, each known failure must be under its own [[known]]",
+                path.display()
+            );
+        }
+        let mut orphaned = String::new();
         let mut tables = match document.remove("known").map(Item::into_array_of_tables) {
             Some(Ok(tables)) => tables,
-            _ => ArrayOfTables::new(),
+            Some(Err(_)) | None => ArrayOfTables::new(),
         };
         let mut mended = standings.iter().filter(|entry| entry.standing == Standing::Mended);
         let mut changes = Changes::default();
@@ -44,19 +51,35 @@ impl Expectations {
             let mut lines = self.known.iter().map(|known| (known.line, known.operator.name));
             let position = lines.position(|place| place == (entry.line, &entry.operator));
             if let Some(position) = position.filter(|&position| position < tables.len()) {
+                // What a blank line sets apart from an entry is about more than that entry.
+                let above = prefix(tables.get(position)).replace("\r\n", "\n");
+                let apart = above.rfind("\n\n").map_or("", |end| &above[..=end]);
                 tables.remove(position);
+                let below = format!("{apart}{}", prefix(tables.get(position)));
+                match tables.get_mut(position) {
+                    Some(next) => next.decor_mut().set_prefix(below),
+                    None => orphaned.insert_str(0, apart),
+                }
                 changes.removed += 1;
             }
         }
         for known in entries(findings, failures) {
-            tables.push(table(&known));
+            let mut table = table(&known);
+            table.decor_mut().set_prefix(std::mem::take(&mut orphaned) + "\n");
+            tables.push(table);
             changes.added += 1;
         }
         document.insert("known", Item::ArrayOfTables(tables));
+        document.set_trailing(orphaned + document.trailing().as_str().unwrap_or_default());
         let written = document.to_string().replace("\r\n", "\n");
         let written = if text.contains("\r\n") { written.replace('\n', "\r\n") } else { written };
         files::write(path, written.as_bytes()).map(|()| changes)
     }
+}
+
+/// The comments and blank lines above a table.
+fn prefix(table: Option<&Table>) -> &str {
+    table.and_then(|table| table.decor().prefix()?.as_str()).unwrap_or_default()
 }
 
 /// An entry for each finding, widened until the same run would be green, and none that is not needed.

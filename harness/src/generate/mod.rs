@@ -89,6 +89,7 @@ impl Suite {
         let operators: Vec<_> = Signature::all().iter().filter(matches).collect();
         if operators.is_empty() {
             let names = Signature::all().iter().map(Signature::short_name);
+            let names = names.flat_map(|name| [name, without_overload(name)]);
             let hint = suggestion(glob.trim_start_matches("aten::"), names);
             return Err(format!("no operator matches {glob:?}{hint} (`opgauge ops` lists them)"));
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::terminal::printable;
-use super::{Entry, Report, Shard, VERSION};
+use super::{Entry, Report, Shard, Standing, VERSION};
 use crate::case::Signature;
 use crate::{condition, files};
 
@@ -41,6 +41,7 @@ impl Report {
                 ("number of cases", report.cases != first.cases),
                 ("number of shards", report.shard.of != first.shard.of),
                 ("choice of operators", !report.operators.keys().eq(first.operators.keys())),
+                ("list of known failures", report.known.len() != first.known.len()),
                 ("profile", report.profile != first.profile),
             ];
             for (what, differs) in differences {
@@ -91,7 +92,9 @@ impl Report {
             {
                 Some(own) => {
                     own.cases = own.cases.saturating_add(known.cases);
-                    own.standing = own.standing.max(known.standing);
+                    own.passes = own.passes.saturating_add(known.passes);
+                    own.standing =
+                        own.standing.max(known.standing).max(Standing::after(own.passes));
                 }
                 None => self.known.push(known),
             }
@@ -136,7 +139,7 @@ pub struct Comparison {
     pub new: Vec<Entry>,
     mended: Vec<Entry>,
     unchanged: Vec<Entry>,
-    /// The later run has no such finding, but passed no case of the operator, or excused its failures.
+    /// The later run has no such finding, but ran less of the operator, or excused its failures.
     unchecked: Vec<Entry>,
 }
 
@@ -145,7 +148,9 @@ impl Comparison {
         let has =
             |report: &Report, entry: &Entry| report.findings.iter().any(|it| it.is_like(entry));
         let was_checked = |entry: &Entry| {
-            after.operators.get(&entry.operator).is_some_and(|counts| counts.pass > 0)
+            let skipped = before.operators.get(&entry.operator).map_or(0, |it| it.unsupported);
+            (after.operators.get(&entry.operator))
+                .is_some_and(|it| it.pass > 0 && it.unsupported <= skipped)
                 && !after.known.iter().any(|known| {
                     known.cases > 0
                         && known.operator == entry.operator

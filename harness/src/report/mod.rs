@@ -73,6 +73,8 @@ pub struct KnownEntry {
     pub reason: String,
     pub line: usize,
     pub cases: u64,
+    /// Of cases that meet its condition. They are counted only if it has no example.
+    pub passes: u64,
     pub standing: Standing,
 }
 
@@ -84,6 +86,15 @@ pub enum Standing {
     Unseen,
     Mended,
     Failing,
+}
+
+impl Standing {
+    /// Of a failure that no case showed. A condition is needed for a failure but may not be enough, so
+    /// one pass proves little.
+    pub fn after(passes: u64) -> Self {
+        const CONVINCING: u64 = 20;
+        if passes >= CONVINCING { Self::Mended } else { Self::Unseen }
+    }
 }
 
 /// A finding as it is reported.
