@@ -248,7 +248,10 @@ fn spawn_from_lasting_thread(command: Command) -> io::Result<process::Child> {
         // If the thread cannot start, the channel closes and each spawn reports that.
         let _ = thread::Builder::new().name("spawner".into()).spawn(move || {
             for (mut command, answer) in orders {
-                let _ = answer.send(command.spawn());
+                let child = command.spawn();
+                // It holds the child's ends of the pipes, which must be closed before the caller goes on.
+                drop(command);
+                let _ = answer.send(child);
             }
         });
         sender
