@@ -186,7 +186,7 @@ fn a_failed_compile_exits_1_and_keeps_the_old_output(
 #[case("k.c -o k.so --compiler nvrtc", ("OPGAUGE_NVRTC", "/no/nvrtc"), &["OPGAUGE_NVRTC", "/no/nvrtc"])]
 #[case("k.c -o k.so --compiler hiprtc", ("OPGAUGE_HIPRTC", "k.c"), &["cannot load", "k.c"])]
 #[case("none.c -o k.so", ("CC", ""), &["none.c", "No such file"])]
-#[case("k.c -o ./k.c", ("CC", ""), &["would replace the source"])]
+#[case("k.c -o ./k.c", ("CC", ""), &["would replace k.c"])]
 fn what_is_missing_is_named(
     #[case] arguments: &str,
     #[case] set: (&str, &str),

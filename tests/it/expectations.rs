@@ -100,7 +100,7 @@ fn a_file_as_people_write_it_means_the_same_as_a_clean_one() {
     "[scope]\noperators = [\n'add.out',\n'flp.out']",
     "e.toml:4: no operator matches \"flp.out\"; did you mean \"flip.out\"?"
 )]
-#[case("[scope]\nexcept = 'filp'", "did you mean \"flip\"?")]
+#[case("[scope]\nexcept = 'rellu'", "did you mean \"relu\"?")]
 #[case("[scope]\ndtypes = ['f33']", "e.toml:2: unknown dtype \"f33\"; did you mean \"f32\"?")]
 #[case("[profile]\nfunction_ulps = nan", "e.toml:2: function_ulps must be a number from 0")]
 #[case(

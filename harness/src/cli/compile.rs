@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use opgauge_runtime::compile::{CompileError, Compiler, Job, SIZE_LIMIT, Toolchain};
 
@@ -46,11 +46,6 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let Arguments { source, output, compiler, arch, timeout, no_cache, options } = arguments;
     let text = files::read(&source, SIZE_LIMIT as u64)?;
     files::check_file(&output)?;
-    ensure!(
-        output.canonicalize().ok() != Some(source.canonicalize()?),
-        "{}: the output would replace the source",
-        output.display()
-    );
     let mut job = Job::new(text).toolchain(compiler).options(options).path(&source);
     if let Some(arch) = arch {
         job = job.architecture(arch);

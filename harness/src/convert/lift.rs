@@ -8,20 +8,26 @@ use opgauge_runtime::internal::plan::Instruction;
 use super::bundle::Execution;
 use crate::array::Array;
 use crate::calls::{arguments, written};
-use crate::case::{Case, Declared, Node, Signature, Source, Step, TensorId};
+use crate::case::{Arg, Case, Declared, Node, Signature, Source, Step, TensorId};
 use crate::model::Model;
 use crate::oracle::Forecast;
+
+/// In a case each tensor has memory of its own, so a view becomes a copy.
+const VIEW: &str = "aten::view_copy.out";
 
 struct Lifter<'a> {
     model: &'a Model,
     case: Case,
     /// By the index of the method's value.
     ids: HashMap<usize, TensorId>,
+    /// The tensor that was last put at each arena and offset.
+    holders: HashMap<(usize, u64), TensorId>,
 }
 
 pub fn lift(model: &Model, executions: &[Execution]) -> Result<Case> {
     let plan = &*model.plan;
-    let mut lifter = Lifter { model, case: Case::default(), ids: HashMap::new() };
+    let mut lifter =
+        Lifter { model, case: Case::default(), ids: HashMap::new(), holders: HashMap::new() };
     for (position, _) in plan.passed(&plan.inputs) {
         let declared = lifter.declare(plan.inputs[position], Source::Input);
         declared.with_context(|| format!("input {position} is not a tensor"))?;
@@ -54,19 +60,31 @@ pub fn lift(model: &Model, executions: &[Execution]) -> Result<Case> {
 
 impl Lifter<'_> {
     fn declare(&mut self, value: usize, source: Source) -> Option<TensorId> {
-        let (meta, id) = (&self.model.plan.tensor(value)?.meta, self.case.tensors.len());
+        let (spec, id) = (self.model.plan.tensor(value)?, self.case.tensors.len());
+        let meta = &spec.meta;
+        self.holders.extend(spec.place.map(|place| ((place.arena, place.offset), id)));
         let declared = Declared::new(meta.dtype(), meta.sizes(), source);
         self.case.tensors.push(Declared { order: meta.dim_order().into(), ..declared });
         self.ids.insert(value, id);
         Some(id)
     }
 
-    /// What is read before anything has written it is a weight, or state if it has a place.
+    /// What is read before anything has written it is a view, a weight, or state.
     fn operand(&mut self, value: usize) -> Option<TensorId> {
         if let Some(&id) = self.ids.get(&value) {
             return Some(id);
         }
         let spec = self.model.plan.tensor(value)?;
+        // A view of fixed shape has no call, and lies where its base does.
+        if let Some(&base) =
+            spec.place.and_then(|place| self.holders.get(&(place.arena, place.offset)))
+        {
+            let sizes = spec.meta.sizes().iter().map(|&size| size as i64).collect();
+            let (operator, id) = (Signature::named(VIEW)?, self.declare(value, Source::Result)?);
+            let args = vec![Arg::Tensor(base), Arg::Ints(sizes)];
+            self.case.nodes.push(Node { operator, args, results: vec![id] });
+            return Some(id);
+        }
         let contents = match self.model.contents(spec) {
             Some(bytes) => Array::from_bytes(&spec.meta, bytes.get(..spec.meta.byte_len())?),
             None => Array::from_bytes(&spec.meta, &vec![0; spec.meta.byte_len()]),
@@ -78,9 +96,7 @@ impl Lifter<'_> {
     fn call(&mut self, name: &str, args: &[usize]) -> Option<()> {
         let values = &self.model.plan.values;
         let results = written(values, name, args);
-        // In a case each tensor has memory of its own.
-        let name =
-            if name == "executorch_prim::et_view.default" { "aten::view_copy.out" } else { name };
+        let name = if name == "executorch_prim::et_view.default" { VIEW } else { name };
         let operator = Signature::named(name).filter(|operator| !operator.is_primitive())?;
         let args = arguments(values, operator, args, |value, _| self.operand(value))?;
         let mut node = Node { operator, args, results: Vec::new() };
