@@ -12,6 +12,9 @@ pub type Shape = SmallVec<[usize; 6]>;
 /// Dimensions from outermost to innermost in memory.
 pub type Order = SmallVec<[u8; 8]>;
 
+/// A list that is nearly always short, and so is kept off the heap.
+pub type Few<T> = SmallVec<[T; 12]>;
+
 pub fn row_major(rank: usize) -> Order {
     (0..rank as u8).collect()
 }
@@ -162,7 +165,10 @@ impl<T: Copy> Array<T> {
     pub fn rearranged(&self, shape: &[usize], mut source: impl FnMut(&[usize]) -> usize) -> Self {
         let parts = parts(self.dtype);
         let mut data = Vec::with_capacity(element_count(shape) * parts);
-        for_each_index(shape, |index| data.extend(&self.data[source(index) * parts..][..parts]));
+        for_each_index(shape, |index| match parts {
+            1 => data.push(self.data[source(index)]),
+            _ => data.extend(&self.data[source(index) * parts..][..parts]),
+        });
         Self { dtype: self.dtype, shape: shape.into(), data }
     }
 
@@ -180,11 +186,16 @@ impl<T: Copy> Array<T> {
 impl Array {
     /// The elements as they lie in memory in this dimension order.
     pub fn bytes(&self, order: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.len() * self.dtype.size());
+        self.append_bytes(order, &mut bytes);
+        bytes
+    }
+
+    pub fn append_bytes(&self, order: &[u8], bytes: &mut Vec<u8>) {
         if !order.is_sorted() {
-            return self.permuted(order).bytes(&[]);
+            return self.permuted(order).append_bytes(&[], bytes);
         }
         let dtype = part_dtype(self.dtype);
-        let mut bytes = Vec::with_capacity(self.data.len() * dtype.size());
         for &number in &self.data {
             match (number, dtype) {
                 (Number::Int(value), _) => bytes.extend(&value.to_le_bytes()[..dtype.size()]),
@@ -196,7 +207,6 @@ impl Array {
                 (Number::Real(value), _) => bytes.extend(value.to_le_bytes()),
             }
         }
-        bytes
     }
 
     pub fn to_tensor(&self, order: &[u8]) -> Tensor {

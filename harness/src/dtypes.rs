@@ -1,6 +1,7 @@
 //! Sets of dtypes, and the ranges of the integer ones.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 pub use opgauge_runtime::DType;
 
@@ -61,17 +62,21 @@ impl fmt::Display for DTypes {
 
 /// Reads our short names and PyTorch's, with or without `torch.`.
 pub fn parse(name: &str) -> Option<DType> {
-    let name = name.strip_prefix("torch.").unwrap_or(name).to_ascii_lowercase();
-    let alias = match name.as_str() {
-        "float" => DType::F32,
-        "double" => DType::F64,
-        "half" => DType::F16,
-        "long" => DType::I64,
-        "int" => DType::I32,
-        "short" => DType::I16,
-        _ => return EVERY.iter().find(|&dtype| name == dtype.name() || name == torch_name(dtype)),
-    };
-    Some(alias)
+    static NAMES: LazyLock<Vec<(String, DType)>> = LazyLock::new(|| {
+        use DType::*;
+        let aliases = [
+            ("float", F32),
+            ("double", F64),
+            ("half", F16),
+            ("long", I64),
+            ("int", I32),
+            ("short", I16),
+        ];
+        let own = EVERY.iter().flat_map(|it| [(it.name().into(), it), (torch_name(it), it)]);
+        aliases.into_iter().map(|(name, dtype)| (name.into(), dtype)).chain(own).collect()
+    });
+    let name = name.strip_prefix("torch.").unwrap_or(name);
+    NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, dtype)| dtype)
 }
 
 /// PyTorch's name, such as `bfloat16`.

@@ -122,7 +122,8 @@ impl Case {
     /// Gives a tensor another shape, and each of its contents the same through `change`.
     pub fn reshape(&mut self, id: TensorId, order: Order, change: impl Fn(&Array) -> Array) {
         self.contents_mut(id).into_iter().for_each(|contents| *contents = change(contents));
-        if let Some(shape) = self.contents(id).first().map(|contents| contents.shape.clone()) {
+        let first = self.contents(id).first().map(|contents| contents.shape.clone());
+        if let Some(shape) = first {
             self.tensors[id].shape = shape;
         }
         self.tensors[id].order = order;

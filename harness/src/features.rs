@@ -2,7 +2,7 @@
 
 use std::ops::{BitAnd, BitOr};
 
-use crate::array::{Number, channels_last, element_count};
+use crate::array::{Few, Number, channels_last, element_count};
 use crate::bound::Cell;
 use crate::case::{Arg, Case, Kind, Node, Parameter, Signature, Source, TensorId};
 use crate::condition::Condition;
@@ -308,7 +308,7 @@ fn operand_features(case: &Case, node: &Node, dtype: DType) -> Features {
                 MIXED_DTYPES,
                 if steers(parameter) { own == DType::I32 } else { own != dtype },
             );
-            let contents = if own == DType::Bool { Vec::new() } else { case.contents(id) };
+            let contents = if own == DType::Bool { Few::new() } else { case.contents(id) };
             for &number in contents.iter().flat_map(|contents| &contents.data) {
                 features = features | value_features(number, own);
             }

@@ -2,9 +2,9 @@
 
 use opgauge_runtime::Tensor;
 
-use crate::array::{Array, Number, Typed, bracketed, row_major, unflatten};
+use crate::array::{Array, Few, Number, Typed, bracketed, row_major, unflatten};
 use crate::bound::{Accepted, Cell, Profile};
-use crate::case::{Case, TensorId};
+use crate::case::{Case, Source, TensorId};
 use crate::dtypes::{DType, part_dtype, parts};
 use crate::lower::POISON;
 use crate::oracle::{self, Forecast, Values};
@@ -99,15 +99,18 @@ impl<'a> Judge<'a> {
             let detail = format!("there are {} outputs, not {}", outputs.len(), case.outputs.len());
             return Err((case.nodes.len() - 1, Mismatch::new(Symptom::Shape, detail)));
         }
-        let mut observed = vec![None; case.tensors.len()];
+        let mut observed = Few::from_elem(None, case.tensors.len());
         case.outputs
             .iter()
             .zip(outputs)
             .for_each(|(&id, tensor)| observed[id] = Some(Array::from_tensor(tensor)));
-        let is_simple =
-            case.nodes.len() == 1 && case.steps.len() == 1 && !self.forecast.wants_witness;
+        // Then nothing that the backend gave bears on what is accepted, and the forecast will do.
+        let has_state = case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
+        let is_simple = case.nodes.len() == 1
+            && (case.steps.len() == 1 || !has_state)
+            && !self.forecast.wants_witness;
         let mut values = (!is_simple).then(|| oracle::leaves(case, step, before));
-        let mut last_writer = vec![None; case.tensors.len()];
+        let mut last_writer = Few::from_elem(None, case.tensors.len());
         case.nodes.iter().enumerate().for_each(|(position, node)| {
             node.written().for_each(|id| last_writer[id] = Some(position))
         });
@@ -146,7 +149,7 @@ impl<'a> Judge<'a> {
     }
 
     fn foreseen(&self, step: usize, id: TensorId) -> &'a Accepted {
-        self.forecast.steps[step][id].as_ref().expect("the forecast covers every tensor")
+        self.forecast.steps[step][id].as_ref().expect("the forecast covers every output")
     }
 
     /// Judges a node from the operands that the backend really gave it, as far as those are known.
@@ -160,7 +163,7 @@ impl<'a> Judge<'a> {
         let (case, forecast) = (self.case, self.forecast);
         let (node, foreseen) =
             (&case.nodes[position], |id: TensorId| forecast.steps[step][id].as_ref());
-        let witnesses: Vec<_> = node.written().map(&seen).collect();
+        let witnesses: Few<_> = node.written().map(&seen).collect();
         let (written, notes) = match oracle::answer(
             case,
             node,

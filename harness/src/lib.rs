@@ -20,6 +20,7 @@ mod features;
 mod files;
 mod findings;
 mod fixture;
+mod flat;
 mod float;
 mod folder;
 mod fuzz;

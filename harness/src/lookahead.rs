@@ -22,8 +22,6 @@ use crate::trial::Bench;
 
 /// The cases that are lowered together. More would save little, and fail together more often.
 pub const BATCH: usize = 24;
-/// The further sets of values that a delegated program is run on.
-pub const REFILLS: u64 = 7;
 
 /// The traits that a partitioner is likely to look at.
 const STRUCTURAL: [Features; 9] =

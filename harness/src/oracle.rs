@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use crate::array::{Array, Number, Order, Shape, Typed, row_major};
+use crate::array::{Array, Few, Number, Order, Shape, Typed, row_major};
 use crate::bound::{Accepted, Bound, Cell, Profile};
 use crate::case::{Case, Declared, Node, Source, TensorId};
 use crate::dtypes::{ALL, DType, is_integral, part_dtype};
@@ -16,6 +16,7 @@ pub type Values = Vec<Option<Accepted>>;
 /// What the oracle expects of each step that must succeed, before any backend has run.
 #[derive(Clone, Debug, Default)]
 pub struct Forecast {
+    /// Only the tensors that are written, state or outputs have values.
     pub steps: Vec<Values>,
     /// Some element has several right answers, so the oracle must see the backend's.
     pub wants_witness: bool,
@@ -142,7 +143,7 @@ impl Forecast {
                     .map_err(|why| unfit(Reason::Misdeclared(why)))?;
                 forecast.record(node, written, &notes, &mut values);
             }
-            forecast.steps.push(values);
+            forecast.add_step(case, values);
         }
         Ok(forecast)
     }
@@ -164,9 +165,19 @@ impl Forecast {
                 let dtype = declared_dtype(case, &case.nodes[position]);
                 forecast.fit_node(case, position, &mut values, dtype, step == 0)?;
             }
-            forecast.steps.push(values);
+            forecast.add_step(case, values);
         }
         Ok(forecast)
+    }
+
+    /// Keeps a step's values, less the inputs and constants that are only read: the case has those.
+    pub fn add_step(&mut self, case: &Case, mut values: Values) {
+        let mut is_kept: Few<_> =
+            (case.tensors.iter()).map(|tensor| matches!(tensor.source, Source::State(_))).collect();
+        let written = case.nodes.iter().flat_map(Node::written);
+        written.chain(case.outputs.iter().copied()).for_each(|id| is_kept[id] = true);
+        values.iter_mut().zip(is_kept).filter(|(_, kept)| !kept).for_each(|(it, _)| *it = None);
+        self.steps.push(values);
     }
 
     /// Evaluates one node and declares its results, adding those that it lacks in row-major order.

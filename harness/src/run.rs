@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, cores};
 use crate::expect::Ledger;
 use crate::features::Traits;
 use crate::findings::{Finding, Pile, Tally, Triage};
@@ -42,6 +42,8 @@ pub struct Run<'a> {
     pub jobs: usize,
     pub limits: Limits,
     pub progress: ProgressBar,
+    /// Whether to fill [`Results::failures`], which grows with the run.
+    pub keeps_failures: bool,
 }
 
 pub struct Results {
@@ -108,7 +110,7 @@ impl Run<'_> {
             coverage += own;
         }
         let pile = shared.pile.into_inner().expect("no thread panics with the lock");
-        let failures = pile.tally();
+        let failures = if self.keeps_failures { pile.tally() } else { Tally::new() };
         let mut findings = self.triage(&mut benches, pile, shared.start)?;
         findings.retain(|finding| !shared.ledger.explains(finding));
         let known = (shared.ledger)
@@ -150,33 +152,30 @@ impl Run<'_> {
         aborted: &AtomicBool,
         counts: &mut Coverage,
     ) -> Result<()> {
-        let chunks = std::iter::from_fn(|| {
-            let first = shared.next.fetch_add(CHUNK, Relaxed);
-            let indices = (first..first + CHUNK).map(|position| self.shard.index(position));
-            let indices = indices.take_while(|&index| !self.is_over(index, shared));
-            let chunk: Vec<_> = indices.map(|index| (index, self.suite.case(index))).collect();
-            (!chunk.is_empty()).then_some(chunk)
-        });
-        let try_chunk = |chunk: Vec<(u64, Generated)>| {
-            for (index, generated) in chunk {
-                if self.is_over(index, shared) || aborted.load(Relaxed) {
-                    bail!(Interrupted);
-                }
-                self.try_one(index, generated, bench, shared, counts)?;
+        let firsts = std::iter::repeat_with(|| shared.next.fetch_add(CHUNK, Relaxed));
+        let mut cases = (firsts.inspect(|_| self.show_cases(shared)))
+            .flat_map(|first| first..first + CHUNK)
+            .map(|position| self.shard.index(position))
+            .take_while(|&index| !self.is_over(index, shared))
+            .map(|index| (index, self.suite.case(index)))
+            .fuse();
+        let try_case = |(index, generated)| {
+            if self.is_over(index, shared) || aborted.load(Relaxed) {
+                bail!(Interrupted);
             }
-            self.show_cases(shared);
-            Ok(())
+            self.try_one(index, generated, bench, shared, counts).map(drop)
         };
         // A job's thread and its worker take turns on one core. With one to spare, cases are made meanwhile.
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        if 2 * self.jobs > cores {
-            return { chunks }.try_for_each(try_chunk);
+        if 2 * self.jobs > cores() {
+            return cases.try_for_each(try_case);
         }
+        let chunks = std::iter::repeat_with(move || cases.by_ref().take(CHUNK as usize).collect());
+        let mut chunks = chunks.take_while(|chunk: &Vec<_>| !chunk.is_empty());
         std::thread::scope(|scope| {
             let (sender, receiver) = mpsc::sync_channel(1);
-            let make = move || { chunks }.try_for_each(|chunk| sender.send(chunk)).is_ok();
+            let make = move || chunks.try_for_each(|chunk| sender.send(chunk)).is_ok();
             std::thread::Builder::new().spawn_scoped(scope, make)?;
-            receiver.into_iter().try_for_each(try_chunk)
+            receiver.into_iter().flatten().try_for_each(try_case)
         })
     }
 
@@ -227,9 +226,10 @@ impl Run<'_> {
                     self.try_one(index, self.suite.case(index), bench, shared, counts)?;
                 if adapts {
                     shared.odds.learn(&self.suite.case(index).case, is_delegated);
-                    let count = if is_delegated { lookahead::REFILLS } else { 0 };
-                    for refill in self.suite.refills(index, count) {
-                        self.try_one(refill, self.suite.case(refill), bench, shared, counts)?;
+                }
+                if adapts && is_delegated {
+                    for (index, refill) in self.suite.refills(index) {
+                        self.try_one(index, refill, bench, shared, counts)?;
                     }
                 }
             }

@@ -247,6 +247,7 @@ impl Subject {
             jobs: 1,
             limits: self.limits(),
             progress: ProgressBar::hidden(),
+            keeps_failures: false,
         };
         let results = run.execute()?;
         let mut report = Report::new(backend, results.version, suite.seed);

@@ -43,6 +43,11 @@ const NAMES: [&str; 15] = [
 /// Set for a worker, so that a test program can tell that it was started as one.
 pub const WORKER_VARIABLE: &str = "OPGAUGE_WORKER";
 
+/// How many cores this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// How to start a backend's workers.
 #[derive(Clone, Debug)]
 pub struct Backend {
@@ -142,7 +147,6 @@ impl Backend {
 
     /// How many sessions a run should use, given how many the user allows.
     pub fn jobs(&self, allowed: Option<usize>) -> Result<usize> {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         Ok(match self.route.as_ref().map_or(Ok(None), |route| route.capacity())? {
             Some(capacity) => capacity.min(allowed.unwrap_or(capacity)),
             None => allowed.unwrap_or_else(cores),

@@ -19,6 +19,9 @@ const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// After Ctrl-C, a request that takes longer than this is given up.
 const PATIENCE: Duration = Duration::from_millis(500);
 
+/// Nearly every case fits in buffers of this size.
+const KEPT_BYTES: usize = 64 << 10;
+
 /// How a request ended.
 #[derive(Clone, Debug)]
 pub enum Ending {
@@ -182,7 +185,6 @@ impl Session {
             Some(worker) => worker,
             none => none.insert(Worker::start(&self.backend)?.0),
         };
-        self.request.clear();
         request.encode(&mut self.request);
         let call = Packet::Call { function: worker.run, args: vec![Value::Bytes(&self.request)] };
         let reply = worker.exchange(&call, timeout).and_then(|values| match values[..] {
@@ -191,6 +193,7 @@ impl Session {
             }
             _ => Err(Fault::Garbled("the reply holds no bytes".into())),
         });
+        [&mut self.request, &mut worker.sent, &mut worker.received].into_iter().for_each(release);
         let ending = match reply {
             Ok(reply) => {
                 if let Some(Stop::Refused(why)) = &reply.stop
@@ -219,6 +222,12 @@ impl Session {
         self.worker = None;
         Ok(Outcome { stderr, ..ending.into() })
     }
+}
+
+/// Empties a buffer. One that an unusually large request has grown gives its memory back.
+fn release(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    buffer.shrink_to(KEPT_BYTES);
 }
 
 /// Why a request got no proper reply. The worker is of no further use.

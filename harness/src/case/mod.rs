@@ -11,7 +11,7 @@ pub use signature::{Kind, Parameter, Results, Signature};
 
 use opgauge_runtime::Tensor;
 
-use crate::array::{Array, Number, Order, Shape, element_count, row_major};
+use crate::array::{Array, Few, Number, Order, Shape, element_count, row_major};
 use crate::dtypes::DType;
 
 /// The most elements that one tensor of a case may have.
@@ -154,13 +154,14 @@ impl Case {
 
     /// The contents that the case gives a tensor: one array for each step of an input, one for a
     /// constant or a state, none for a result.
-    pub fn contents(&self, id: TensorId) -> Vec<&Array> {
+    pub fn contents(&self, id: TensorId) -> Few<&Array> {
         match &self.tensors[id].source {
             Source::Input => {
-                self.steps.iter().map(|step| &step.inputs[self.input_position(id)]).collect()
+                let position = self.input_position(id);
+                self.steps.iter().map(|step| &step.inputs[position]).collect()
             }
-            Source::Constant(array) | Source::State(array) => vec![array],
-            Source::Result => Vec::new(),
+            Source::Constant(array) | Source::State(array) => Few::from_slice(&[array]),
+            Source::Result => Few::new(),
         }
     }
 

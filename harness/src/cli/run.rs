@@ -66,6 +66,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         jobs: backend.jobs(arguments.jobs.map(usize::from))?,
         limits: arguments.limits.or_timeout(backend.timeout),
         progress: progress_bar(1),
+        keeps_failures: arguments.update,
     };
     let results = run.execute()?;
     let mut report = Report::new(&backend, results.version, suite.seed);

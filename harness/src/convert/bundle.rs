@@ -1,12 +1,13 @@
 //! ExecuTorch's bundled programs (`.bpte`): a program with the inputs and answers of its test cases.
 
 use anyhow::{Context, Result, bail, ensure};
-use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
+use flatbuffers::{FlatBufferBuilder, WIPOffset};
 use opgauge_runtime::internal::flat::{Buffer, Table};
 use opgauge_runtime::internal::plan::Value;
 use opgauge_runtime::{DType, Scalar, Tensor, TensorMeta};
 
 use crate::array::Array;
+use crate::flat::{Offset, Tables, slot};
 
 pub const IDENTIFIER: &str = "BP08";
 const VERSION: u32 = 2;
@@ -20,8 +21,6 @@ const TENSOR: u8 = 1;
 const INT: u8 = 2;
 const BOOL: u8 = 3;
 const DOUBLE: u8 = 4;
-
-type Offset = WIPOffset<TableFinishedWIPOffset>;
 
 /// One execution of `forward`. A number is a tensor of rank 0.
 pub struct Execution {
@@ -81,18 +80,18 @@ impl Bundle {
                 let values: Vec<_> = values.collect();
                 writer.0.create_vector(&values)
             });
-            writer.table(|table| {
+            writer.0.table(|table| {
                 (0..2).for_each(|at| table.push_slot_always(slot(at), lists[at as usize]))
             })
         });
         let cases: Vec<_> = cases.collect();
         let (cases, method) = (writer.0.create_vector(&cases), writer.0.create_string("forward"));
-        let suite = writer.table(|table| {
+        let suite = writer.0.table(|table| {
             table.push_slot_always(slot(0), method);
             table.push_slot_always(slot(1), cases);
         });
         let suites = writer.0.create_vector(&[suite]);
-        let root = writer.table(|table| {
+        let root = writer.0.table(|table| {
             table.push_slot_always(slot(0), VERSION);
             table.push_slot_always(slot(1), suites);
             table.push_slot_always(slot(2), program);
@@ -126,19 +125,9 @@ fn value(value: Table) -> Result<Tensor> {
     })
 }
 
-const fn slot(field: u16) -> u16 {
-    4 + 2 * field
-}
-
 struct Writer(FlatBufferBuilder<'static>);
 
 impl Writer {
-    fn table(&mut self, fill: impl FnOnce(&mut FlatBufferBuilder<'static>)) -> Offset {
-        let start = self.0.start_table();
-        fill(&mut self.0);
-        self.0.end_table(start)
-    }
-
     fn pad(&mut self, len: usize) {
         (0..len).for_each(|_| _ = self.0.push(0u8));
     }
@@ -154,21 +143,21 @@ impl Writer {
         let (tag, member) = match declared {
             Value::Int(_) => {
                 let whole = tensor.to_vec::<i64>().map_or(number().to_f64() as i64, |all| all[0]);
-                (INT, self.table(|table| table.push_slot_always(slot(0), whole)))
+                (INT, self.0.table(|table| table.push_slot_always(slot(0), whole)))
             }
             Value::Bool(_) => (
                 BOOL,
-                self.table(|table| table.push_slot_always(slot(0), number().to_f64() != 0.0)),
+                self.0.table(|table| table.push_slot_always(slot(0), number().to_f64() != 0.0)),
             ),
             Value::Double(_) => {
-                (DOUBLE, self.table(|table| table.push_slot_always(slot(0), number().to_f64())))
+                (DOUBLE, self.0.table(|table| table.push_slot_always(slot(0), number().to_f64())))
             }
             _ => {
                 let (meta, data) = (tensor.meta(), self.aligned(tensor.bytes()));
                 let sizes =
                     self.0.create_vector_from_iter(meta.sizes().iter().map(|&it| it as i32));
                 let order = self.0.create_vector(meta.dim_order());
-                let member = self.table(|table| {
+                let member = self.0.table(|table| {
                     table.push_slot_always(slot(1), sizes);
                     table.push_slot_always(slot(2), data);
                     table.push_slot_always(slot(3), order);
@@ -177,9 +166,6 @@ impl Writer {
                 (TENSOR, member)
             }
         };
-        self.table(|table| {
-            table.push_slot_always(slot(1), member);
-            table.push_slot_always(slot(0), tag);
-        })
+        self.0.union(tag, member)
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 
 pub use variation::invalidity;
 
+use crate::array::Few;
 use crate::case::{Case, Node, Signature, Step, TensorId};
 use crate::dtypes::{DType, part_dtype};
 use crate::ops::{Draw, Fill, Operator, Style, with_element_limit};
@@ -111,11 +112,12 @@ impl Suite {
         }
     }
 
-    /// The indices of up to `count` further cases with this one's program.
-    pub fn refills(&self, index: u64, count: u64) -> impl Iterator<Item = u64> {
+    /// Further cases with this one's program, and their indices.
+    pub fn refills(&self, index: u64) -> impl Iterator<Item = (u64, Generated)> {
         let original = self.case(index).case;
-        let refills = (1..=count).map(move |refill| index + (refill << REFILL_BIT));
-        refills.filter(move |&refill| self.case(refill).case != original)
+        let indices = (1..=variation::REFILLS).map(move |refill| index + (refill << REFILL_BIT));
+        let refills = indices.map(|index| (index, self.case(index)));
+        refills.filter(move |(_, refill)| refill.case != original)
     }
 
     pub fn case(&self, index: u64) -> Generated {
@@ -147,14 +149,15 @@ impl Suite {
         }
         let Draft { mut case, values, mut forecast, fills, .. } = draft;
         case.outputs = case.sinks();
-        forecast.steps.push(values);
+        forecast.add_step(&case, values);
         let mut vary = |change: fn(&mut Rng, &Case, &[Fill]) -> Option<Generated>| {
             (0..8).find_map(|_| change(&mut rng, &case, &fills))
         };
         let varied = match form {
             _ if !allows(form) => None,
             Form::Single | Form::Graph if index >> REFILL_BIT > 0 => {
-                variation::refilled(&mut Rng::new(self.seed, "refill", index), &case, &fills)
+                let mut rng = Rng::new(self.seed, "refill", index);
+                variation::refilled(&mut rng, &case, &fills, index >> REFILL_BIT)
             }
             Form::Single | Form::Graph => None,
             Form::Perturbed => vary(variation::perturbed),
@@ -179,7 +182,7 @@ struct Draft {
 
 impl Draft {
     fn first(rng: &mut Rng, operator: &'static Signature, form: Form) -> Self {
-        let dtypes: Vec<_> = Operator::of(operator)
+        let dtypes: Few<_> = Operator::of(operator)
             .dtypes
             .iter()
             .map(|dtype| (weight(dtype, form), dtype))
@@ -264,7 +267,7 @@ impl Draft {
             return false;
         };
         let (mut usable, is_primitive) =
-            (Vec::new(), self.case.nodes[position].operator.is_primitive());
+            (Few::new(), self.case.nodes[position].operator.is_primitive());
         for &id in &self.case.nodes[position].results {
             let (declared, value) = (
                 &mut self.case.tensors[id],

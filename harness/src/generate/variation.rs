@@ -8,7 +8,7 @@ use crate::case::{Case, Kind, Source, Step};
 use crate::dtypes::{int_range, is_integral};
 use crate::edit::{Keep, Knob, names_dims, resized};
 use crate::float::Format;
-use crate::ops::{CLASSES, Fill, Rejection};
+use crate::ops::{CLASSES, Class, EDGES, Fill, Rejection};
 use crate::oracle::Forecast;
 use crate::rng::Rng;
 
@@ -30,9 +30,13 @@ fn fresh_step(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Step {
     Step { inputs: inputs.collect(), ..Step::default() }
 }
 
+/// A program is refilled with each edge value alone, and as often with a kind of data at random.
+pub const REFILLS: u64 = 2 * EDGES.len() as u64;
+
 /// The same program on new inputs, which hold another kind of data wherever any kind will do.
-pub fn refilled(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Generated> {
-    let class = rng.weighted(&CLASSES);
+pub fn refilled(rng: &mut Rng, case: &Case, fills: &[Fill], refill: u64) -> Option<Generated> {
+    let edge = EDGES.get(refill as usize - 1);
+    let class = edge.map_or_else(|| rng.weighted(&CLASSES), |&edge| Class::Lone(edge));
     let any = |fill: &Fill| {
         if matches!(fill, Fill::Class(_)) { Fill::Class(class) } else { fill.clone() }
     };

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::POISON;
+use crate::array::Few;
 use crate::case::{Case, Source, TensorId};
 
 /// Untouched bytes on both sides of each tensor: one vector of the widest kind.
@@ -13,7 +14,7 @@ const ALIGNMENT: usize = 16;
 #[derive(Debug, Default)]
 pub struct MemoryPlan {
     /// The bytes of each tensor that is not a constant.
-    pub places: Vec<Option<Range<usize>>>,
+    pub places: Few<Option<Range<usize>>>,
     pub arena_len: usize,
 }
 
@@ -23,8 +24,8 @@ impl MemoryPlan {
     /// long as the tensor lives.
     pub fn new(case: &Case) -> Self {
         let is_planned = |id: &TensorId| !matches!(case.tensors[*id].source, Source::Constant(_));
-        let mut planned: Vec<TensorId> = (0..case.tensors.len()).filter(is_planned).collect();
-        let mut plan = Self { places: vec![None; case.tensors.len()], arena_len: GUARD };
+        let mut planned: Few<TensorId> = (0..case.tensors.len()).filter(is_planned).collect();
+        let mut plan = Self { places: Few::from_elem(None, case.tensors.len()), arena_len: GUARD };
         if case.is_exposed() {
             for id in planned {
                 plan.place(id, plan.arena_len, case.tensors[id].byte_len());
@@ -62,6 +63,18 @@ impl MemoryPlan {
         self.arena_len = self.arena_len.max((start + len).next_multiple_of(ALIGNMENT) + GUARD);
     }
 
+    /// The stretches of the arena that belong to no tensor, in order.
+    fn gaps(&self) -> impl Iterator<Item = Range<usize>> {
+        let mut places: Few<_> = self.places.iter().flatten().cloned().collect();
+        places.sort_unstable_by_key(|place| place.start);
+        places.push(self.arena_len..self.arena_len);
+        places.into_iter().scan(0, |end, place| {
+            let gap = (*end).min(place.start)..place.start;
+            *end = place.end.max(*end);
+            Some(gap)
+        })
+    }
+
     /// Describes the first stray write in the arena after the last step, with the tensor nearest to it.
     pub fn stray_write(
         &self,
@@ -72,9 +85,11 @@ impl MemoryPlan {
         let arena = arena.get(..self.arena_len)?;
         let places =
             || self.places.iter().enumerate().filter_map(|(id, place)| Some((id, place.clone()?)));
-        let mut guards = arena.to_vec();
-        places().for_each(|(_, place)| guards[place].fill(POISON));
-        if let Some(stray) = guards.iter().position(|&byte| byte != POISON) {
+        let strays = || self.gaps().flatten().filter(|&position| arena[position] != POISON);
+        let is_clean =
+            |gap: Range<usize>| arena[gap].iter().fold(true, |all, &it| all & (it == POISON));
+        if !self.gaps().all(is_clean) {
+            let stray = strays().next()?;
             // Running off the end is far more common than starting too early.
             let distance = |place: &Range<usize>| {
                 if stray >= place.end { stray - place.end } else { 2 * (place.start - stray) }
@@ -83,8 +98,7 @@ impl MemoryPlan {
                 case.nodes.iter().any(|node| node.written().any(|written| written == *id))
             });
             let (id, place) = written.min_by_key(|(_, place)| distance(place))?;
-            let (name, count) =
-                (&case.names()[id], guards.iter().filter(|&&byte| byte != POISON).count());
+            let (name, count) = (&case.names()[id], strays().count());
             let side = if stray >= place.end {
                 format!("at offset {} after the end", stray - place.end)
             } else {

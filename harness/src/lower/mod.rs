@@ -2,13 +2,15 @@
 
 mod memory;
 
-use flatbuffers::{FlatBufferBuilder, TableFinishedWIPOffset, WIPOffset};
+use flatbuffers::FlatBufferBuilder;
 pub use memory::MemoryPlan;
 use opgauge_runtime::internal::field;
+use smallvec::smallvec;
 
-use crate::array::Number;
+use crate::array::{Few, Number};
 use crate::case::{Arg, Case, Declared, Kind, Node, Results, Source, TensorId};
 use crate::dtypes::DType;
+use crate::flat::{Offset, Tables, slot};
 
 /// The byte that results and guards start out full of. It makes a huge number in every float
 /// dtype and an invalid `bool`, so an unwritten element is plain to see.
@@ -17,12 +19,6 @@ pub const POISON: u8 = 0x7b;
 const SEGMENT_ALIGNMENT: usize = 128;
 const TENSOR_ALIGNMENT: usize = 16;
 const HEADER_LEN: usize = 32;
-
-type Offset = WIPOffset<TableFinishedWIPOffset>;
-
-const fn slot(field: u16) -> u16 {
-    4 + 2 * field
-}
 
 /// Bytes of a segment, and where each tensor in it starts. Entry 0 is a placeholder in the format.
 struct Segment {
@@ -36,10 +32,10 @@ impl Segment {
         self.offsets.truncate(1);
     }
 
-    /// Gives the index that a tensor refers to the contents by.
-    fn add(&mut self, contents: &[u8]) -> u32 {
+    /// Gives the index by which a tensor refers to what `append` writes.
+    fn add(&mut self, append: impl FnOnce(&mut Vec<u8>)) -> u32 {
         self.offsets.push(self.bytes.len() as u64);
-        self.bytes.extend(contents);
+        append(&mut self.bytes);
         // Never empty: ExecuTorch takes an empty segment for a missing one.
         self.bytes.resize(self.bytes.len().max(1).next_multiple_of(TENSOR_ALIGNMENT), 0);
         self.offsets.len() as u32 - 1
@@ -79,8 +75,8 @@ impl Lowerer {
         self.initial.clear();
         let plan = MemoryPlan::new(case);
         let results = case.tensors.iter().filter(|tensor| matches!(tensor.source, Source::Result));
-        let poison =
-            self.initial.add(&vec![POISON; results.map(Declared::byte_len).max().unwrap_or(0)]);
+        let longest = results.map(Declared::byte_len).max().unwrap_or(0);
+        let poison = self.initial.add(|bytes| bytes.resize(longest, POISON));
         for (id, (tensor, place)) in case.tensors.iter().zip(&plan.places).enumerate() {
             match tensor.dtype {
                 _ if !case.is_number(id) => {
@@ -96,28 +92,15 @@ impl Lowerer {
         (&self.file, plan)
     }
 
-    fn table(&mut self, fill: impl FnOnce(&mut FlatBufferBuilder<'static>)) -> Offset {
-        let start = self.builder.start_table();
-        fill(&mut self.builder);
-        self.builder.end_table(start)
-    }
-
-    fn union(&mut self, tag: u8, member: Offset) -> Offset {
-        self.table(|table| {
-            table.push_slot_always(slot(1), member);
-            table.push_slot_always(slot(0), tag);
-        })
-    }
-
     fn value(&mut self, tag: u8, member: Offset) -> i32 {
-        let value = self.union(tag, member);
+        let value = self.builder.union(tag, member);
         self.values.push(value);
         self.values.len() as i32 - 1
     }
 
     /// A value whose table has one field.
     fn wrapped(&mut self, tag: u8, contents: impl flatbuffers::Push) -> i32 {
-        let member = self.table(|table| table.push_slot_always(slot(0), contents));
+        let member = self.builder.table(|table| table.push_slot_always(slot(0), contents));
         self.value(tag, member)
     }
 
@@ -129,15 +112,17 @@ impl Lowerer {
     fn tensor(&mut self, tensor: &Declared, offset: Option<u64>, poison: u32) -> i32 {
         use field::tensor::*;
         let data = match &tensor.source {
-            Source::Constant(contents) => self.constants.add(&contents.bytes(&tensor.order)),
+            Source::Constant(contents) => {
+                self.constants.add(|bytes| contents.append_bytes(&tensor.order, bytes))
+            }
             Source::State(contents) if !contents.is_empty() => {
-                self.initial.add(&contents.bytes(&tensor.order))
+                self.initial.add(|bytes| contents.append_bytes(&tensor.order, bytes))
             }
             Source::Result if tensor.byte_len() > 0 => poison,
             _ => 0,
         };
         let allocation = offset.map(|offset| {
-            self.table(|table| {
+            self.builder.table(|table| {
                 table.push_slot_always(slot(field::allocation::ARENA), 1u32);
                 table.push_slot_always(slot(field::allocation::OFFSET_LOW), offset as u32);
                 table.push_slot(slot(field::allocation::OFFSET_HIGH), (offset >> 32) as u32, 0);
@@ -146,7 +131,7 @@ impl Lowerer {
         let sizes =
             self.builder.create_vector_from_iter(tensor.shape.iter().map(|&size| size as i32));
         let order = self.builder.create_vector(&tensor.order);
-        let member = self.table(|table| {
+        let member = self.builder.table(|table| {
             table.push_slot_always(slot(SIZES), sizes);
             table.push_slot_always(slot(DIM_ORDER), order);
             table.push_slot(slot(DATA_INDEX), data, 0);
@@ -163,7 +148,7 @@ impl Lowerer {
         use field::value::*;
         match arg {
             Arg::None => {
-                let member = self.table(|_| {});
+                let member = self.builder.table(|_| {});
                 self.value(NULL, member)
             }
             Arg::Tensor(id) => *id as i32,
@@ -175,14 +160,14 @@ impl Lowerer {
                 self.wrapped(STRING, text)
             }
             Arg::Ints(items) => {
-                let indices: Vec<i64> =
+                let indices: Few<i64> =
                     items.iter().map(|&item| self.wrapped(INT, item).into()).collect();
                 self.list(INT_LIST, &indices)
             }
             Arg::Floats(items) => self.list(DOUBLE_LIST, items),
             Arg::Bools(items) => self.list(BOOL_LIST, items),
             Arg::Tensors(ids) => {
-                let indices: Vec<i32> =
+                let indices: Few<i32> =
                     ids.iter().map(|id| id.map_or(-1, |id| id as i32)).collect();
                 self.list(
                     if kind == Kind::Indices { OPTIONAL_TENSOR_LIST } else { TENSOR_LIST },
@@ -193,9 +178,9 @@ impl Lowerer {
     }
 
     /// A call passes its arguments, its results, and one more slot that repeats what it returns.
-    fn calls(&mut self, case: &Case, node: &Node) -> Vec<(&'static str, Vec<i32>)> {
+    fn calls(&mut self, case: &Case, node: &Node) -> Few<(&'static str, Few<i32>)> {
         let parameters = node.operator.parameters.iter();
-        let mut args: Vec<i32> = node
+        let mut args: Few<i32> = node
             .args
             .iter()
             .zip(parameters)
@@ -210,9 +195,9 @@ impl Lowerer {
             Results::View => {
                 let view = self.tensor(&case.tensors[node.results[0]], None, 0);
                 args.push(view);
-                return vec![
+                return smallvec![
                     (node.operator.name, args),
-                    ("aten::alias_copy.out", vec![view, results[0], results[0]]),
+                    ("aten::alias_copy.out", smallvec![view, results[0], results[0]]),
                 ];
             }
             Results::Fixed(1) => args.extend([results[0]; 2]),
@@ -223,21 +208,21 @@ impl Lowerer {
                 args.extend([(); 2].map(|()| self.list(field::value::TENSOR_LIST, &results)))
             }
         }
-        vec![(node.operator.name, args)]
+        smallvec![(node.operator.name, args)]
     }
 
     fn instruction(&mut self, operator: usize, args: &[i32]) -> Offset {
         let args = self.builder.create_vector(args);
-        let call = self.table(|table| {
+        let call = self.builder.table(|table| {
             table.push_slot_always(slot(0), operator as i32);
             table.push_slot_always(slot(1), args);
         });
-        self.union(field::instruction::KERNEL, call)
+        self.builder.union(field::instruction::KERNEL, call)
     }
 
     fn strings(&mut self, first: &str, second: &str) -> Offset {
         let strings = [first, second].map(|text| self.builder.create_string(text));
-        self.table(|table| {
+        self.builder.table(|table| {
             (0..2)
                 .for_each(|field| table.push_slot_always(slot(field), strings[usize::from(field)]))
         })
@@ -246,7 +231,7 @@ impl Lowerer {
     /// Every vector is written, even an empty one: some releases of ExecuTorch crash on a missing one.
     fn method(&mut self, case: &Case, arena_len: usize) -> Offset {
         use field::method::*;
-        let (mut names, mut instructions) = (Vec::new(), Vec::new());
+        let (mut names, mut instructions) = (Few::new(), Few::new());
         for node in &case.nodes {
             for (name, args) in self.calls(case, node) {
                 let known = names.iter().position(|&other| other == name);
@@ -254,15 +239,15 @@ impl Lowerer {
                 names.extend(known.is_none().then_some(name));
             }
         }
-        let operators: Vec<_> = names
+        let operators: Few<_> = names
             .iter()
             .map(|name| name.split_once('.').unwrap_or((name, "")))
             .map(|(name, overload)| self.strings(name, overload))
             .collect();
-        let inputs = self.builder.create_vector(&indices(&case.inputs().collect::<Vec<_>>()));
+        let inputs = self.builder.create_vector(&indices(&case.inputs().collect::<Few<_>>()));
         let outputs = self.builder.create_vector(&indices(&case.outputs));
         let instructions = self.builder.create_vector(&instructions);
-        let chain = self.table(|table| {
+        let chain = self.builder.table(|table| {
             table.push_slot_always(slot(field::chain::INPUTS), inputs);
             table.push_slot_always(slot(field::chain::OUTPUTS), outputs);
             table.push_slot_always(slot(field::chain::INSTRUCTIONS), instructions);
@@ -273,7 +258,7 @@ impl Lowerer {
         let [chains, operators, delegates] =
             [&[chain][..], &operators, &[]].map(|tables| self.builder.create_vector(tables));
         let arena_sizes = self.builder.create_vector(&[0, arena_len as i64]);
-        self.table(|table| {
+        self.builder.table(|table| {
             table.push_slot_always(slot(NAME), name);
             table.push_slot_always(slot(CONTAINERS), containers);
             table.push_slot_always(slot(VALUES), values);
@@ -292,7 +277,7 @@ impl Lowerer {
         let initial_start = self.constants.bytes.len().next_multiple_of(SEGMENT_ALIGNMENT);
         let segments = [(0, self.constants.bytes.len()), (initial_start, self.initial.bytes.len())]
             .map(|(offset, size)| {
-                self.table(|table| {
+                self.builder.table(|table| {
                     table.push_slot_always(slot(field::segment::OFFSET), offset as u64);
                     table.push_slot_always(slot(field::segment::SIZE), size as u64);
                 })
@@ -303,14 +288,14 @@ impl Lowerer {
             } else {
                 &self.initial.offsets
             });
-            self.table(|table| {
+            self.builder.table(|table| {
                 table.push_slot_always(slot(field::offsets::SEGMENT), segment);
                 table.push_slot_always(slot(field::offsets::OFFSETS), offsets);
             })
         });
         let [methods, segments, initial, none] = [&[method][..], &segments, &[initial], &[]]
             .map(|tables| self.builder.create_vector(tables));
-        let root = self.table(|table| {
+        let root = self.builder.table(|table| {
             table.push_slot_always(slot(METHODS), methods);
             table.push_slot_always(slot(SEGMENTS), segments);
             table.push_slot_always(slot(CONSTANT_OFFSETS), constants);
@@ -344,6 +329,6 @@ impl Lowerer {
     }
 }
 
-fn indices(ids: &[TensorId]) -> Vec<i32> {
+fn indices(ids: &[TensorId]) -> Few<i32> {
     ids.iter().map(|&id| id as i32).collect()
 }

@@ -5,7 +5,7 @@
 use std::ops::{Deref, DerefMut, RangeInclusive};
 
 use super::fill::{CLASSES, Class, Fill};
-use crate::array::{Number, Order, Shape, channels_last, element_count, row_major};
+use crate::array::{Few, Number, Order, Shape, channels_last, element_count, row_major};
 use crate::case::{Arg, Case, Declared, Source, TensorId};
 use crate::dtypes::{ALL, DType, DTypes, int_range, is_integral};
 use crate::float::Format;
@@ -191,7 +191,7 @@ impl Draw<'_> {
             Layout::ChannelsLast | Layout::Mixed => [1, 1, 1, 1, 300, 50, 1],
             _ => [1, 1, 40, 40, 30, 6, 2],
         };
-        let ranks: Vec<_> = ranks.map(|rank| (weights[rank], rank)).collect();
+        let ranks: Few<_> = ranks.map(|rank| (weights[rank], rank)).collect();
         let rank = self.weighted(&ranks);
         let (typical, most) = match self.style.sizes {
             Sizes::Roomy => (2..=12, 600),
@@ -244,7 +244,7 @@ impl Draw<'_> {
 
     /// The newest tensor is favoured, so that graphs are chains with a few branches.
     fn reuse(&mut self, fits: impl Fn(&Declared) -> bool) -> Option<Operand> {
-        let fitting: Vec<_> =
+        let fitting: Few<_> =
             self.pool.iter().copied().filter(|&id| fits(&self.case.tensors[id])).collect();
         let newest = *fitting.last()?;
         let id = if self.percent(60) { newest } else { self.pick(&fitting) };
@@ -304,7 +304,7 @@ impl Draw<'_> {
     }
 
     pub fn any_dtype(&mut self, among: DTypes) -> DType {
-        self.pick(&among.iter().collect::<Vec<_>>())
+        self.pick(&among.iter().collect::<Few<_>>())
     }
 
     /// The dtype of another operand.
@@ -359,7 +359,7 @@ impl Draw<'_> {
 
     /// Distinct dimensions, in any order; sometimes none.
     pub fn dims(&mut self, rank: usize) -> Vec<i64> {
-        let mut dims: Vec<_> = (0..rank.max(1)).collect();
+        let mut dims: Few<_> = (0..rank.max(1)).collect();
         self.shuffle(&mut dims);
         dims.truncate(if self.percent(8) {
             0

@@ -26,6 +26,42 @@ pub enum Class {
     Wide,
     /// NaN, infinities, zeros and the ends of the range, among ordinary values.
     Special,
+    /// One of those among ordinary values, so that a bug with another cannot hide a bug with it.
+    Lone(Edge),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edge {
+    NaN,
+    Infinity,
+    Zero,
+    One,
+    Greatest,
+    LeastNormal,
+    LeastSubnormal,
+}
+
+pub const EDGES: [Edge; 6] = [
+    Edge::NaN,
+    Edge::Infinity,
+    Edge::Zero,
+    Edge::Greatest,
+    Edge::LeastNormal,
+    Edge::LeastSubnormal,
+];
+
+impl Edge {
+    fn value(self, format: Format) -> f64 {
+        match self {
+            Self::NaN => f64::NAN,
+            Self::Infinity => f64::INFINITY,
+            Self::Zero => 0.0,
+            Self::One => 1.0,
+            Self::Greatest => format.max(),
+            Self::LeastNormal => format.min_normal(),
+            Self::LeastSubnormal => format.min_subnormal(),
+        }
+    }
 }
 
 pub const CLASSES: [(usize, Class); 10] = [
@@ -123,7 +159,7 @@ impl Class {
             Self::Offset => max / 2 + rng.int(-3..=3),
             Self::Wide => rng.int(min..=max) >> rng.below(dtype.size() * 8),
             Self::Special if level > 0.6 => rng.pick(&[min, min, -1, -1, max]),
-            Self::Special if rng.unit() < 0.3 + level => {
+            Self::Special | Self::Lone(_) if rng.unit() < 0.3 + level => {
                 rng.pick(&[min, min, min + 1, max, max, max - 1, -1, -1, 0, 1])
             }
             _ => rng.int(min.max(-20)..=20),
@@ -150,20 +186,19 @@ impl Class {
                 ((1.0 + rng.unit()) * power_of_two(exponent as i32)).min(format.max()) * sign(rng)
             }
             Self::Special if rng.unit() < 0.05 + 0.5 * level => {
-                let (max, tiny) = (format.max(), format.min_subnormal());
-                rng.pick(&[
-                    f64::NAN,
-                    f64::NAN,
-                    f64::INFINITY,
-                    f64::INFINITY,
-                    0.0,
-                    0.0,
-                    1.0,
-                    max,
-                    format.min_normal(),
-                    tiny,
-                ]) * sign(rng)
+                use Edge::*;
+                let edges = [
+                    (2, NaN),
+                    (2, Infinity),
+                    (2, Zero),
+                    (1, One),
+                    (1, Greatest),
+                    (1, LeastNormal),
+                    (1, LeastSubnormal),
+                ];
+                rng.weighted(&edges).value(format) * sign(rng)
             }
+            Self::Lone(edge) if rng.flag() => edge.value(format) * sign(rng),
             _ => 2.0 * rng.normal(),
         }
     }

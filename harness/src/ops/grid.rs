@@ -5,7 +5,7 @@ use super::draw::Draw;
 use super::fill::{Class, Fill};
 use super::resample::{Taps, blend, cubic, finite_point};
 use super::{Operator, args, op};
-use crate::array::flatten;
+use crate::array::{Few, flatten};
 use crate::bound::{Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::FLOATS;
@@ -121,7 +121,7 @@ fn sample(c: &Call) -> Answer {
                     x.at(&[index[0], index[1], row, column])
                 })
             };
-            let sources: Vec<_> =
+            let sources: Few<_> =
                 rows.iter().flat_map(|&row| columns.map(|column| read(row, column))).collect();
             return c.one_of(0, flatten(index, &shape), &sources);
         }

@@ -10,7 +10,7 @@ use super::fill::Fill;
 use super::matrix::Dot;
 use super::view::{taken, with};
 use super::{Operator, args, op};
-use crate::array::{Array, Number, Shape, element_count, flatten, for_each_index, unflatten};
+use crate::array::{Array, Few, Number, Shape, element_count, flatten, for_each_index, unflatten};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::dtypes::{ALL, DType, INDICES, INTS};
@@ -146,7 +146,7 @@ fn written(c: &Call, writes: impl Iterator<Item = (usize, Cell)>, accumulates: b
     let (mut result, mut writes): (_, Vec<_>) = (c.tensor(0).clone(), writes.collect());
     writes.sort_by_key(|(place, _)| *place);
     for group in writes.chunk_by(|a, b| a.0 == b.0) {
-        let (place, values): (usize, Vec<Cell>) =
+        let (place, values): (usize, Few<Cell>) =
             (group[0].0, group.iter().rev().map(|(_, value)| *value).collect());
         result.data[place] = if accumulates {
             let mut sum = Dot::stored(result.dtype);

@@ -1,7 +1,7 @@
 //! Walking a tensor along some of its dimensions, for reductions, scans and normalisation.
 
 use super::call::{Checked, tabulate};
-use crate::array::{Array, Order, Shape, element_count};
+use crate::array::{Array, Few, Order, Shape, element_count};
 use crate::bound::{Accepted, Cell};
 use crate::dtypes::DType;
 
@@ -11,7 +11,7 @@ pub struct Lanes {
     /// The number of elements in each lane.
     pub len: usize,
     shape: Shape,
-    chosen: Vec<bool>,
+    chosen: Few<bool>,
 }
 
 impl Lanes {
@@ -29,7 +29,7 @@ impl Lanes {
     }
 
     pub fn along(x: &Accepted, dim: usize) -> Self {
-        Self::new(x, &(0..x.rank()).map(|other| other == dim).collect::<Vec<_>>())
+        Self::new(x, &(0..x.rank()).map(|other| other == dim).collect::<Few<_>>())
     }
 
     fn reduced_shape(&self, keep_dims: bool) -> Shape {
@@ -64,7 +64,7 @@ impl Lanes {
         &self,
         dtype: DType,
         len: usize,
-        mut rewrite: impl FnMut(&[Cell], &[usize]) -> Vec<Cell>,
+        mut rewrite: impl FnMut(&[Cell], &[usize]) -> Few<Cell>,
     ) -> Accepted {
         let shape: Shape = self
             .shape
@@ -76,7 +76,7 @@ impl Lanes {
         let inner = element_count(&shape[after..]);
         let mut data = vec![Cell::Any; element_count(&shape)];
         for (number, lane) in self.iter().enumerate() {
-            let positions: Vec<_> = (0..len)
+            let positions: Few<_> = (0..len)
                 .map(|step| (number / inner * len + step) * inner + number % inner)
                 .collect();
             positions

@@ -32,7 +32,7 @@ use std::sync::LazyLock;
 pub use call::{Answer, Call, Notes, Rejection, with_element_limit};
 pub use draw::{Draw, Style};
 pub use elementwise::promote;
-pub use fill::{CLASSES, Fill};
+pub use fill::{CLASSES, Class, EDGES, Fill};
 
 use crate::case::{Arg, Signature};
 use crate::dtypes::DTypes;

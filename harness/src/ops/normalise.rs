@@ -6,7 +6,7 @@ use super::fill::Fill;
 use super::lanes::Lanes;
 use super::reduce::{along_dim, moments, reals};
 use super::{Operator, args, op};
-use crate::array::{Array, Shape, element_count};
+use crate::array::{Array, Few, Shape, element_count};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS};
@@ -79,8 +79,8 @@ fn softmax(c: &Call, logarithmic: bool) -> Answer {
     let (lanes, m) = (Lanes::along(x, dim(c.int(1), x.rank())?), Arith::new(x.dtype));
     Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
         let top = reals(lane).reduce(Bound::max).unwrap_or(Bound::ZERO);
-        let shifted: Vec<_> = reals(lane).map(|value| m.sub(value, top)).collect();
-        let powers: Vec<_> = shifted.iter().map(|&value| m.exp(value)).collect();
+        let shifted: Few<_> = reals(lane).map(|value| m.sub(value, top)).collect();
+        let powers: Few<_> = shifted.iter().map(|&value| m.exp(value)).collect();
         let total = m.rounded(m.sum().of(powers.iter().copied()));
         if logarithmic {
             let logarithm = m.log(total);

@@ -10,7 +10,7 @@ use super::fill::Fill;
 use super::matrix::Dot;
 use super::select::{any_place, extreme, winners};
 use super::{Operator, args, op};
-use crate::array::{Array, Number, Shape, element_count, flatten, for_each_index};
+use crate::array::{Array, Few, Number, Shape, element_count, flatten, for_each_index};
 use crate::bound::{Accepted, Arith, Cell};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS, NUMBERS};
@@ -66,7 +66,7 @@ impl Slide {
 }
 
 /// The positions within a plane of the window at an index of the result.
-fn window([rows, columns]: [Slide; 2], index: &[usize]) -> Vec<usize> {
+fn window([rows, columns]: [Slide; 2], index: &[usize]) -> Few<usize> {
     let (row, column) = (index[index.len() - 2], index[index.len() - 1]);
     rows.places(row)
         .flat_map(|y| columns.places(column).map(move |x| y * columns.size + x))
@@ -241,7 +241,7 @@ fn maximum(c: &Call) -> Answer {
     let mut indices = Vec::new();
     let values = tabulate(x.dtype, &shape, |index| {
         let (plane, places) = (plane(x, index), window(slides, index));
-        let cells: Vec<_> = places.iter().map(|&place| plane[place]).collect();
+        let cells: Few<_> = places.iter().map(|&place| plane[place]).collect();
         let best = winners(&cells, Ordering::Greater)
             .map(|best| best.into_iter().map(|member| places[member]).collect());
         indices.push(any_place(c, 1, indices.len(), best));

@@ -3,7 +3,7 @@
 use super::call::{Answer, Call, Checked, Rejection, defined, size, tabulate, valid};
 use super::draw::{Draw, Operand};
 use super::{Operator, args, op};
-use crate::array::{Shape, flatten};
+use crate::array::{Few, Shape, flatten};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS, WIDE_FLOATS};
@@ -139,7 +139,7 @@ fn nearest(c: &Call) -> Answer {
             let halved = if axis.output == 2 * axis.input { at / 2 } else { single as usize };
             [single as usize, double as usize, halved].map(|place| place.min(axis.input - 1))
         });
-        let sources: Vec<_> = rows
+        let sources: Few<_> = rows
             .iter()
             .flat_map(|&row| columns.map(|column| x.at(&[index[0], index[1], row, column])))
             .collect();
@@ -162,7 +162,7 @@ pub fn cubic(distance: f64, a: f64) -> f64 {
 }
 
 /// The input positions along one dimension that an output pixel may read, with their weights.
-pub type Taps = Vec<(usize, Bound)>;
+pub type Taps = Few<(usize, Bound)>;
 
 /// The weighted sum over one plane of `x`. A tap whose weight may be zero may be read or skipped.
 pub fn blend(x: &Accepted, plane: &[usize], rows: &Taps, columns: &Taps) -> Bound {

@@ -13,7 +13,7 @@ use super::reduce::{
 };
 use super::unary::one;
 use super::{Operator, args, op};
-use crate::array::{Number, element_count};
+use crate::array::{Few, Number, element_count};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::dtypes::{ALL, DType, NUMBERS};
@@ -74,7 +74,7 @@ pub fn extreme(lane: &[Cell], wanted: Ordering) -> Cell {
 }
 
 /// The positions that hold the extreme, NaN counting as one; `None` if the cells are too wide to tell.
-pub fn winners(lane: &[Cell], wanted: Ordering) -> Option<Vec<usize>> {
+pub fn winners(lane: &[Cell], wanted: Ordering) -> Option<Few<usize>> {
     let best = extreme(lane, wanted).number()?;
     let wins = |number: Number| {
         number == best || (matches!(best, Number::Real(0.0)) && number.to_f64() == 0.0)
@@ -86,12 +86,12 @@ pub fn winners(lane: &[Cell], wanted: Ordering) -> Option<Vec<usize>> {
 }
 
 /// An index that may name any of several positions.
-pub fn any_place(c: &Call, written: usize, position: usize, places: Option<Vec<usize>>) -> Cell {
+pub fn any_place(c: &Call, written: usize, position: usize, places: Option<Few<usize>>) -> Cell {
     let Some(places) = places else { return Cell::Any };
     c.one_of(
         written,
         position,
-        &places.into_iter().map(|place| Cell::Int(place as i64)).collect::<Vec<_>>(),
+        &places.into_iter().map(|place| Cell::Int(place as i64)).collect::<Few<_>>(),
     )
 }
 
@@ -125,7 +125,7 @@ fn with_places(c: &Call, wanted: Ordering) -> Answer {
 fn cummin(c: &Call) -> Answer {
     let x = c.tensor(0);
     let lanes = Lanes::along(x, dim(c.int(1), x.rank())?);
-    let least = |lane: &[Cell]| -> Vec<Cell> {
+    let least = |lane: &[Cell]| -> Few<Cell> {
         lane.iter()
             .scan(lane.first().copied(), |least, &cell| {
                 Some(*least.insert(lesser((*least)?, cell)))
@@ -133,8 +133,8 @@ fn cummin(c: &Call) -> Answer {
             .collect()
     };
     let indices = lanes.rewrite(DType::I64, lanes.len, |lane, positions| {
-        let Some(numbers) = known(lane) else { return vec![Cell::Any; lane.len()] };
-        let mut tied: Vec<Cell> = Vec::new();
+        let Some(numbers) = known(lane) else { return Few::from_elem(Cell::Any, lane.len()) };
+        let mut tied = Few::<Cell>::new();
         let places = least(lane).into_iter().enumerate().map(|(step, least)| {
             let holds_least = |place: usize| least.contains(numbers[place]);
             if tied
@@ -152,7 +152,7 @@ fn cummin(c: &Call) -> Answer {
     Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| least(lane)), indices])
 }
 
-fn known(lane: &[Cell]) -> Option<Vec<Number>> {
+fn known(lane: &[Cell]) -> Option<Few<Number>> {
     lane.iter().map(|cell| cell.number()).collect()
 }
 
@@ -175,7 +175,7 @@ fn topk(c: &Call) -> Answer {
     let result_len = element_count(&x.shape) / lanes.len.max(1) * k;
     let mut values = vec![Cell::Any; result_len];
     let indices = lanes.rewrite(DType::I64, k, |lane, positions| {
-        let Some(numbers) = known(lane) else { return vec![Cell::Any; k] };
+        let Some(numbers) = known(lane) else { return Few::from_elem(Cell::Any, k) };
         let order = |a: &usize, b: &usize| {
             if c.flag(3) {
                 rising(numbers[*b], numbers[*a])
@@ -183,13 +183,13 @@ fn topk(c: &Call) -> Answer {
                 rising(numbers[*a], numbers[*b])
             }
         };
-        let mut best: Vec<usize> = (0..lane.len()).collect();
+        let mut best: Few<usize> = (0..lane.len()).collect();
         best.sort_by(order);
         let is_tied = best.windows(2).take(k).any(|pair| order(&pair[0], &pair[1]).is_eq());
         best.truncate(k);
         let is_open = is_tied || (!is_sorted && k > 1);
         let witness = if is_open { c.witness(1, result_len) } else { None };
-        let chosen: Option<Vec<usize>> = witness.and_then(|witness| {
+        let chosen: Option<Few<usize>> = witness.and_then(|witness| {
             let place = |position: &usize| {
                 usize::try_from(Cell::from(witness[*position]).int()?)
                     .ok()
@@ -197,7 +197,7 @@ fn topk(c: &Call) -> Answer {
             };
             positions.iter().map(place).collect()
         });
-        let is_right = |chosen: &Vec<usize>| {
+        let is_right = |chosen: &Few<usize>| {
             let (mut ranked, mut distinct) = (chosen.clone(), chosen.clone());
             distinct.sort_unstable();
             distinct.dedup();

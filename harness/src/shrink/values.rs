@@ -106,7 +106,8 @@ pub fn replace_whole(s: &mut Shrinker) -> Result<()> {
             s.attempt(|case| rewrite(case, id, pattern))?;
         }
         // One surviving value throughout lets the sizes shrink from either end.
-        if let Some(first) = s.case().contents(id)[0].data.first().copied() {
+        let first = s.case().contents(id)[0].data.first().copied();
+        if let Some(first) = first {
             s.attempt(|case| rewrite(case, id, |_, _| first))?;
         }
     }
@@ -132,7 +133,8 @@ pub fn simplify_elements(s: &mut Shrinker) -> Result<()> {
             block /= 2;
         }
         for position in (0..len).filter(|_| len <= SHORT) {
-            for number in simpler(s.case().contents(id)[0].data[position]) {
+            let present = s.case().contents(id)[0].data[position];
+            for number in simpler(present) {
                 if s.attempt(|case| {
                     rewrite(case, id, |other, old| if other == position { number } else { old })
                 })? {
