@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -59,6 +60,9 @@ class Table:
     def tables(self, field: int) -> list[Table]:
         at, count = self.vector(field)
         return [Table(self.data, at + 4 * index) for index in range(count)]
+
+    def item(self, field: int, index: int) -> Table:
+        return Table(self.data, self.vector(field)[0] + 4 * index)
 
     def union(self) -> tuple[int, Table]:
         return self.number(0, "B"), Table(self.data, self._position(1))
@@ -138,20 +142,23 @@ class Method:
         if extra and extra.number(2, "B") == 1:
             data = self._external(extra.text(1))
         elif index:
-            offsets = self._root.tables(6)[extra.number(0, "Q") if extra else 0] if place else self._root.table(5)
+            offsets = self._root.item(6, extra.number(0, "Q") if extra else 0) if place else self._root.table(5)
             if offsets is None:
                 raise ValueError("the program keeps its constants inline, which only old files do")
-            start = _segment_start(self._program, 24, self._root.tables(4)[offsets.number(0, "I")])
-            data = self._program, start + offsets.numbers(1, "Q")[index]
+            start = _segment_start(self._program, 24, self._root.item(4, offsets.number(0, "I")))
+            data = self._program, start + struct.unpack_from("<Q", self._program, offsets.vector(1)[0] + 8 * index)[0]
         sizes, dim_order = table.numbers(2, "i"), table.numbers(3, "B")
         return TensorSpec(table.number(0, "b"), sizes, dim_order, table.number(8, "B") != 0, place, data)
 
     def _external(self, key: str) -> tuple[bytes, int]:
         if self._weights is None:
             raise ValueError(f"weight {key} is kept in a .ptd file, and none was given")
-        root = Table(self._weights, 0)
-        entry = next(entry for entry in root.tables(2) if entry.text(0) == key)
-        return self._weights, _segment_start(self._weights, 32, root.tables(1)[entry.number(1, "I")])
+        return self._weights, _segment_start(self._weights, 32, self._segments_of_weights[key])
+
+    @functools.cached_property
+    def _segments_of_weights(self) -> dict[str, Table]:
+        root = Table(self._weights or b"", 0)
+        return {entry.text(0): root.item(1, entry.number(1, "I")) for entry in root.tables(2)}
 
 
 def _segment_start(file: bytes, base_at: int, segment: Table) -> int:

@@ -24,6 +24,30 @@ pub fn channels_last(rank: usize) -> Option<Order> {
     (rank == 4 || rank == 5).then(|| [0].into_iter().chain(2..rank as u8).chain([1]).collect())
 }
 
+/// The kinds of dimension order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    RowMajor,
+    ChannelsLast,
+    Permuted,
+}
+
+impl Layout {
+    pub const NAMED: [(&str, Self); 3] = [
+        ("row_major", Self::RowMajor),
+        ("channels_last", Self::ChannelsLast),
+        ("permuted", Self::Permuted),
+    ];
+
+    pub fn of(order: &[u8]) -> Self {
+        match channels_last(order.len()) {
+            _ if order.is_sorted() => Self::RowMajor,
+            Some(usual) if usual[..] == *order => Self::ChannelsLast,
+            _ => Self::Permuted,
+        }
+    }
+}
+
 /// Saturates, so that absurd sizes can be refused.
 pub fn element_count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |count, &size| count.saturating_mul(size))

@@ -5,12 +5,22 @@ use opgauge_runtime::internal::plan::Value;
 use crate::array::Number;
 use crate::case::{Arg, Kind, Results, Signature, TensorId};
 
-/// The values that a call writes: its results, then the buffers that it changes.
-pub fn written(values: &[Value], name: &str, args: &[usize]) -> Vec<usize> {
-    let spread = |&value: &usize| match &values[value] {
+/// The members of a list of tensors, or else the value itself.
+pub fn spread(values: &[Value], value: usize) -> Vec<usize> {
+    match &values[value] {
         Value::Tensors(items) => items.iter().flatten().copied().collect(),
         _ => vec![value],
-    };
+    }
+}
+
+/// A value's position among the plan's tensors.
+pub fn tensor_index(values: &[Value], value: usize) -> Option<usize> {
+    if let Value::Tensor(index) = values[value] { Some(index) } else { None }
+}
+
+/// The values that a call writes: its results, then the buffers that it changes.
+pub fn written(values: &[Value], name: &str, args: &[usize]) -> Vec<usize> {
+    let spread = |&value: &usize| spread(values, value);
     let Some(operator) = Signature::named(name).filter(|it| it.parameters.len() <= args.len())
     else {
         return args.last().map(spread).unwrap_or_default();

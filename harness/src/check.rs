@@ -20,7 +20,7 @@ use crate::verdict::{Failure, Symptom, Verdict};
 use crate::{fixture, folder, tensor_file};
 
 /// What a program with more than one operator is counted under.
-const SEVERAL: &str = "(several operators)";
+pub const SEVERAL: &str = "(several operators)";
 
 /// The fixtures and case folders at or below the paths, in a fixed order.
 pub fn discover(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -167,7 +167,7 @@ fn run_program(
         };
         let got = Array::from_tensor(&tensor_file::storable(got)?);
         if let Err(Mismatch { symptom, detail, evidence, .. }) =
-            compare_plainly(&format!("output {position}"), &Array::from_tensor(expected), &got)
+            compare_plainly(|| format!("output {position}"), &Array::from_tensor(expected), &got)
         {
             return Ok(Verdict::Fail(Failure { evidence, ..fail(symptom, detail) }));
         }

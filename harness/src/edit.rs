@@ -98,13 +98,16 @@ impl Case {
         }
     }
 
-    /// The operands that hold positions.
-    pub fn index_tensors(&self) -> Vec<TensorId> {
+    /// The operands that hold positions or flags.
+    fn steering(&self) -> impl Iterator<Item = TensorId> {
         let args =
             self.nodes.iter().flat_map(|node| node.operator.parameters.iter().zip(&node.args));
-        let steering =
-            args.filter(|(parameter, _)| steers(parameter)).flat_map(|(_, arg)| arg.tensors());
-        steering.filter(|&id| self.tensors[id].dtype != DType::Bool).collect()
+        args.filter(|(parameter, _)| steers(parameter)).flat_map(|(_, arg)| arg.tensors())
+    }
+
+    /// The operands that hold positions.
+    pub fn index_tensors(&self) -> Vec<TensorId> {
+        self.steering().filter(|&id| self.tensors[id].dtype != DType::Bool).collect()
     }
 
     /// Brings every position below `limit`.
@@ -167,14 +170,9 @@ impl Case {
 
     /// Changes the dtype of every tensor of data that has `from`.
     pub fn retype_all(&mut self, from: DType, to: DType) {
-        let args =
-            self.nodes.iter().flat_map(|node| node.operator.parameters.iter().zip(&node.args));
-        let steering: Vec<_> = args
-            .filter(|(parameter, _)| steers(parameter))
-            .flat_map(|(_, arg)| arg.tensors())
-            .collect();
+        let steers = self.mask(self.steering());
         for id in 0..self.tensors.len() {
-            if self.tensors[id].dtype == from && !steering.contains(&id) {
+            if self.tensors[id].dtype == from && !steers[id] {
                 self.retype(id, to);
             }
         }

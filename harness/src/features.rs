@@ -2,7 +2,7 @@
 
 use std::ops::{BitAnd, BitOr};
 
-use crate::array::{Few, Number, channels_last, element_count};
+use crate::array::{Few, Layout, Number, element_count};
 use crate::bound::Cell;
 use crate::case::{Arg, Case, Kind, Node, Parameter, Signature, Source, TensorId};
 use crate::condition::Condition;
@@ -261,8 +261,7 @@ fn tensor_features(case: &Case, node: &Node) -> Features {
         let (rank, len, is_ordered) =
             (tensor.shape.len(), element_count(&tensor.shape), tensor.order.is_sorted());
         features.add(if is_operand { INPUT_ORDER } else { OUTPUT_ORDER }, !is_ordered);
-        features
-            .add(UNUSUAL_ORDER, !is_ordered && channels_last(rank).as_ref() != Some(&tensor.order));
+        features.add(UNUSUAL_ORDER, Layout::of(&tensor.order) == Layout::Permuted);
         features.add(EMPTY, len == 0 && (is_operand || node.results[0] == id));
         features.add(LONG, len >= 8);
         features.add(VERY_LONG, len >= 64);
@@ -290,14 +289,12 @@ fn operand_features(case: &Case, node: &Node, dtype: DType) -> Features {
     let shape = |id: TensorId| &case.tensors[id].shape;
     if let Some(first) = node.operands().next().filter(|_| Operator::of(node.operator).broadcasts())
     {
-        let in_step = |id: TensorId, step: usize| {
-            case.contents(id).get(step).map_or(shape(id), |contents| &contents.shape)
-        };
-        features.add(
-            BROADCAST,
+        let by_step = |id: TensorId| {
+            let contents = case.contents(id);
             (0..case.steps.len())
-                .any(|step| node.operands().any(|id| in_step(id, step) != in_step(first, step))),
-        );
+                .map(move |step| contents.get(step).map_or(shape(id), |it| &it.shape))
+        };
+        features.add(BROADCAST, node.operands().any(|id| by_step(id).ne(by_step(first))));
         features
             .add(UNEQUAL_RANKS, node.operands().any(|id| shape(id).len() != shape(first).len()));
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Once};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 fn named(path: &Path) -> impl Fn() -> String + '_ {
     || path.display().to_string()
@@ -30,6 +30,19 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    String::from_utf8(read(path, limit)?).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
+        anyhow!("{}:{line}: the file is not UTF-8 text", path.display())
+    })
+}
+
+/// Whether the path names one of this process's streams, which may be a log that a shell appends to.
+fn is_own_stream(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|it| path.starts_with(it))
+}
+
 /// Makes the folder that `path` is in.
 fn prepare_parent(path: &Path) -> Result<&Path> {
     let parent =
@@ -50,11 +63,16 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |file| file.write_all(bytes))
 }
 
-/// The same, for contents that come as a stream.
+pub fn write_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    write(path, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
+}
+
+/// Like `write`, for contents that come as a stream.
 pub fn write_with<T>(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
     survive_size_limit();
-    if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-        return File::create(path).and_then(|mut file| fill(&mut file)).with_context(named(path));
+    if is_own_stream(path) || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        let file = File::options().append(true).open(path);
+        return file.and_then(|mut file| fill(&mut file)).with_context(named(path));
     }
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let mut file = beside(0o666).tempfile_in(prepare_parent(&target)?).with_context(named(path))?;
@@ -99,7 +117,7 @@ pub fn check_folder(folder: &Path) -> Result<()> {
 pub fn check_file(path: &Path) -> Result<()> {
     match fs::metadata(path) {
         Ok(existing) if existing.is_dir() => bail!("{}: it is a folder", path.display()),
-        Ok(existing) if !existing.is_file() => Ok(()),
+        Ok(existing) if !existing.is_file() || is_own_stream(path) => Ok(()),
         _ => check_folder(path.parent().unwrap_or(Path::new("."))).with_context(named(path)),
     }
 }

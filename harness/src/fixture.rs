@@ -10,12 +10,8 @@ use crate::generate::Generated;
 use crate::oracle::Forecast;
 
 pub fn read(path: &Path) -> Result<Generated> {
-    let bytes = files::read(path, MAX_FIXTURE_BYTES)?;
-    let text = str::from_utf8(&bytes).map_err(|error| {
-        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-        anyhow!("{}:{line}: the fixture is not UTF-8 text", path.display())
-    })?;
-    from_text(text).map_err(|error| anyhow!("{}:{error}", path.display()))
+    let text = files::read_text(path, MAX_FIXTURE_BYTES)?;
+    from_text(&text).map_err(|error| anyhow!("{}:{error}", path.display()))
 }
 
 /// An error starts with its line and column.

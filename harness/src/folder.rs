@@ -36,9 +36,8 @@ pub fn fixture(case: &Case, forecast: &Forecast, comment: &str) -> String {
     for (number, step) in
         pinned.steps.iter_mut().enumerate().filter(|(_, step)| step.expected.is_empty())
     {
-        let outputs =
-            case.outputs.iter().filter_map(|&id| Some((id, forecast.pinned(number, id)?)));
-        step.expected = outputs.filter(|(_, contents)| contents.len() <= MOST_PINNED).collect();
+        step.expected = forecast.expectations(case, number);
+        step.expected.retain(|(_, contents)| contents.len() <= MOST_PINNED);
     }
     pinned.fixture(comment)
 }

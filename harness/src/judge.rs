@@ -41,6 +41,12 @@ pub fn judge_under(
     if profile == Profile::STRICT || !(is_tighter || matches!(strictly, Verdict::Fail(_))) {
         return strictly;
     }
+    let is_only_tighter = Profile { function_ulps: profile.function_ulps, ..Profile::STRICT }
+        == profile
+        && is_tighter;
+    if is_only_tighter && matches!(strictly, Verdict::Fail(_)) {
+        return strictly;
+    }
     // What a fixture pins is the strict answer.
     let mut case = case.clone();
     case.steps.iter_mut().for_each(|step| step.expected.clear());
@@ -131,19 +137,18 @@ impl<'a> Judge<'a> {
                 self.compare(id, self.foreseen(step, id), None, got)
                     .map_err(|mismatch| (blame, mismatch))?;
             }
-            for (_, expected) in
-                case.steps[step].expected.iter().filter(|(pinned, _)| *pinned == id)
-            {
-                let explain = |mismatch: Mismatch| Mismatch {
-                    detail: format!(
-                        "{}; the oracle accepts the backend's answer, so check the \"expect\" line",
-                        mismatch.detail
-                    ),
-                    ..mismatch
-                };
-                compare_plainly(&case.names()[id], expected, got)
-                    .map_err(|mismatch| (blame, explain(mismatch)))?;
-            }
+        }
+        for (id, expected) in &case.steps[step].expected {
+            let Some(got) = &observed[*id] else { continue };
+            let explain = |mismatch: Mismatch| Mismatch {
+                detail: format!(
+                    "{}; the oracle accepts the backend's answer, so check the \"expect\" line",
+                    mismatch.detail
+                ),
+                ..mismatch
+            };
+            compare_plainly(|| case.names().swap_remove(*id), expected, got)
+                .map_err(|mismatch| (last_writer[*id].unwrap_or(0), explain(mismatch)))?;
         }
         Ok(values)
     }
@@ -292,14 +297,18 @@ fn describe(
 }
 
 /// Compares with recorded values, within the plain tolerances.
-pub fn compare_plainly(name: &str, expected: &Array, got: &Array) -> Result<(), Mismatch> {
-    check_form(|| name.to_owned(), expected.dtype, &expected.shape, got)?;
+pub fn compare_plainly(
+    name: impl Fn() -> String,
+    expected: &Array,
+    got: &Array,
+) -> Result<(), Mismatch> {
+    check_form(&name, expected.dtype, &expected.shape, got)?;
     let wrong: Vec<_> = (0..got.data.len())
         .filter(|&at| !tolerance::agrees(got.data[at], expected.data[at], got.dtype))
         .collect();
     let Some(&first) = wrong.first() else { return Ok(()) };
     Err(describe(
-        name,
+        &name(),
         got,
         &wrong,
         first,

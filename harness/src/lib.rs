@@ -45,6 +45,7 @@ mod starter;
 mod steer;
 mod tensor_file;
 pub mod testing;
+mod text;
 mod tolerance;
 mod trace;
 mod trial;

@@ -1,9 +1,10 @@
 //! Runs the oracles over a whole case.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::array::{Array, Few, Number, Order, Shape, Typed, row_major};
+use crate::array::{Array, Number, Order, Shape, Typed, row_major};
 use crate::bound::{Accepted, Bound, Cell, Profile};
 use crate::case::{Case, Declared, Node, Source, TensorId};
 use crate::dtypes::{ALL, DType, is_integral, part_dtype};
@@ -79,16 +80,16 @@ pub fn answer(
         let dtype = part_dtype(tensor.dtype);
         tensor.data.iter_mut().for_each(|cell| *cell = profile.loosen_cell(*cell, dtype));
     };
-    let loosened = Profile::applied().map(|profile| {
-        let mut operands: Values = vec![None; values.len()];
-        node.operands().for_each(|id| operands[id].clone_from(&values[id]));
-        operands.iter_mut().flatten().for_each(|tensor| loosen(tensor, profile));
-        operands
-    });
+    let mut loosened = BTreeMap::new();
+    if let Some(profile) = Profile::applied() {
+        loosened.extend(node.operands().filter_map(|id| Some((id, values[id].clone()?))));
+        loosened.values_mut().for_each(|tensor| loosen(tensor, profile));
+    }
     let call = Call {
         args: &node.args,
         declared: &case.tensors,
-        values: loosened.as_ref().unwrap_or(values),
+        values,
+        loosened: &loosened,
         result_dtype,
         witnesses,
         notes: RefCell::default(),
@@ -172,10 +173,9 @@ impl Forecast {
 
     /// Keeps a step's values, less the inputs and constants that are only read: the case has those.
     pub fn add_step(&mut self, case: &Case, mut values: Values) {
-        let mut is_kept: Few<_> =
-            (case.tensors.iter()).map(|tensor| matches!(tensor.source, Source::State(_))).collect();
-        let written = case.nodes.iter().flat_map(Node::written);
-        written.chain(case.outputs.iter().copied()).for_each(|id| is_kept[id] = true);
+        let state =
+            (0..values.len()).filter(|&id| matches!(case.tensors[id].source, Source::State(_)));
+        let is_kept = case.mask(state.chain(case.written()).chain(case.outputs.iter().copied()));
         values.iter_mut().zip(is_kept).filter(|(_, kept)| !kept).for_each(|(it, _)| *it = None);
         self.steps.push(values);
     }
@@ -235,6 +235,11 @@ impl Forecast {
         Some(value.map(value.dtype, |cell| {
             middle(cell, dtype).unwrap_or(Number::Int(1).stored_as(dtype))
         }))
+    }
+
+    /// Each output of a step that has one right answer, as a fixture's `expect` lines hold them.
+    pub fn expectations(&self, case: &Case, step: usize) -> Vec<(TensorId, Array)> {
+        case.outputs.iter().filter_map(|&id| Some((id, self.pinned(step, id)?))).collect()
     }
 
     /// The content of a tensor, if every right answer is within the plain tolerances of it.

@@ -16,6 +16,7 @@ use opgauge_runtime::{Program, Tensor, Verification};
 use super::driver::{Driver, Route};
 use super::{Ending, Outcome};
 use crate::case::{Kind, Signature};
+use crate::cli;
 use crate::interrupt::{self, Interrupted};
 use crate::tensor_file;
 
@@ -58,12 +59,8 @@ impl CommandLine {
         command.args(&self.arguments).args([MODEL, INPUTS, OUTPUTS].map(|name| folder.join(name)));
         command.env("OPGAUGE_METHOD", request.method).env_remove("OPGAUGE_DATA");
         // For a script that calls back, as the starter's does, whether or not opgauge is on the PATH.
-        command.envs(
-            env::current_exe()
-                .into_iter()
-                .filter(|it| it.ends_with("opgauge"))
-                .map(|it| ("OPGAUGE", it)),
-        );
+        command
+            .envs(env::current_exe().ok().filter(|_| cli::is_running()).map(|it| ("OPGAUGE", it)));
         if request.weights.is_some() {
             command.env("OPGAUGE_DATA", folder.join(WEIGHTS));
         }

@@ -5,6 +5,7 @@ pub mod built_in;
 mod command;
 mod delegate;
 pub mod driver;
+mod outcome;
 pub mod remote;
 mod session;
 
@@ -17,7 +18,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 pub use delegate::FAILS_TO_LOWER;
 use opgauge_runtime::trace::request::SPOOL_VARIABLE;
-pub use session::{Ending, Outcome, Session};
+pub use outcome::{Ending, Outcome};
+pub use session::Session;
 
 use crate::expect::Expectations;
 use crate::spelling::suggestion;

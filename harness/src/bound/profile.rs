@@ -9,7 +9,7 @@ use super::{Bound, Cell};
 use crate::dtypes::{DType, is_integral};
 use crate::float::{self, Format};
 
-/// Only `function_ulps` applies to `f64`.
+/// Only `function_ulps` and `inexact_sums` apply to `f64`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Profile {
@@ -67,13 +67,6 @@ impl Profile {
     /// WGSL's rules, except that infinities and NaNs are demanded, which it lets a device ignore.
     pub const WGSL: Self =
         Self { division_ulps: 2.5, flush_to_zero: true, wgsl_functions: true, ..Self::STRICT };
-
-    /// The profile that a backend has unless an expectation file says otherwise.
-    pub fn of_backend(name: &str) -> Self {
-        let is_remote = name.starts_with("rpc://") || name.starts_with("tracker://");
-        let is_wgsl = name == "webgpu" || (is_remote && name.ends_with("/webgpu"));
-        if is_wgsl { Self::WGSL } else { Self::STRICT }
-    }
 
     /// Runs `work` with the oracle following this profile.
     pub fn apply<T>(self, work: impl FnOnce() -> T) -> T {

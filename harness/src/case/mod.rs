@@ -193,9 +193,9 @@ impl Case {
 
     /// Whether a result is a number in the program, and so no operand for a tensor operator.
     pub fn is_number(&self, id: TensorId) -> bool {
-        self.nodes
-            .iter()
-            .any(|node| node.operator.results == Results::Number && node.results.contains(&id))
+        let gives = |node: &Node| node.operator.results == Results::Number && node.results == [id];
+        let Declared { shape, source, .. } = &self.tensors[id];
+        shape.is_empty() && matches!(source, Source::Result) && self.nodes.iter().any(gives)
     }
 
     pub fn expects_error(&self) -> bool {
@@ -204,11 +204,11 @@ impl Case {
 
     /// The written tensors that no later node reads.
     pub fn sinks(&self) -> Vec<TensorId> {
-        let unread = |(position, id): &(usize, TensorId)| {
-            !self.nodes[position + 1..]
-                .iter()
-                .any(|later| later.operands().any(|operand| operand == *id))
-        };
+        let mut last_reader = Few::from_elem(0, self.tensors.len());
+        for (position, node) in self.nodes.iter().enumerate() {
+            node.operands().for_each(|id| last_reader[id] = position);
+        }
+        let unread = |&(position, id): &(usize, TensorId)| last_reader[id] <= position;
         let written = self
             .nodes
             .iter()
@@ -217,28 +217,38 @@ impl Case {
         written.filter(unread).map(|(_, id)| id).collect()
     }
 
+    /// For each tensor, whether it is among `ids`.
+    pub fn mask(&self, ids: impl IntoIterator<Item = TensorId>) -> Few<bool> {
+        let mut mask = Few::from_elem(false, self.tensors.len());
+        ids.into_iter().for_each(|id| mask[id] = true);
+        mask
+    }
+
+    /// What the nodes write, in order.
+    pub fn written(&self) -> impl Iterator<Item = TensorId> + '_ {
+        self.nodes.iter().flat_map(Node::written)
+    }
+
     /// Whether every result is an output.
     pub fn is_exposed(&self) -> bool {
-        self.nodes.iter().flat_map(|node| &node.results).all(|id| self.outputs.contains(id))
+        let is_output = self.mask(self.outputs.iter().copied());
+        self.nodes.iter().flat_map(|node| &node.results).all(|&id| is_output[id])
     }
 
     /// The same case with everything that a node writes as an output.
     pub fn exposed(&self) -> Self {
-        let mut exposed = self.clone();
-        for id in self.nodes.iter().flat_map(Node::written) {
-            if !exposed.outputs.contains(&id) {
-                exposed.outputs.push(id);
-            }
-        }
+        let (mut exposed, mut is_output) = (self.clone(), self.mask(self.outputs.iter().copied()));
+        let hidden = self.written().filter(|&id| !std::mem::replace(&mut is_output[id], true));
+        exposed.outputs.extend(hidden);
         exposed
     }
 
     /// Drops the tensors that no node or output mentions.
     pub fn drop_unused(&mut self) {
-        let mut used = vec![false; self.tensors.len()];
         let mentioned = self.nodes.iter().flat_map(|node| node.operands().chain(node.written()));
-        mentioned.chain(self.outputs.iter().copied()).for_each(|id| used[id] = true);
-        let new_id = |id: TensorId| used[..id].iter().filter(|&&kept| kept).count();
+        let used = self.mask(mentioned.chain(self.outputs.iter().copied()));
+        let kept: Few<_> = (0..used.len()).filter(|&id| used[id]).collect();
+        let new_id = |id: TensorId| kept.partition_point(|&other| other < id);
         let inputs: Vec<_> = self.inputs().collect();
         for step in &mut self.steps {
             let mut ids = inputs.iter();

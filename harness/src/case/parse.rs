@@ -1,6 +1,6 @@
 //! Reads a fixture. `docs/fixtures.md` has the grammar.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use opgauge_runtime::MAX_RANK;
 
@@ -18,7 +18,7 @@ use crate::spelling::suggestion;
 pub const MAX_FIXTURE_BYTES: u64 = 16 << 20;
 /// The most elements that a fixture's tensors may have together, over all its steps.
 const MAX_FIXTURE_ELEMENTS: usize = 1 << 22;
-/// The most tensors, and the most steps, in a fixture.
+/// The most tensors in a fixture; likewise calls, outputs and steps.
 const MAX_ITEMS: usize = 4096;
 const KEYWORDS: [&str; 6] = ["input", "const", "state", "output", "expect", "step"];
 const BRACKETS: [char; 2] = ['[', ']'];
@@ -32,6 +32,7 @@ pub fn parse(text: &str) -> Parsed<(Case, Vec<Position>)> {
         lexer: Lexer::new(text),
         case,
         names: HashMap::new(),
+        outputs: HashSet::new(),
         calls: Vec::new(),
         elements: 0,
     };
@@ -43,6 +44,7 @@ struct Parser<'a> {
     lexer: Lexer<'a>,
     case: Case,
     names: HashMap<&'a str, TensorId>,
+    outputs: HashSet<TensorId>,
     calls: Vec<Position>,
     elements: usize,
 }
@@ -110,9 +112,9 @@ impl<'a> Parser<'a> {
             return position.error("no step can follow one that expects an error");
         }
         let inputs = self.step().inputs.clone();
-        self.spend(position, inputs.iter().map(Array::len).sum())?;
+        let elements = inputs.iter().map(Array::len).sum();
         self.case.steps.push(Step { inputs, ..Step::default() });
-        Ok(())
+        self.spend(position, elements)
     }
 
     fn spend(&mut self, position: Position, elements: usize) -> Parsed<()> {
@@ -121,11 +123,11 @@ impl<'a> Parser<'a> {
             return position
                 .error(format!("a fixture may have at most {MAX_FIXTURE_ELEMENTS} elements"));
         }
-        if self.case.tensors.len().max(self.case.steps.len()).max(self.case.nodes.len())
-            >= MAX_ITEMS
-        {
-            return position
-                .error(format!("a fixture may have at most {MAX_ITEMS} tensors, calls or steps"));
+        let Case { tensors, nodes, outputs, steps } = &self.case;
+        if tensors.len().max(nodes.len()).max(outputs.len()).max(steps.len()) > MAX_ITEMS {
+            return position.error(format!(
+                "a fixture may have at most {MAX_ITEMS} tensors, calls, outputs or steps"
+            ));
         }
         Ok(())
     }
@@ -161,7 +163,12 @@ impl<'a> Parser<'a> {
 
     fn outputs(&mut self) -> Parsed<()> {
         loop {
-            self.case.outputs.push(tensor(&mut self.lexer, &self.names)?);
+            let (position, id) = (self.lexer.position, tensor(&mut self.lexer, &self.names)?);
+            self.case.outputs.push(id);
+            // A backend sends a tensor again each time that it is named.
+            let is_repeat = !self.outputs.insert(id);
+            let elements = element_count(&self.case.tensors[id].shape);
+            self.spend(position, if is_repeat { elements } else { 0 })?;
             if !self.lexer.eat(Token::Mark(','))
                 || matches!(self.lexer.token, Token::Newline | Token::End)
             {
@@ -177,7 +184,7 @@ impl<'a> Parser<'a> {
         }
         let position = self.lexer.position;
         let id = tensor(&mut self.lexer, &self.names)?;
-        if !self.case.outputs.contains(&id) {
+        if !self.outputs.contains(&id) {
             return position
                 .error("only an output can be expected; name it in an \"output\" line first");
         }
@@ -235,11 +242,12 @@ impl<'a> Parser<'a> {
         name: &'a str,
         declared: Declared,
     ) -> Parsed<TensorId> {
-        self.spend(position, element_count(&declared.shape))?;
+        let elements = element_count(&declared.shape);
         if self.names.insert(name, self.case.tensors.len()).is_some() {
             return position.error(format!("\"{name}\" is declared twice"));
         }
         self.case.tensors.push(declared);
+        self.spend(position, elements)?;
         Ok(self.case.tensors.len() - 1)
     }
 
@@ -300,10 +308,7 @@ impl<'a> Parser<'a> {
         let position = self.lexer.position;
         let name = self.lexer.word("an operator", Some)?;
         let Some(operator) = Signature::named(name) else {
-            let hint = suggestion(
-                name.trim_start_matches("aten::"),
-                Signature::all().iter().map(Signature::short_name),
-            );
+            let hint = Signature::hint(name);
             return position.error(format!("unknown operator {}{hint}", Token::Word(name)));
         };
         let args = self.arguments(position, operator)?;
@@ -321,10 +326,9 @@ impl<'a> Parser<'a> {
             .into_iter()
             .map(|(position, (name, declared))| self.declare(position, name, declared));
         let node = Node { operator, args, results: results.collect::<Parsed<_>>()? };
-        self.spend(position, 0)?;
         self.case.nodes.push(node);
         self.calls.push(position);
-        Ok(())
+        self.spend(position, 0)
     }
 
     fn arguments(&mut self, call: Position, operator: &Signature) -> Parsed<Vec<Arg>> {

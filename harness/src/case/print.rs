@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{Arg, Case, Kind, Node, Parameter, Source, Step, TensorId};
-use crate::array::{Array, Number, Typed, bracketed, channels_last};
+use crate::array::{Array, Layout, Number, Typed, bracketed};
 use crate::dtypes::DType;
 
 /// The version of the fixture format.
@@ -61,20 +61,15 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn body(&self, text: &mut String) -> std::fmt::Result {
-        let case = self.case;
+        let (case, mut inputs) = (self.case, self.case.steps[0].inputs.iter());
         for (id, tensor) in case.tensors.iter().enumerate() {
-            let keyword = match tensor.source {
-                Source::Input => "input",
-                Source::Constant(_) => "const",
-                Source::State(_) => "state",
+            let (keyword, contents) = match &tensor.source {
+                Source::Input => ("input", inputs.next().expect("a step has every input")),
+                Source::Constant(contents) => ("const", contents),
+                Source::State(contents) => ("state", contents),
                 Source::Result => continue,
             };
-            writeln!(
-                text,
-                "{keyword} {} = {}",
-                self.declaration(id),
-                self.values(id, case.contents(id)[0])
-            )?;
+            writeln!(text, "{keyword} {} = {}", self.declaration(id), self.values(id, contents))?;
         }
         for node in &case.nodes {
             let results = self.joined(&node.results, |id| self.declaration(id));
@@ -110,10 +105,10 @@ impl Printer<'_> {
 
     fn declaration(&self, id: TensorId) -> String {
         let tensor = &self.case.tensors[id];
-        let layout = match &tensor.order {
-            order if order.is_sorted() => String::new(),
-            order if channels_last(order.len()).as_ref() == Some(order) => " channels_last".into(),
-            order => format!(" order{}", bracketed(order)),
+        let layout = match Layout::of(&tensor.order) {
+            Layout::RowMajor => String::new(),
+            Layout::ChannelsLast => " channels_last".into(),
+            Layout::Permuted => format!(" order{}", bracketed(&tensor.order)),
         };
         let dynamic = if tensor.dynamic { " dynamic" } else { "" };
         format!("{} {}{layout}{dynamic}", self.names[id], Typed(tensor.dtype, &tensor.shape))

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use super::Arg;
 use crate::array::Number;
+use crate::spelling::suggestion;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -92,6 +93,11 @@ impl Signature {
     }
 
     /// The name without its namespace.
+    /// The nearest name to one that no operator has, worded for the end of a message.
+    pub fn hint(name: &str) -> String {
+        suggestion(name.trim_start_matches("aten::"), Self::all().iter().map(Self::short_name))
+    }
+
     pub fn short_name(&self) -> &'static str {
         self.name.split_once("::").map_or(self.name, |(_, short)| short)
     }

@@ -3,33 +3,24 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use opgauge_runtime::rpc::Timing;
 use serde::Serialize;
 use serde_json::json;
 
-use super::options::{LimitOptions, PROGRAM_TIMEOUT};
+use super::options::{LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
-use crate::backend::{Backend, Ending, Outcome};
+use crate::backend::Backend;
 use crate::files;
 use crate::model::Model;
+use crate::text::duration;
 use crate::trial::Limits;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The program
-    #[arg(value_name = "MODEL.pte")]
-    program: PathBuf,
-    /// Its inputs: safetensors keyed "0", "1", ...
-    #[arg(long, value_name = "IN")]
-    input: PathBuf,
-    /// Its weights, if it keeps them outside
-    #[arg(long, value_name = "W.ptd")]
-    data: Option<PathBuf>,
-    /// The method to run
-    #[arg(long, default_value = "forward", value_name = "M")]
-    method: String,
+    #[command(flatten)]
+    model: ModelOptions,
     /// Give it once for each backend. Ratios are against the first
     #[arg(long, default_value = "portable", value_name = "B")]
     backend: Vec<String>,
@@ -86,8 +77,8 @@ impl Timed {
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let limits = arguments.limits.or_timeout(PROGRAM_TIMEOUT);
-    let Arguments { program, method, input, data, number, repeat, min_repeat_ms, .. } = &arguments;
-    let mut model = Model::open(program, method, input, data.as_deref(), limits.memory)?;
+    let Arguments { number, repeat, min_repeat_ms, .. } = &arguments;
+    let mut model = arguments.model.open(limits)?;
     model.timing = Some(Timing::new(*number, *repeat, *min_repeat_ms));
     arguments.json.as_deref().map(files::check_file).transpose()?;
     let python = arguments.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from);
@@ -103,14 +94,14 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             Ok(Err(why)) => (why, Status::SubjectFailed),
             Err(error) => (format!("{error:#}"), Status::Trouble),
         };
-        complain(format_args!("{}: {why}", program.display()));
+        complain(format_args!("{}: {why}", model.path.display()));
         failures.push(json!({"backend": backend.name, "error": why.trim_end()}));
         status = std::cmp::max_by_key(status, failure, |status| *status as u8);
     }
     if let Some(path) = &arguments.json {
-        let model = program.display().to_string();
+        let (method, model) = (&model.method, model.path.display().to_string());
         let report = json!({"version": 1, "model": model, "method": method, "backends": rows, "failures": failures});
-        files::write(path, (serde_json::to_string_pretty(&report)? + "\n").as_bytes())?;
+        files::write_json(path, &report)?;
     }
     print(table(&rows)).map(|()| status)
 }
@@ -122,25 +113,15 @@ fn time(
     limits: Limits,
 ) -> Result<Result<(String, Vec<f64>), String>> {
     let (name, mut session) = (&backend.name, backend.start()?);
-    let Outcome { ending, stderr, seconds, .. } = model.run(&mut session, limits)?;
-    match ending {
-        Ending::Finished { .. } => {
-            ensure!(
-                !seconds.is_empty(),
-                "backend {name} cannot time an execution apart from loading"
-            );
-            Ok(Ok((session.version, seconds)))
-        }
-        Ending::NotLoaded(why) | Ending::Unsupported(why) => {
-            bail!("backend {name} cannot load it: {why}\n{stderr}")
-        }
-        failed => {
-            let (symptom, detail) = failed.symptom("").map_err(anyhow::Error::msg)?;
-            Ok(Err(format!(
-                "the execution failed on backend {name} ({symptom}): {detail}\n{stderr}"
-            )))
-        }
+    let outcome = model.run(&mut session, limits)?;
+    if let Some(why) = outcome.failure(name)? {
+        return Ok(Err(why));
     }
+    ensure!(
+        !outcome.seconds.is_empty(),
+        "backend {name} cannot time an execution apart from loading"
+    );
+    Ok(Ok((session.version, outcome.seconds)))
 }
 
 fn table(rows: &[Timed]) -> String {
@@ -158,11 +139,4 @@ fn table(rows: &[Timed]) -> String {
     });
     let heading = ["backend", "median", "min", "max", "spread", "speed"].map(String::from);
     [heading].into_iter().chain(cells).map(line).collect()
-}
-
-fn duration(seconds: f64) -> String {
-    let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")];
-    let (scale, unit) =
-        units.into_iter().find(|(scale, _)| seconds >= *scale).unwrap_or((1e-9, "ns"));
-    format!("{:.2} {unit}", seconds / scale)
 }

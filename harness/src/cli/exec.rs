@@ -9,7 +9,7 @@ use opgauge_runtime::internal::plan::Plan;
 use opgauge_runtime::trace::Level;
 use opgauge_runtime::trace::request::Wanted;
 
-use super::options::{BackendOptions, LimitOptions, PROGRAM_TIMEOUT};
+use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
 use crate::array::Typed;
 use crate::backend::{Backend, Ending, Outcome};
@@ -20,21 +20,11 @@ use crate::{files, tensor_file};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The program
-    #[arg(value_name = "MODEL.pte")]
-    program: PathBuf,
-    /// Its inputs: safetensors keyed "0", "1", ...
-    #[arg(long, value_name = "IN")]
-    input: PathBuf,
-    /// Where its outputs go, in the same form
+    #[command(flatten)]
+    model: ModelOptions,
+    /// Where its outputs go: safetensors keyed "0", "1", ...
     #[arg(long, value_name = "OUT")]
     output: PathBuf,
-    /// Its weights, if it keeps them outside
-    #[arg(long, value_name = "W.ptd")]
-    data: Option<PathBuf>,
-    /// The method to run
-    #[arg(long, default_value = "forward", value_name = "M")]
-    method: String,
     #[command(flatten)]
     backend: BackendOptions,
     #[command(flatten)]
@@ -141,38 +131,28 @@ fn run_traced(
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let limits = arguments.limits.or_timeout(PROGRAM_TIMEOUT);
-    let mut model = Model::open(
-        &arguments.program,
-        &arguments.method,
-        &arguments.input,
-        arguments.data.as_deref(),
-        limits.memory,
-    )?;
+    let mut model = arguments.model.open(limits)?;
     files::check_file(&arguments.output)?;
+    ensure!(
+        arguments.output.extension().is_none_or(|it| it != "npy" && it != "npz"),
+        "{}: outputs are written as safetensors, which NumPy does not read",
+        arguments.output.display()
+    );
     let (trace, backend) = (arguments.trace.resolve(&model.plan)?, arguments.backend.resolve()?);
-    let Outcome { mut executions, ending, stderr, .. } = match trace {
+    let mut outcome = match trace {
         Some((destination, wanted)) => {
             model.trace = Some(wanted);
             run_traced(&model, &backend, limits, destination)?
         }
         None => model.run(&mut backend.start()?, limits)?,
     };
-    let (path, backend) = (model.path.display(), &arguments.backend.backend);
-    match ending {
-        Ending::Finished { .. } => eprint!("{stderr}"),
-        Ending::NotLoaded(why) | Ending::Unsupported(why) => {
-            bail!("{path}: backend {backend} cannot load it: {why}\n{stderr}")
-        }
-        failed => {
-            let (symptom, detail) =
-                failed.symptom("").unwrap_or_else(|why| unreachable!("{why} is handled above"));
-            complain(format_args!(
-                "{path}: the execution failed on backend {backend} ({symptom}): {detail}\n{stderr}"
-            ));
-            return Ok(Status::SubjectFailed);
-        }
+    let path = model.path.display();
+    if let Some(why) = outcome.failure(&backend.name).with_context(|| path.to_string())? {
+        complain(format_args!("{path}: {why}"));
+        return Ok(Status::SubjectFailed);
     }
-    let outputs: Vec<_> = model.positioned(executions.remove(0)).collect();
+    eprint!("{}", outcome.stderr);
+    let outputs: Vec<_> = model.positioned(outcome.executions.remove(0)).collect();
     let listing: String = outputs
         .iter()
         .map(|(position, tensor)| {

@@ -6,27 +6,18 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use clap::{Args, value_parser};
 
-use super::options::{BackendOptions, LimitOptions, PROGRAM_TIMEOUT, ReportOptions};
+use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT, ReportOptions};
 use super::{Status, conclude, print, progress_bar};
+use crate::backend::cores;
+use crate::check::SEVERAL;
 use crate::locate::{Locate, Located};
-use crate::model::Model;
 use crate::report::{Counts, Entry, Report};
 use crate::{files, interrupt};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The program, exported without a partitioner
-    #[arg(value_name = "MODEL.pte")]
-    program: PathBuf,
-    /// Its inputs: safetensors keyed "0", "1", ...
-    #[arg(long, value_name = "IN")]
-    input: PathBuf,
-    /// Its weights, if it keeps them outside
-    #[arg(long, value_name = "W.ptd")]
-    data: Option<PathBuf>,
-    /// The method to run
-    #[arg(long, default_value = "forward", value_name = "M")]
-    method: String,
+    #[command(flatten)]
+    model: ModelOptions,
     #[command(flatten)]
     backend: BackendOptions,
     /// The backend's expectation file, for its scope and numeric profile
@@ -49,14 +40,12 @@ const MOST_DEFAULT_JOBS: usize = 8;
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let (start, limits) = (Instant::now(), arguments.limits.or_timeout(PROGRAM_TIMEOUT));
-    let Arguments { program, method, input, data, .. } = &arguments;
-    let model = Model::open(program, method, input, data.as_deref(), limits.memory)?;
+    let model = arguments.model.open(limits)?;
     files::check_folder(&arguments.out)?;
     interrupt::listen()?;
     let exporter = arguments.report.prepare(&arguments.backend)?;
     let backend = arguments.backend.resolve_with(arguments.expect.as_deref())?;
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let jobs = arguments.jobs.map_or(cores.min(MOST_DEFAULT_JOBS), usize::from);
+    let jobs = arguments.jobs.map_or(cores().min(MOST_DEFAULT_JOBS), usize::from);
     let locate =
         Locate { backend: &backend, model: &model, jobs, limits, progress: progress_bar(1) };
     let Located { version, survey, findings, unexplained } = locate.execute()?;
@@ -71,8 +60,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     report.finish(start.elapsed().as_secs_f64());
     report.add_findings(&backend, findings, &arguments.out, exporter)?;
     if let Some(failure) = unexplained {
-        let operator = "(several operators)".to_owned();
-        let entry = Entry::stored(&backend, program, operator, failure, None, None)?;
+        let entry = Entry::stored(&backend, &model.path, SEVERAL.into(), failure, None, None)?;
         let words: Vec<_> = std::env::args_os().skip(1).collect();
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         let rerun = format!("opgauge {}", shlex::try_join(words.iter().map(AsRef::as_ref))?);
@@ -83,7 +71,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let lines: String = located.map(|it| format!("{}: {}\n", it.origin, it.headline())).collect();
     print(if lines.is_empty() { lines } else { lines + "\n" })?;
     match (conclude(&report)?, survey.stopped) {
-        (Status::Well, Some(why)) => bail!("{}: not followed beyond {why}", program.display()),
+        (Status::Well, Some(why)) => bail!("{}: not followed beyond {why}", model.path.display()),
         (status, stopped) => {
             stopped.inspect(|why| eprintln!("note: the model was not followed beyond {why}"));
             Ok(status)

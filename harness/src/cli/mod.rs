@@ -23,6 +23,7 @@ mod trace;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -55,7 +56,7 @@ enum Command {
     Ops(ops::Arguments),
     /// Run one program on a file of inputs
     Exec(exec::Arguments),
-    /// Find the operators of a model that a backend gets wrong
+    /// Find the operators that a backend gets wrong in a model, exported without a partitioner
     Locate(locate::Arguments),
     /// Print, compare or export traces
     Trace(trace::Arguments),
@@ -100,8 +101,16 @@ enum Status {
     Interrupted = 130,
 }
 
+static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process is the command, under whatever name, and not a user's test program.
+pub fn is_running() -> bool {
+    IS_RUNNING.load(Relaxed)
+}
+
 /// Runs the `opgauge` command with this process's arguments.
 pub fn main() -> ExitCode {
+    IS_RUNNING.store(true, Relaxed);
     opgauge_runtime::compile::serve_if_helper();
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

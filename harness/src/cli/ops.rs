@@ -8,7 +8,7 @@ use opgauge_runtime::internal::faulty;
 
 use super::options::{BackendOptions, SuiteOptions};
 use super::{Status, print};
-use crate::array::channels_last;
+use crate::array::Layout;
 use crate::case::Signature;
 use crate::dtypes::{DType, EVERY};
 use crate::generate::Suite;
@@ -34,13 +34,7 @@ fn coverage(operator: &'static Signature, seed: u64) -> Vec<(DType, String)> {
             continue;
         };
         for order in case.tensors.iter().map(|tensor| &tensor.order) {
-            layouts[if order.is_sorted() {
-                0
-            } else if channels_last(order.len()).as_ref() == Some(order) {
-                1
-            } else {
-                2
-            }] = true;
+            layouts[Layout::of(order) as usize] = true;
         }
     }
     let letters = |layouts: [bool; 3]| {

@@ -11,6 +11,7 @@ use crate::expect::Expectations;
 use crate::files;
 use crate::findings::Exporter;
 use crate::generate::Suite;
+use crate::model::Model;
 use crate::report::Report;
 use crate::trial::Limits;
 
@@ -44,6 +45,28 @@ impl BackendOptions {
 
     fn python(&self) -> Option<PathBuf> {
         self.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from)
+    }
+}
+
+#[derive(Args)]
+pub struct ModelOptions {
+    /// The program
+    #[arg(value_name = "MODEL.pte")]
+    program: PathBuf,
+    /// Its inputs: safetensors keyed "0", "1", ..., or .npy or .npz
+    #[arg(long, value_name = "IN")]
+    input: PathBuf,
+    /// Its weights, if it keeps them outside
+    #[arg(long, value_name = "W.ptd")]
+    data: Option<PathBuf>,
+    /// The method to run
+    #[arg(long, default_value = "forward", value_name = "M")]
+    method: String,
+}
+
+impl ModelOptions {
+    pub fn open(&self, limits: Limits) -> Result<Model> {
+        Model::open(&self.program, &self.method, &self.input, self.data.as_deref(), limits.memory)
     }
 }
 
@@ -109,8 +132,8 @@ impl ReportOptions {
 
 #[derive(Args)]
 pub struct LimitOptions {
-    /// How long one case may take before it counts as a hang [default: 1 for a built-in backend, 3
-    /// for executorch, 5 for torch, 120 for a program file]
+    /// How long one case may take before it counts as a hang [default: 1 to 30, by backend; 120 for
+    /// a program file]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
     /// The most memory that a program may ask for, in bytes or with K, M or G

@@ -6,11 +6,10 @@ use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum, value_parser};
 use opgauge_runtime::internal::worker::profile::{Profile, Sampling, SourceChoice};
 
-use super::options::{BackendOptions, LimitOptions, PROGRAM_TIMEOUT};
+use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
-use crate::backend::{Ending, Outcome};
+use crate::backend::Ending;
 use crate::files;
-use crate::model::Model;
 use crate::profile::Report;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -25,18 +24,8 @@ enum Source {
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The program
-    #[arg(value_name = "MODEL.pte")]
-    program: PathBuf,
-    /// Its inputs: safetensors keyed "0", "1", ...
-    #[arg(long, value_name = "IN")]
-    input: PathBuf,
-    /// Its weights, if it keeps them outside
-    #[arg(long, value_name = "W.ptd")]
-    data: Option<PathBuf>,
-    /// The method to run
-    #[arg(long, default_value = "forward", value_name = "M")]
-    method: String,
+    #[command(flatten)]
+    model: ModelOptions,
     #[command(flatten)]
     backend: BackendOptions,
     /// Write the report here
@@ -67,13 +56,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Status> {
     let Arguments { json, html, perfetto, warmup, repeat, .. } = arguments;
     let limits = arguments.limits.or_timeout(PROGRAM_TIMEOUT);
-    let mut model = Model::open(
-        &arguments.program,
-        &arguments.method,
-        &arguments.input,
-        arguments.data.as_deref(),
-        limits.memory,
-    )?;
+    let mut model = arguments.model.open(limits)?;
     [&json, &html, &perfetto].into_iter().flatten().try_for_each(|path| files::check_file(path))?;
     let source = match arguments.source {
         Source::Auto => SourceChoice::Any,
@@ -84,37 +67,28 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         Sampling { source, period_nanoseconds: 1_000_000_000 / arguments.rate, warmup, repeat };
     model.sampling = Some(sampling);
 
-    let Outcome { ending, stderr, profile, .. } =
-        model.run(&mut arguments.backend.resolve()?.start()?, limits)?;
+    let outcome = model.run(&mut arguments.backend.resolve()?.start()?, limits)?;
     let (path, backend) = (model.path.display(), &arguments.backend.backend);
-    let bytes = match (ending, profile) {
-        (Ending::Finished { .. }, Some(bytes)) => bytes,
-        (Ending::Finished { .. }, None) => bail!(
+    if let Ending::Unsupported(why) = &outcome.ending {
+        bail!("{path}: backend {backend} cannot profile it: {why}\n{}", outcome.stderr);
+    }
+    if let Some(why) = outcome.failure(backend).with_context(|| path.to_string())? {
+        complain(format_args!("{path}: {why}"));
+        return Ok(Status::SubjectFailed);
+    }
+    let Some(bytes) = outcome.profile else {
+        bail!(
             "backend {backend} cannot be profiled: that takes opgauge's own executor in a native worker \
              (`opgauge bench` times a whole model on any backend)"
-        ),
-        (Ending::NotLoaded(why), _) => {
-            bail!("{path}: backend {backend} cannot load it: {why}\n{stderr}")
-        }
-        (Ending::Unsupported(why), _) => {
-            bail!("{path}: backend {backend} cannot profile it: {why}\n{stderr}")
-        }
-        (failed, _) => {
-            let (symptom, detail) =
-                failed.symptom("").unwrap_or_else(|why| unreachable!("{why} is handled above"));
-            complain(format_args!(
-                "{path}: the execution failed on backend {backend} ({symptom}): {detail}\n{stderr}"
-            ));
-            return Ok(Status::SubjectFailed);
-        }
+        );
     };
-    eprint!("{stderr}");
+    eprint!("{}", outcome.stderr);
     let profile =
         Profile::decode(&bytes).with_context(|| format!("backend {backend} sent a bad profile"))?;
     let report = Report::new(path.to_string(), backend.clone(), &model.plan, sampling, profile);
     print(&report)?;
     if let Some(path) = json {
-        files::write(&path, (serde_json::to_string_pretty(&report)? + "\n").as_bytes())?;
+        files::write_json(&path, &report)?;
     }
     if let Some(path) = html {
         files::write(&path, report.page()?.as_bytes())?;

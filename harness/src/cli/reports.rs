@@ -40,7 +40,7 @@ pub fn merge(Merge { reports, files }: Merge) -> Result<Status> {
 pub fn compare(Compare { before, after, json }: Compare) -> Result<Status> {
     let comparison = Comparison::of(Report::read(&before)?, Report::read(&after)?);
     if let Some(path) = json {
-        files::write(&path, (serde_json::to_string_pretty(&comparison)? + "\n").as_bytes())?;
+        files::write_json(&path, &comparison)?;
     }
     print(&comparison)?;
     Ok(if comparison.new.is_empty() { Status::Well } else { Status::SubjectFailed })

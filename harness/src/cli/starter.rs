@@ -29,7 +29,7 @@ fn dtype(name: &str) -> Result<DType, &'static str> {
 }
 
 pub fn run(Arguments { operators, out, dtype }: Arguments) -> Result<Status> {
-    let operators = Suite::new(&operators, 1)?.operators;
+    let operators = Suite::chosen(&operators).map_err(anyhow::Error::msg)?;
     files::check_folder(&out)?;
     let made = starter::files(&operators, dtype)?;
     for (path, text) in made.iter().map(|(name, text)| (out.join(name), text)) {

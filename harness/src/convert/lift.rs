@@ -62,7 +62,9 @@ impl Lifter<'_> {
     fn declare(&mut self, value: usize, source: Source) -> Option<TensorId> {
         let (spec, id) = (self.model.plan.tensor(value)?, self.case.tensors.len());
         let meta = &spec.meta;
-        self.holders.extend(spec.place.map(|place| ((place.arena, place.offset), id)));
+        // An empty tensor shares its place with the next one.
+        let place = spec.place.filter(|_| meta.byte_len() > 0);
+        self.holders.extend(place.map(|place| ((place.arena, place.offset), id)));
         let declared = Declared::new(meta.dtype(), meta.sizes(), source);
         self.case.tensors.push(Declared { order: meta.dim_order().into(), ..declared });
         self.ids.insert(value, id);
@@ -76,8 +78,8 @@ impl Lifter<'_> {
         }
         let spec = self.model.plan.tensor(value)?;
         // A view of fixed shape has no call, and lies where its base does.
-        if let Some(&base) =
-            spec.place.and_then(|place| self.holders.get(&(place.arena, place.offset)))
+        let place = spec.place.filter(|_| spec.data.is_none());
+        if let Some(&base) = place.and_then(|place| self.holders.get(&(place.arena, place.offset)))
         {
             let sizes = spec.meta.sizes().iter().map(|&size| size as i64).collect();
             let (operator, id) = (Signature::named(VIEW)?, self.declare(value, Source::Result)?);

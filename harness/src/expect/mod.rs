@@ -10,6 +10,7 @@ use std::path::PathBuf;
 pub use ledger::Ledger;
 pub use scope::Scope;
 
+use crate::backend::remote;
 use crate::bound::Profile;
 use crate::case::Signature;
 use crate::condition::Condition;
@@ -25,6 +26,8 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct Expectations {
     /// The file that they came from.
     pub path: Option<PathBuf>,
+    /// Its text when it was read.
+    text: String,
     pub scope: Scope,
     pub profile: Profile,
     pub known: Vec<Known>,
@@ -47,7 +50,8 @@ pub struct Known {
 impl Expectations {
     /// Those of a backend that has no file.
     pub fn of_backend(name: &str) -> Self {
-        Self { profile: Profile::of_backend(name), ..Self::default() }
+        let is_wgsl = remote::inner_name(name) == "webgpu";
+        Self { profile: if is_wgsl { Profile::WGSL } else { Profile::STRICT }, ..Self::default() }
     }
 }
 

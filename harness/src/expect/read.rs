@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use toml_edit::{Document, Item, TableLike};
 
-use super::scope::Layout;
 use super::{Expectations, Known, MAX_FILE_BYTES, Scope, VERSION};
+use crate::array::Layout;
 use crate::bound::{Precision, Profile};
 use crate::case::Signature;
 use crate::condition;
@@ -23,12 +23,7 @@ const MOST_ULPS: f64 = 1e6;
 
 /// The file's text, without a byte-order mark.
 pub fn text(path: &Path) -> Result<String> {
-    let text = String::from_utf8(files::read(path, MAX_FILE_BYTES)?).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
-        anyhow!("{}:{line}: the file is not UTF-8 text", path.display())
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    Ok(files::read_text(path, MAX_FILE_BYTES)?.trim_start_matches('\u{feff}').into())
 }
 
 impl Expectations {
@@ -42,7 +37,8 @@ impl Expectations {
         let source = Source { path, breaks };
         let document = Document::parse(text)
             .map_err(|error| source.error(error.span(), error.message().trim_end()))?;
-        let mut read = Self { path: Some(path.into()), ..Self::of_backend(backend) };
+        let mut read =
+            Self { path: Some(path.into()), text: text.into(), ..Self::of_backend(backend) };
         let root = Field { source: &source, name: "the file", item: document.as_item(), at: None };
         if let Some(version) = document.get("version").filter(|it| it.as_integer() != Some(VERSION))
         {
@@ -245,13 +241,8 @@ fn known(entry: &Entry) -> Result<Known> {
         optional(name).ok_or_else(|| entry.source.error(entry.at.clone(), why))
     };
     let operator = required("operator")?.text(|name| {
-        Signature::named(name).ok_or_else(|| {
-            let names = Signature::all().iter().map(Signature::short_name);
-            format!(
-                "unknown operator {name:?}{}",
-                suggestion(name.trim_start_matches("aten::"), names)
-            )
-        })
+        Signature::named(name)
+            .ok_or_else(|| format!("unknown operator {name:?}{}", Signature::hint(name)))
     })?;
     let symptom = required("symptom")?.text(|name| one_of("symptom", name, &Symptom::NAMED))?;
     let example = |text: &str| {

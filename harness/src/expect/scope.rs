@@ -1,32 +1,9 @@
 //! The cases that a backend takes on. The rest are `unsupported`, and never reach it.
 
-use crate::array::channels_last;
+use crate::array::Layout;
 use crate::case::{Case, Signature};
 use crate::dtypes::{DType, DTypes};
 use crate::features::{Features, Traits};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    RowMajor,
-    ChannelsLast,
-    Permuted,
-}
-
-impl Layout {
-    pub const NAMED: [(&str, Self); 3] = [
-        ("row_major", Self::RowMajor),
-        ("channels_last", Self::ChannelsLast),
-        ("permuted", Self::Permuted),
-    ];
-
-    fn of(order: &[u8]) -> Self {
-        match channels_last(order.len()) {
-            _ if order.is_sorted() => Self::RowMajor,
-            Some(usual) if usual[..] == *order => Self::ChannelsLast,
-            _ => Self::Permuted,
-        }
-    }
-}
 
 /// `None` sets no limit.
 #[derive(Clone, Debug, Default)]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
 
 use super::{Expectations, Known, VERSION, read};
@@ -33,6 +33,12 @@ impl Expectations {
         failures: &Tally,
     ) -> Result<Changes> {
         let text = if path.exists() { read::text(path)? } else { format!("version = {VERSION}\n") };
+        // Its entries are known by their positions, so another text would lose the wrong ones.
+        ensure!(
+            self.path.is_none() || text == self.text,
+            "{}: it changed during the run, so it is not updated",
+            path.display()
+        );
         let mut document: DocumentMut = text.parse().with_context(|| path.display().to_string())?;
         if document.get("known").and_then(Item::as_array).is_some_and(|list| !list.is_empty()) {
             bail!(

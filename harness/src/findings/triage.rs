@@ -51,6 +51,11 @@ impl Triage<'_> {
         let mut last = None;
         while let Some(&(traits, alike)) = left.first() {
             let may_shrink = known.len() < MOST_ROUNDS && !self.is_late();
+            // Each further run of a hang costs its timeout.
+            let is_dear = !may_shrink && sample.failure.symptom == Symptom::Hang;
+            if is_dear || known.len() >= 2 * MOST_ROUNDS || interrupt::is_urgent() {
+                break;
+            }
             let found =
                 match self.investigate(alike.best.index, &sample.failure, &known, may_shrink) {
                     Err(error) if error.is::<Interrupted>() => break,
@@ -119,13 +124,6 @@ impl Triage<'_> {
         known: &[Condition],
         may_shrink: bool,
     ) -> Result<Option<Finding>> {
-        // Each further run of a hang costs its timeout.
-        if interrupt::is_urgent()
-            || known.len() >= 2 * MOST_ROUNDS
-            || (!may_shrink && like.symptom == Symptom::Hang)
-        {
-            return Err(Interrupted.into());
-        }
         let Some(original) = self
             .rerun(index)?
             .filter(|failing| failing.failure.symptom.family() == like.symptom.family())

@@ -4,7 +4,7 @@
 mod tests;
 mod variation;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 
 pub use variation::invalidity;
 
@@ -58,17 +58,20 @@ pub struct Suite {
 }
 
 impl Suite {
-    /// The operators that match one of the globs; the standard ones if there are none.
     pub fn new(globs: &[String], seed: u64) -> Result<Self> {
+        Ok(Self { operators: Self::chosen(globs).map_err(|why| anyhow!("--ops: {why}"))?, seed })
+    }
+
+    /// The operators that match one of the globs; the standard ones if there are none.
+    pub fn chosen(globs: &[String]) -> Result<Vec<&'static Signature>, String> {
         let mut operators: Vec<_> =
             Signature::all().iter().filter(|it| globs.is_empty() && it.is_standard()).collect();
         for glob in globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()) {
-            operators.extend(Self::matching(glob).map_err(|why| anyhow!("--ops: {why}"))?);
+            operators.extend(Self::matching(glob)?);
         }
         operators.sort_by_key(|operator| operator.index);
         operators.dedup();
-        ensure!(!operators.is_empty(), "--ops names no operator");
-        Ok(Self { operators, seed })
+        if operators.is_empty() { Err("it names no operator".into()) } else { Ok(operators) }
     }
 
     /// The operators whose names, with or without namespace or overload, match a glob.

@@ -11,8 +11,9 @@ use opgauge_runtime::internal::field;
 use opgauge_runtime::internal::plan::{Instruction, Place, Plan, Value};
 use opgauge_runtime::internal::worker::{File, Request};
 
+use super::patch::Flat;
 use crate::backend::{Ending, Session};
-use crate::calls::written;
+use crate::calls::{spread, tensor_index, written};
 use crate::case::Signature;
 use crate::lower::POISON;
 use crate::model::Model;
@@ -60,10 +61,7 @@ struct Layout {
 
 impl Layout {
     fn of(plan: &Plan) -> Option<Self> {
-        let index = |value: usize| match plan.values[value] {
-            Value::Tensor(index) => Some(index),
-            _ => None,
-        };
+        let index = |value: usize| tensor_index(&plan.values, value);
         let span = |tensor: usize| -> Option<(usize, Range<u64>)> {
             let Place { arena, offset } = plan.tensors[tensor].place?;
             Some((arena, offset..offset + plan.tensors[tensor].meta.byte_len() as u64))
@@ -83,10 +81,7 @@ impl Layout {
             let (signature, own) = (Signature::named(name), written(&plan.values, name, args));
             let given =
                 &args[..signature.map_or(args.len(), |it| it.parameters.len().min(args.len()))];
-            let operands = given.iter().flat_map(|&value| match &plan.values[value] {
-                Value::Tensors(items) => items.iter().flatten().copied().collect(),
-                _ => vec![value],
-            });
+            let operands = given.iter().flat_map(|&value| spread(&plan.values, value));
             let operands: Vec<_> =
                 operands.filter(|value| signature.is_some() || !own.contains(value)).collect();
             for tensor in operands.iter().filter_map(|&value| index(value)) {
@@ -182,50 +177,5 @@ impl Layout {
             program.extend(file.get(segments..)?);
         }
         Some(program)
-    }
-}
-
-/// A FlatBuffer that is being patched. A position is where a table, a vector or an offset to one lies.
-struct Flat(Vec<u8>);
-
-impl Flat {
-    fn bytes<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
-        self.0.get(at..)?.first_chunk().copied()
-    }
-
-    fn target(&self, at: usize) -> Option<usize> {
-        Some(at + u32::from_le_bytes(self.bytes(at)?) as usize)
-    }
-
-    fn field(&self, table: usize, field: u16) -> Option<usize> {
-        let vtable =
-            table.checked_add_signed(-(i32::from_le_bytes(self.bytes(table)?) as isize))?;
-        let entry = |at: usize| Some(usize::from(u16::from_le_bytes(self.bytes(vtable + at)?)));
-        let slot = 4 + 2 * usize::from(field);
-        let offset = if slot < entry(0)? { entry(slot)? } else { 0 };
-        (offset > 0).then_some(table + offset)
-    }
-
-    /// A table of the vector that a field leads to.
-    fn item(&self, field: usize, position: usize) -> Option<usize> {
-        self.target(self.target(field)? + 4 + 4 * position)
-    }
-
-    /// Whatever follows a first word of four bytes is then aligned to eight.
-    fn next_start(&self) -> usize {
-        self.0.len().next_multiple_of(8) + 4
-    }
-
-    fn append(&mut self, bytes: &[u8]) -> usize {
-        let start = self.next_start();
-        self.0.resize(start, 0);
-        self.0.extend(bytes);
-        start
-    }
-
-    fn replace(&mut self, field: usize, bytes: &[u8]) -> Option<()> {
-        let offset = u32::try_from(self.append(bytes) - field).ok()?;
-        self.0.get_mut(field..field + 4)?.copy_from_slice(&offset.to_le_bytes());
-        Some(())
     }
 }

@@ -1,6 +1,7 @@
 //! Finds the operators of a real model that a backend gets wrong.
 
 mod expose;
+mod patch;
 mod replay;
 mod survey;
 mod whole;

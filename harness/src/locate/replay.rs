@@ -7,7 +7,7 @@ use opgauge_runtime::internal::plan::{Instruction, Plan, Value};
 use opgauge_runtime::{Tensor, TensorMeta};
 
 use crate::array::{Array, Number, row_major};
-use crate::calls::{arguments, written};
+use crate::calls::{arguments, spread, tensor_index, written};
 use crate::case::{Case, Declared, Kind, Node, Results, Signature, Source, Step, TensorId};
 use crate::dtypes::DType;
 use crate::model::Model;
@@ -189,15 +189,8 @@ impl<'a> State<'a> {
     }
 
     fn tensors_in(&self, values: &[usize]) -> Vec<usize> {
-        let items = values.iter().flat_map(|&value| match &self.values[value] {
-            Value::Tensors(items) => items.iter().flatten().copied().collect(),
-            _ => vec![value],
-        });
-        let index = |value: usize| match self.values[value] {
-            Value::Tensor(index) => Some(index),
-            _ => None,
-        };
-        items.filter_map(index).collect()
+        let items = values.iter().flat_map(|&value| spread(&self.values, value));
+        items.filter_map(|value| tensor_index(&self.values, value)).collect()
     }
 
     fn store(&mut self, call: &Call, results: Vec<Tensor>) -> bool {

@@ -85,6 +85,7 @@ impl MemoryPlan {
         let arena = arena.get(..self.arena_len)?;
         let places =
             || self.places.iter().enumerate().filter_map(|(id, place)| Some((id, place.clone()?)));
+        let is_written = case.mask(case.written());
         let strays = || self.gaps().flatten().filter(|&position| arena[position] != POISON);
         let is_clean =
             |gap: Range<usize>| arena[gap].iter().fold(true, |all, &it| all & (it == POISON));
@@ -94,9 +95,7 @@ impl MemoryPlan {
             let distance = |place: &Range<usize>| {
                 if stray >= place.end { stray - place.end } else { 2 * (place.start - stray) }
             };
-            let written = places().filter(|(id, _)| {
-                case.nodes.iter().any(|node| node.written().any(|written| written == *id))
-            });
+            let written = places().filter(|&(id, _)| is_written[id]);
             let (id, place) = written.min_by_key(|(_, place)| distance(place))?;
             let (name, count) = (&case.names()[id], strays().count());
             let side = if stray >= place.end {
@@ -111,14 +110,12 @@ impl MemoryPlan {
                 ),
             ));
         }
-        let is_read_only = |id: TensorId| {
-            case.is_exposed()
-                && case.nodes.iter().all(|node| node.written().all(|written| written != id))
-        };
-        let mut inputs = case.inputs().zip(last_inputs);
+        // Otherwise the memory of inputs is reused.
+        let is_exposed = case.is_exposed();
+        let mut inputs =
+            case.inputs().zip(last_inputs).filter(|&(id, _)| is_exposed && !is_written[id]);
         let (id, _) = inputs.find(|(id, sent)| {
             self.places[*id].clone().is_some_and(|place| !arena[place].starts_with(sent.bytes()))
-                && is_read_only(*id)
         })?;
         Some((id, format!("the input {} was changed", case.names()[id])))
     }

@@ -1,6 +1,7 @@
 //! One call as an oracle sees it, and the helpers that every family uses.
 
 use std::cell::{self, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 
 use opgauge_runtime::MAX_RANK;
@@ -60,6 +61,8 @@ pub struct Call<'a> {
     pub args: &'a [Arg],
     pub declared: &'a [Declared],
     pub values: &'a [Option<Accepted>],
+    /// Operands as a profile lets the backend take them. They stand in for those in `values`.
+    pub loosened: &'a BTreeMap<TensorId, Accepted>,
     /// What the program declares, for operators whose result decides the dtype.
     pub result_dtype: DType,
     /// What the backend gave for each written tensor, where that is known.
@@ -69,7 +72,8 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn value(&self, id: TensorId) -> &'a Accepted {
-        self.values[id].as_ref().expect("operands are defined before they are used")
+        let value = self.loosened.get(&id).or(self.values[id].as_ref());
+        value.expect("operands are defined before they are used")
     }
 
     fn wrong_kind(&self, arg: usize) -> ! {

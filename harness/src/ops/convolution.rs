@@ -4,7 +4,7 @@ use super::call::{Answer, Call, Checked, affordable, defined, same_dtype, valid}
 use super::draw::{Draw, Operand};
 use super::matrix::Dot;
 use super::{Operator, args, op};
-use crate::array::{Array, Order, Shape, channels_last, element_count, for_each_index};
+use crate::array::{Array, Layout, Shape, element_count, for_each_index};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS, NUMBERS};
@@ -277,9 +277,7 @@ fn backward(c: &Call) -> Answer {
         dtype == DType::F32 && is_pointwise && may_be_channels_last,
         "with a strided 1x1 kernel on channels-last data it overruns its heap",
     );
-    let is_permuted =
-        |order: Order| !order.is_sorted() && channels_last(order.len()) != Some(order);
-    let is_ambiguous = (0..3).any(|arg| is_permuted(c.order(arg)))
+    let is_ambiguous = (0..3).any(|arg| Layout::of(&c.order(arg)) == Layout::Permuted)
         && [x, weight].iter().any(|tensor| tensor.shape.contains(&1));
     c.dispute(is_ambiguous, "it can take permuted operands with dimensions of size 1 for channels-last, and then refuses its own buffer");
     let [mut for_input, mut for_weight, mut for_bias] =

@@ -14,6 +14,7 @@ use opgauge_runtime::internal::worker::profile::{Profile, Sampling, Site};
 use serde::Serialize;
 
 use crate::array::Typed;
+use crate::text::duration;
 use join::Share;
 
 /// Positions among every source's counters.
@@ -174,13 +175,5 @@ fn describe(plan: &Plan, site: &Site) -> String {
     match value.filter(|&value| value < plan.values.len()).and_then(|value| plan.tensor(value)) {
         Some(spec) => format!("{} {}", site.result, Typed(spec.meta.dtype(), spec.meta.sizes())),
         None => site.result.clone(),
-    }
-}
-
-fn duration(seconds: f64) -> String {
-    match seconds {
-        1.0.. => format!("{seconds:.2} s"),
-        0.001.. => format!("{:.1} ms", seconds * 1e3),
-        _ => format!("{:.1} µs", seconds * 1e6),
     }
 }

@@ -6,7 +6,8 @@ use std::fmt::Write;
 use anyhow::Result;
 use minijinja::{Environment, Value, context};
 
-use super::{Report, duration};
+use super::Report;
+use crate::text::duration;
 
 /// The width of the timeline's drawings, in their own units.
 const WIDTH: f64 = 1000.0;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{Cost, FAULTS, Report, duration};
+use super::{Cost, FAULTS, Report};
+use crate::text::{duration, printable};
 
 impl Report {
     /// The headings of [`cells`](Self::cells).
@@ -28,11 +29,6 @@ impl Report {
         let operators = self.operators.iter().map(|row| (row.operator.as_str(), &row.cost));
         operators.chain([("(between operators)", &self.between_operators), ("total", &self.total)])
     }
-}
-
-/// A name from a program or a worker cannot move the terminal's cursor.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }
 
 impl fmt::Display for Report {

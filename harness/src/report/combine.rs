@@ -1,14 +1,15 @@
-//! Stored reports: reading them, joining those of a run's shards, and comparing those of two runs.
+//! Stored reports: reading them, and joining those of a run's shards.
 
-use std::fmt;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::terminal::printable;
 use super::{Entry, Report, Shard, Standing, VERSION};
 use crate::case::Signature;
-use crate::{condition, files};
+use crate::condition::{self, Condition};
+use crate::files;
+use crate::verdict::Symptom;
 
 const MAX_REPORT_BYTES: u64 = 256 << 20;
 
@@ -79,10 +80,10 @@ impl Report {
             row.into_iter().for_each(|(dtype, tile)| *own.entry(dtype).or_default() += tile);
         }
         // One shard's findings are distinct already.
-        let earlier = self.findings.len();
+        let index = Index::of(&self.findings);
         for entry in other.findings {
-            match self.findings[..earlier].iter_mut().find(|own| own.is_like(&entry)) {
-                Some(own) => own.absorb(&entry),
+            match index.like(&entry) {
+                Some(position) => self.findings[position].absorb(&entry),
                 None => self.findings.push(entry),
             }
         }
@@ -103,22 +104,59 @@ impl Report {
     }
 }
 
-impl Entry {
-    fn parsed_condition(&self) -> Option<(condition::Condition, &'static Signature)> {
-        let operator = Signature::named(&self.operator)?;
-        Some((condition::parse(&self.condition, operator).ok()?, operator))
+/// One report's findings, by operator and family of symptoms.
+#[derive(Default)]
+pub struct Index(HashMap<(String, Symptom), Topic>);
+
+#[derive(Default)]
+struct Topic {
+    /// The positions of stored cases, by path.
+    stored: HashMap<String, usize>,
+    /// The position and condition of each finding: those of generated cases, then the others.
+    conditions: [Vec<(usize, Result<Condition, String>)>; 2],
+}
+
+impl Index {
+    pub fn of(findings: &[Entry]) -> Self {
+        let mut index = Self::default();
+        for (position, entry) in findings.iter().enumerate() {
+            let topic =
+                index.0.entry((entry.operator.clone(), entry.symptom.family())).or_default();
+            if entry.origin.is_empty() {
+                topic.stored.entry(entry.folder.clone()).or_insert(position);
+            }
+            topic.conditions[usize::from(entry.origin.is_empty())]
+                .push((position, entry.meaning()));
+        }
+        index
     }
 
-    /// Whether two reports' findings are one bug. Stored cases are told apart by their paths.
-    fn is_like(&self, other: &Self) -> bool {
-        if self.operator != other.operator || self.symptom.family() != other.symptom.family() {
-            return false;
-        }
-        match self.parsed_condition().zip(other.parsed_condition()) {
-            _ if self.origin.is_empty() && other.origin.is_empty() => self.folder == other.folder,
-            Some(((own, _), (other, _))) => own.resembles(&other),
-            None => self.condition == other.condition,
-        }
+    /// The position of a finding that is the same bug. Two stored cases are told apart by their paths.
+    pub fn like(&self, entry: &Entry) -> Option<usize> {
+        let topic = self.0.get(&(entry.operator.clone(), entry.symptom.family()))?;
+        let (is_stored, own) = (entry.origin.is_empty(), entry.meaning());
+        let mut candidates = topic.conditions[..if is_stored { 1 } else { 2 }].iter().flatten();
+        let alike = candidates.find(|(_, other)| match (other, &own) {
+            (Ok(other), Ok(own)) => other.resembles(own),
+            (Err(other), Err(own)) => other == own,
+            _ => false,
+        });
+        let same = topic.stored.get(&entry.folder).filter(|_| is_stored);
+        same.or(alike.map(|(position, _)| position)).copied()
+    }
+}
+
+impl Entry {
+    /// Its condition, or the text of one that this opgauge cannot read.
+    fn meaning(&self) -> Result<Condition, String> {
+        self.parsed_condition()
+            .map(|(condition, _)| condition)
+            .ok_or_else(|| self.condition.clone())
+    }
+
+    fn parsed_condition(&self) -> Option<(Condition, &'static Signature)> {
+        let operator = Signature::named(&self.operator)?;
+        Some((condition::parse(&self.condition, operator).ok()?, operator))
     }
 
     fn absorb(&mut self, other: &Self) {
@@ -129,57 +167,5 @@ impl Entry {
             own.absorb(&other);
             self.condition = own.text(operator);
         }
-    }
-}
-
-/// The findings of two reports, sorted by what became of them.
-#[derive(Debug, Default, serde::Serialize)]
-pub struct Comparison {
-    version: u32,
-    pub new: Vec<Entry>,
-    mended: Vec<Entry>,
-    unchanged: Vec<Entry>,
-    /// The later run has no such finding, but ran less of the operator, or excused its failures.
-    unchecked: Vec<Entry>,
-}
-
-impl Comparison {
-    pub fn of(before: Report, after: Report) -> Self {
-        let has =
-            |report: &Report, entry: &Entry| report.findings.iter().any(|it| it.is_like(entry));
-        let was_checked = |entry: &Entry| {
-            let skipped = before.operators.get(&entry.operator).map_or(0, |it| it.unsupported);
-            (after.operators.get(&entry.operator))
-                .is_some_and(|it| it.pass > 0 && it.unsupported <= skipped)
-                && !after.known.iter().any(|known| {
-                    known.cases > 0
-                        && known.operator == entry.operator
-                        && known.symptom.family() == entry.symptom.family()
-                })
-        };
-        let gone = before.findings.iter().filter(|entry| !has(&after, entry));
-        let (mended, unchecked) = gone.cloned().partition(was_checked);
-        let (unchanged, new) =
-            after.findings.iter().cloned().partition(|entry| has(&before, entry));
-        Self { version: VERSION, new, mended, unchanged, unchecked }
-    }
-}
-
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { new, mended, unchanged, unchecked, .. } = self;
-        let lists =
-            [("new", new), ("mended", mended), ("unchanged", unchanged), ("unchecked", unchecked)];
-        for (word, entries) in lists.iter().rev() {
-            for entry in *entries {
-                let line = format!("{word:10} {} ({})", entry.headline(), entry.condition);
-                writeln!(f, "{}", printable(&line))?;
-            }
-        }
-        writeln!(
-            f,
-            "{}",
-            lists.map(|(word, entries)| format!("{} {word}", entries.len())).join(", ")
-        )
     }
 }

@@ -1,7 +1,9 @@
 //! The report of a run or a check, which is also its JSON file.
 
 mod combine;
+mod compare;
 mod coverage;
+mod folders;
 mod html;
 mod junit;
 mod markdown;
@@ -11,11 +13,11 @@ mod shard;
 mod terminal;
 mod values;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-pub use combine::Comparison;
+pub use compare::Comparison;
 use coverage::Tile;
 pub use coverage::{Counts, Coverage};
 use serde::{Deserialize, Serialize};
@@ -25,10 +27,9 @@ use values::Values;
 use crate::backend::{Backend, FAILS_TO_LOWER};
 use crate::bound::Profile;
 use crate::expect::Expectations;
-use crate::findings::{Exportable, Exporter, Finding, reach};
+use crate::findings::{Exportable, Exporter, reach};
 use crate::folder;
 use crate::shrink::Failing;
-use crate::trace;
 use crate::verdict::{Failure, Symptom};
 
 /// The version of the JSON report.
@@ -194,8 +195,9 @@ fn rerun_command(backend: &Backend, path: &Path) -> String {
         .map(|python| format!(" --python {}", quote(&python.to_string_lossy())));
     // The file's profile is part of the verdict.
     let Expectations { path: file, profile, .. } = &*backend.expectations;
-    let expect = (file.as_ref().filter(|_| *profile != Profile::of_backend(&backend.name)))
-        .map(|file| format!(" --expect {}", quote(&file.to_string_lossy())));
+    let expect =
+        (file.as_ref().filter(|_| *profile != Expectations::of_backend(&backend.name).profile))
+            .map(|file| format!(" --expect {}", quote(&file.to_string_lossy())));
     let path = if path.as_os_str().as_encoded_bytes().starts_with(b"-") {
         Path::new(".").join(path)
     } else {
@@ -253,70 +255,6 @@ impl Report {
         self.known.iter().filter(|known| known.standing == Standing::Mended)
     }
 
-    /// Writes each finding's folder under `out`, and lists it.
-    pub fn add_findings(
-        &mut self,
-        backend: &Backend,
-        findings: Vec<Finding>,
-        out: &Path,
-        mut exporter: Option<Exporter>,
-    ) -> Result<()> {
-        let mut taken = HashSet::new();
-        for finding in findings {
-            let (operator, Failing { case, forecast, failure }) =
-                (finding.operator(), &finding.failing);
-            let condition = finding.condition.text(operator);
-            let stem = slug(&format!(
-                "{} {} {}",
-                operator.short_name(),
-                finding.symptom(),
-                finding.condition.label(operator)
-            ));
-            let mut names =
-                std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
-            let path = out.join(names.find(|name| taken.insert(name.clone())).unwrap_or_default());
-            let stored = Entry::stored(
-                backend,
-                &path,
-                operator.name.into(),
-                failure.clone(),
-                Some(&finding.failing),
-                exporter.as_mut(),
-            )?;
-            let mut entry = Entry {
-                condition,
-                cases: finding.cases,
-                shrunk: finding.is_shrunk,
-                origin: finding.origin,
-                ..stored
-            };
-            let comment = format!(
-                "{} on {}\nWhen: {}",
-                entry.headline(),
-                self.backend_version,
-                entry.condition
-            );
-            entry.fixture = folder::fixture(case, forecast, &comment);
-            let trace = trace::of_death(backend, case, failure.symptom)?;
-            let note = note::note(self, &entry, case.steps.len());
-            folder::write(
-                &path,
-                case,
-                forecast,
-                failure.step,
-                &comment,
-                Some(note + trace.as_ref().map_or("", |_| trace::DEATH_NOTE)),
-            )?;
-            trace::keep(&path, trace)?;
-            let about = format!("{comment}\n{}", entry.detail);
-            if let Some(script) = script::script(case, failure.step, &backend.name, &about) {
-                crate::files::write(&path.join(folder::SCRIPT), script.as_bytes())?;
-            }
-            self.findings.push(entry);
-        }
-        Ok(())
-    }
-
     /// Puts the findings in order.
     pub fn finish(&mut self, seconds: f64) {
         (self.seconds, self.interrupted) = (seconds, crate::interrupt::is_requested());
@@ -362,14 +300,4 @@ impl Report {
     pub fn junit(&self) -> Result<String> {
         junit::document(self)
     }
-}
-
-/// A short file name made of a text's letters and digits.
-pub fn slug(text: &str) -> String {
-    let words = text
-        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-        .map(|word| word.trim_matches('_'));
-    let joined =
-        words.filter(|word| !word.is_empty() && *word != "out").collect::<Vec<_>>().join("-");
-    format!("{:.80}", joined.to_lowercase())
 }

@@ -3,6 +3,7 @@
 use crate::array::{Array, Number, bracketed, channels_last};
 use crate::case::{Arg, Case, Kind, Node, Source, TensorId};
 use crate::dtypes::{DType, part_dtype, torch_name};
+use crate::text::printable;
 
 const ON_EXECUTORCH: &str = r#"
 from pathlib import Path
@@ -28,7 +29,6 @@ pub fn script(case: &Case, step: usize, backend: &str, comment: &str) -> Option<
     if case.nodes.iter().any(|node| node.operator.is_primitive()) {
         return None;
     }
-    let printable = |line: &str| line.replace(char::is_control, " ");
     let mut text: String = comment.lines().map(|line| format!("# {}\n", printable(line))).collect();
     text += "from math import inf, nan\n\nimport torch\n\n\nclass Case(torch.nn.Module):\n";
     let mut buffers = String::new();

@@ -7,15 +7,11 @@ use indicatif::HumanCount;
 use super::{Entry, Report};
 use crate::bound::Profile;
 use crate::findings::Exportable;
+use crate::text::printable;
 
 /// This many findings are shown with their fixture, and the second number of them at all.
 const SHOWN: [usize; 2] = [5, 40];
 const MOST_FIXTURE_LINES: usize = 12;
-
-/// Control characters in a backend's message must not reach the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
-}
 
 fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })

@@ -49,7 +49,7 @@ impl Desk {
     }
 
     fn describe(&mut self, _: &[Value]) -> Result<Value> {
-        let sessions = std::thread::available_parallelism().map_or(1, usize::from).min(self.room);
+        let sessions = crate::backend::cores().min(self.room);
         let session = self.session()?;
         let mut text = format!(
             "protocol {}\nname {}\nsupervised yes\nsessions {sessions}\n",

@@ -14,7 +14,7 @@ use anyhow::Result;
 use crate::array::element_count;
 use crate::case::Case;
 use crate::condition::Condition;
-use crate::dtypes::{DType, DTypes, EVERY};
+use crate::dtypes::{DType, DTypes};
 use crate::features::{Features, Traits};
 use crate::generate::{Generated, invalidity};
 use crate::ops::Operator;
@@ -69,10 +69,7 @@ impl Cost {
         Self {
             nodes_and_steps: case.nodes.len() + case.steps.len(),
             triggers: traits.features.triggers().count(),
-            dtype: EVERY
-                .iter()
-                .position(|dtype| dtype == traits.dtype)
-                .map_or(0, |position| position.min(1)),
+            dtype: usize::from(traits.dtype != DType::F32),
             elements: case.tensors.iter().map(|tensor| element_count(&tensor.shape)).sum(),
             shapes: shapes
                 .chain(case.knobs().iter().map(|(_, value)| value.unsigned_abs()))

@@ -52,9 +52,7 @@ pub fn choose(operator: &'static Signature, dtype: DType) -> Vec<(String, String
         }
         seen = seen | new;
         for step in 0..forecast.steps.len() {
-            let pinned =
-                case.outputs.iter().filter_map(|&id| Some((id, forecast.pinned(step, id)?)));
-            case.steps[step].expected = pinned.collect();
+            case.steps[step].expected = forecast.expectations(&case, step);
         }
         let condition =
             |features| Condition { alternatives: vec![features], dtypes: Default::default() };

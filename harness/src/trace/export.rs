@@ -10,6 +10,9 @@ use serde_json::json;
 use super::Reader;
 use super::timeline::{Timeline, Track};
 
+/// A slice is tried on this many of the oldest tracks, and of the newest.
+const TRIED: usize = 256;
+
 /// Tracks of one kind. Lifetimes and threads overlap without nesting, and then take more than one.
 struct Tracks {
     name: &'static str,
@@ -18,14 +21,18 @@ struct Tracks {
 }
 
 impl Tracks {
-    /// The first track on which no slice straddles `start`. Slices come in the order of their ends.
+    /// A track on which no slice straddles `start`. Slices come in the order of their ends.
     fn place<W: Write>(
         &mut self,
         timeline: &mut Timeline<W>,
         start: u64,
         end: u64,
     ) -> io::Result<Track> {
-        for (track, slices) in &mut self.tracks {
+        // Trying them all would take quadratic time where many slices overlap.
+        let count = self.tracks.len();
+        let (first, rest) = self.tracks.split_at_mut(count.min(TRIED));
+        let last = rest.len().saturating_sub(TRIED);
+        for (track, slices) in first.iter_mut().chain(&mut rest[last..]) {
             let earlier = slices.partition_point(|slice| slice.0 < start);
             if slices[..earlier].last().is_none_or(|slice| slice.1 <= start) {
                 slices.truncate(earlier);
