@@ -10,17 +10,10 @@ import tempfile
 from array import array
 from pathlib import Path
 
-from measuring import ROOT, Benchmark, example, python
+from measuring import ROOT, Benchmark, example, model, python
 
 THREADS = "2"
 RUNS = "100"
-
-
-def model(name: str) -> Path:
-    folder = ROOT / ".peers/models" / name
-    if not (folder / "program.pte").exists():
-        subprocess.run([python(), ROOT / "tests/peers/export_models.py", folder.parent, name], check=True)
-    return folder
 
 
 def elements(path: Path) -> list[bytes]:

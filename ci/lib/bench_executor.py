@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from measuring import ROOT, Benchmark, example, python
+from measuring import model, ROOT, Benchmark, example, python
 
 MODELS = ROOT / ".peers/models"
 
@@ -33,13 +33,6 @@ def chain() -> Path:
     return path
 
 
-def distilgpt2() -> Path:
-    path = MODELS / "distilgpt2/program.pte"
-    if not path.exists():
-        subprocess.run([python(), ROOT / "tests/peers/export_models.py", MODELS, "distilgpt2"], check=True)
-    return path
-
-
 def benchmark(job: str, program: Callable[[], Path], repeats: int, unit: str) -> Benchmark:
     def rate(driver: Path) -> float:
         return float(subprocess.check_output([driver, job, program(), str(repeats)]))
@@ -49,5 +42,5 @@ def benchmark(job: str, program: Callable[[], Path], repeats: int, unit: str) ->
 
 BENCHMARKS = {
     "executor_overhead": benchmark("execute", chain, 10_000, "executions/s"),
-    "program_load": benchmark("load", distilgpt2, 1_000, "loads/s"),
+    "program_load": benchmark("load", lambda: model("distilgpt2") / "program.pte", 1_000, "loads/s"),
 }

@@ -35,6 +35,14 @@ def python(environment: str = "executorch-1.6") -> str:
     return subprocess.check_output([ROOT / "ci/python-env", environment], text=True).strip()
 
 
+def model(name: str) -> Path:
+    """The case folder of a pretrained model, exported at first use."""
+    folder = ROOT / ".peers/models" / name
+    if not (folder / "program.pte").exists():
+        subprocess.run([python(), ROOT / "tests/peers/export_models.py", folder.parent, name], check=True)
+    return folder
+
+
 class Benchmark(NamedTuple):
     """Each side gives a rate, so more is better. `ci/bench` runs the `BENCHMARKS` of each `bench_*.py`."""
 

@@ -6,6 +6,7 @@
 //! - `load` maps the file, loads the program and `forward`, and lets them go.
 
 use std::error::Error;
+use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use opgauge_runtime::{Program, Registry, Result, Tensor, Verification};
@@ -25,13 +26,15 @@ fn main() -> std::result::Result<(), Box<dyn Error>> {
     let [_, job, path, repeats] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: executor_rate execute|load MODEL.pte REPEATS".into());
     };
-    let (registry, repeats) = (Registry::portable(), repeats.parse()?);
+    let (registry, repeats) = (Registry::portable(), repeats.parse::<NonZeroUsize>()?.get());
     let load = || Program::open(path, Verification::Minimal)?.load_method("forward", &registry);
-    let rate = if job == "load" {
-        median_rate(repeats, || load().map(drop))?
-    } else {
-        let (mut method, input) = (load()?, Tensor::from_slice(&[1], &[-0.5f32])?);
-        median_rate(repeats, || method.set_input(0, &input).and_then(|()| method.execute()))?
+    let rate = match job.as_str() {
+        "load" => median_rate(repeats, || load().map(drop))?,
+        "execute" => {
+            let (mut method, input) = (load()?, Tensor::from_slice(&[1], &[-0.5f32])?);
+            median_rate(repeats, || method.set_input(0, &input).and_then(|()| method.execute()))?
+        }
+        _ => return Err(format!("the job is execute or load, not {job:?}").into()),
     };
     println!("{rate}");
     Ok(())

@@ -11,11 +11,11 @@ use opgauge_runtime::trace::{Event, EventKind, Tracer};
 
 const WIDTH: i32 = 1000;
 
-fn write_rows(tracer: &Tracer, produce: i32, rows: impl Iterator<Item = i32>) {
+fn write_rows(tracer: &Tracer, parent: i32, rows: impl Iterator<Item = i32>) {
     for y in rows {
         for x in 0..WIDTH {
             let (at, value) = ([x, y], [x + y]);
-            let store = Event::new(EventKind::Store, "f").under(produce).at(&at);
+            let store = Event::new(EventKind::Store, "f").under(parent).at(&at);
             // The tracer must learn each event's shape as it runs, as Halide's does.
             tracer.emit(black_box(&store.with_values(&value).expect("it has one lane")));
         }

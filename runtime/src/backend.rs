@@ -27,7 +27,7 @@ pub trait Backend {
 
 /// A method that a [`Backend`] has prepared.
 pub trait Executable {
-    /// Runs the method once. Numbers travel as tensors of rank 0; `None` and strings are left out.
+    /// Runs the method once. Only tensors and numbers travel; numbers as tensors of rank 0.
     fn execute(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 
     /// The first planned arena, if the backend has it. The harness looks there for stray writes.
@@ -108,27 +108,6 @@ impl Executable for LoadedMethod {
 
     fn planned_memory(&self) -> Option<&[u8]> {
         self.method.arena(0)
-    }
-}
-
-impl Plan {
-    /// The inputs or outputs that travel to and from a backend, with their positions.
-    pub fn passed<'a>(&'a self, list: &'a [usize]) -> impl Iterator<Item = (usize, &'a Value)> {
-        let values = list.iter().map(|&value| &self.values[value]).enumerate();
-        values.filter(|(_, value)| {
-            matches!(value, Value::Tensor(_) | Value::Int(_) | Value::Bool(_) | Value::Double(_))
-        })
-    }
-}
-
-impl From<Scalar> for Tensor {
-    fn from(value: Scalar) -> Self {
-        let tensor = match value {
-            Scalar::Bool(flag) => Self::from_slice(&[], &[Bool::from(flag)]),
-            Scalar::Int(number) => Self::from_slice(&[], &[number]),
-            Scalar::Double(number) => Self::from_slice(&[], &[number]),
-        };
-        tensor.expect("rank 0 holds one element")
     }
 }
 

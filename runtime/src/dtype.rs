@@ -136,6 +136,7 @@ elements!(
 /// A number passed to a kernel outside any tensor. Its kind takes part in type promotion.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Scalar {
     Bool(bool),
     Int(i64),

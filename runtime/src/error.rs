@@ -38,29 +38,6 @@ pub enum ErrorCode {
     InvalidExternalData = 0x24,
 }
 
-impl ErrorCode {
-    const ALL: [Self; 13] = [
-        Self::Internal,
-        Self::InvalidState,
-        Self::NotSupported,
-        Self::NotImplemented,
-        Self::InvalidArgument,
-        Self::InvalidType,
-        Self::OperatorMissing,
-        Self::AlreadyRegistered,
-        Self::NotFound,
-        Self::MemoryAllocationFailed,
-        Self::AccessFailed,
-        Self::InvalidProgram,
-        Self::InvalidExternalData,
-    ];
-
-    /// The code with this number, if there is one.
-    pub fn from_number(number: u32) -> Option<Self> {
-        Self::ALL.into_iter().find(|code| *code as u32 == number)
-    }
-}
-
 /// A failure: a code for programs and a message for people.
 // Boxed so that the `Result` of every argument read in a kernel stays small.
 #[derive(Clone, Debug, PartialEq, Eq)]

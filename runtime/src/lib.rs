@@ -10,6 +10,8 @@
 //! println!("{:?}", method.output(0)?.to_vec::<f32>()?);
 //! # Ok::<(), opgauge_runtime::Error>(())
 //! ```
+//!
+//! What these pages do not show serves the `opgauge` crate of the same version, and may change.
 
 mod backend;
 #[cfg(feature = "process")]
@@ -41,6 +43,8 @@ mod tensor;
 pub mod trace;
 #[cfg(target_family = "wasm")]
 mod wasm;
+#[cfg(any(feature = "cpu", feature = "process"))]
+mod watch;
 #[doc(hidden)]
 pub mod webgpu;
 mod wire;
@@ -72,10 +76,8 @@ pub mod internal {
 
     pub mod worker {
         pub use crate::backend::OwnKernels;
-        #[cfg(not(target_family = "wasm"))]
-        pub use crate::worker::answer;
         pub use crate::worker::message::{File, Reply, Request, Stop};
         pub use crate::worker::profile;
-        pub use crate::worker::{DESCRIBE, OPEN, PROTOCOL, RENEW, RUN, describe, offer, run};
+        pub use crate::worker::{DESCRIBE, OPEN, PROTOCOL, RENEW, RUN, run};
     }
 }

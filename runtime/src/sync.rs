@@ -2,8 +2,13 @@
 
 #![allow(unused_imports)]
 
-pub use std::sync::{Arc, Condvar, Mutex, MutexGuard, RwLock, atomic};
-pub use std::{hint, thread};
+pub use std::sync::{Arc, Condvar, Mutex, MutexGuard, atomic};
+pub use std::thread;
+
+/// Locks, even after a holder has panicked.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
 
 /// `std`'s cell, with the interface of loom's.
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::fmt;
 use arrayvec::ArrayVec;
 
 use crate::error::{ensure, error};
-use crate::{DType, Element, Result};
+use crate::{Bool, DType, Element, Result, Scalar};
 
 /// The most dimensions that a tensor can have.
 pub const MAX_RANK: usize = 16;
@@ -102,7 +102,11 @@ impl TensorMeta {
     }
 
     /// The distance in elements between neighbours along `dim`.
+    ///
+    /// # Panics
+    /// If `dim` is not below the rank.
     pub fn stride(&self, dim: usize) -> usize {
+        assert!(dim < self.rank(), "{self} has no dimension {dim}");
         let inner = self.dim_order.iter().rev().map(|&d| usize::from(d)).take_while(|&d| d != dim);
         inner.map(|d| self.sizes[d].max(1)).product()
     }
@@ -305,4 +309,15 @@ pub(crate) fn resize(
     );
     *meta = resized;
     Ok(())
+}
+
+impl From<Scalar> for Tensor {
+    fn from(value: Scalar) -> Self {
+        let tensor = match value {
+            Scalar::Bool(flag) => Self::from_slice(&[], &[Bool::from(flag)]),
+            Scalar::Int(number) => Self::from_slice(&[], &[number]),
+            Scalar::Double(number) => Self::from_slice(&[], &[number]),
+        };
+        tensor.expect("rank 0 holds one element")
+    }
 }

@@ -1,25 +1,18 @@
 //! The backends that users bring (`cmd:`, `python:`, `delegate:`), and the starter for each route.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
 use rstest::rstest;
 
-use crate::support::{OPGAUGE, Ran, Sandbox, count, findings, text};
+use crate::support::{FORWARD, OPGAUGE, Ran, Sandbox, count, findings, text};
 
 const NEG: &str = "opgauge 1\ninput x f32[2] = [1, -2]\ny f32[2] = neg.out(x)\noutput y\n";
-pub const FORWARD: &str = r#"exec "$OPGAUGE" exec "$1" --input "$2" --output "$3""#;
-
-pub fn script(sandbox: &Sandbox, name: &str, body: &str) {
-    sandbox.write(name, format!("#!/bin/sh\n{body}\n"));
-    std::fs::set_permissions(sandbox.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
-}
 
 #[test]
 fn a_command_that_is_right_passes_in_every_dtype_and_layout() {
     let sandbox = Sandbox::new();
-    script(&sandbox, "run.sh", FORWARD);
+    sandbox.script("run.sh", FORWARD);
     let operators = "flip,_fft_r2c,max.dim_max,copy_";
     sandbox
         .opgauge(&format!("run --backend cmd:run.sh --ops {operators} --cases 100 --json run.json"))
@@ -40,7 +33,7 @@ fn each_way_for_a_command_to_end_has_its_symptom(
     #[case] detail: &str,
 ) {
     let sandbox = Sandbox::new();
-    script(sandbox.write("neg.case", NEG), "run.sh", body);
+    sandbox.write("neg.case", NEG).script("run.sh", body);
     let timeout = if symptom == "hang" { "0.2" } else { "60" };
     sandbox
         .opgauge(&format!(
@@ -56,8 +49,8 @@ fn each_way_for_a_command_to_end_has_its_symptom(
 #[test]
 fn exit_77_is_unsupported_and_so_is_state() {
     let sandbox = Sandbox::new();
-    script(sandbox.write("neg.case", NEG), "skip.sh", "echo only on Tuesdays >&2; exit 77");
-    script(&sandbox, "run.sh", FORWARD);
+    sandbox.write("neg.case", NEG).script("skip.sh", "echo only on Tuesdays >&2; exit 77");
+    sandbox.script("run.sh", FORWARD);
     let ran = sandbox.opgauge("check neg.case --backend cmd:skip.sh").exits(2);
     assert!(ran.stderr.contains("unsupported: only on Tuesdays"), "{}", ran.stderr);
     let ran = sandbox.opgauge("check @fixtures/examples --backend cmd:run.sh").exits(0);

@@ -5,9 +5,7 @@ use std::cell::Cell;
 
 use opgauge_runtime::internal::plan::Plan;
 use opgauge_runtime::trace::{Level, Tracer};
-use opgauge_runtime::{
-    KernelContext, MethodOptions, Program, Registry, Tensor, TensorMeta, Verification,
-};
+use opgauge_runtime::{MethodOptions, Program, Registry, Tensor, TensorMeta, Verification};
 use rstest::rstest;
 
 use crate::support::{Sandbox, read_tensors, repository};
@@ -38,22 +36,6 @@ unsafe impl GlobalAlloc for Counting {
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
-
-/// The portable kernels. Those that hand a large product to `matrixmultiply`, which allocates its
-/// own packing buffer, are left out of the count.
-fn registry() -> Registry {
-    let mut registry = Registry::portable();
-    for name in ["mm", "addmm", "bmm", "convolution", "convolution_backward"] {
-        let operator = format!("aten::{name}.out");
-        let kernel = registry.take_fallback(&operator).unwrap();
-        let uncounted = move |context: &KernelContext| {
-            let before = ALLOCATIONS.get();
-            kernel(context).map(|()| ALLOCATIONS.set(before))
-        };
-        registry.register(&operator, uncounted).unwrap();
-    }
-    registry
-}
 
 fn inputs(plan: &Plan, folder: &std::path::Path) -> Vec<(usize, Tensor)> {
     let stored = read_tensors(&folder.join("inputs.safetensors")).into_iter();
@@ -97,7 +79,8 @@ fn a_warm_model_allocates_nothing(
     )]
     model: &str,
 ) {
-    let (folder, registry) = (repository("tests/programs/models").join(model), registry());
+    let (folder, registry) =
+        (repository("tests/programs/models").join(model), Registry::portable());
     assert_eq!(steady_allocations(&folder, &registry, MethodOptions::new()), Some(0));
     let observer = Tracer::with_handler(|_, _| {}).level(Level::Operators);
     assert_eq!(
@@ -107,8 +90,8 @@ fn a_warm_model_allocates_nothing(
 }
 
 #[test]
-fn no_other_portable_kernel_allocates_when_it_is_warm() {
-    let (sandbox, registry) = (Sandbox::new(), registry());
+fn no_portable_kernel_allocates_when_it_is_warm() {
+    let (sandbox, registry) = (Sandbox::new(), Registry::portable());
     sandbox.opgauge("gen --out cases --cases 700").exits(0);
     let counts = sandbox.list("cases").into_iter().filter_map(|name| {
         let folder = sandbox.path("cases").join(&name);

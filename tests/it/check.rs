@@ -2,7 +2,8 @@
 
 use rstest::rstest;
 
-use crate::support::{Sandbox, count, findings, floats, repository, tensor_file, text};
+use crate::processes::output_of;
+use crate::support::{OPGAUGE, Sandbox, count, findings, floats, repository, tensor_file, text};
 
 pub const NEGATE: &str =
     "opgauge 1\ninput x f32[2] = [1, 2]\ny f32[2] = neg.out(x)\noutput y\nexpect y = [-1, -2]\n";
@@ -77,4 +78,48 @@ fn every_snapshot_has_a_fixture() {
         let name = snapshot.strip_prefix(repository("snapshots")).unwrap().with_extension("case");
         assert!(repository(name.to_str().unwrap()).exists(), "remove {}", snapshot.display());
     }
+}
+
+/// As tests, fixtures that turn out unsupported or undecided would only be skipped.
+#[test]
+fn every_fixture_is_decided_on_portable() {
+    let sandbox = Sandbox::new();
+    sandbox.opgauge("check @fixtures --json check.json").exits(0);
+    let fixtures = glob::glob(repository("fixtures/**/*.case").to_str().unwrap()).unwrap().count();
+    assert_eq!(count(&sandbox.json("check.json"), "pass"), fixtures as u64);
+}
+
+/// A chain of `tensors - 1` calls.
+fn chain(tensors: usize) -> String {
+    let calls = (1..tensors).map(|at| format!("x{at} f32[1] = neg.out(x{})\n", at - 1));
+    let (calls, last) = (calls.collect::<String>(), tensors - 1);
+    format!("opgauge 1\ninput x0 f32[1] = [1]\n{calls}output x{last}\n")
+}
+
+#[test]
+fn a_fixture_may_reach_its_limits_but_not_pass_them() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.case", chain(4096)).opgauge("check a.case").exits(0);
+    sandbox.write("a.case", chain(4097)).opgauge("check a.case").complains(&["at most 4096"]);
+    let large = "opgauge 1\ninput x f32[500000] = fill(1)\ny f32[500000] = neg.out(x)\noutput y";
+    sandbox.write("a.case", format!("{large}{}", ", y".repeat(10)));
+    sandbox.opgauge("check a.case").complains(&["a.case:4:", "at most 4194304 elements"]);
+}
+
+#[test]
+fn a_report_sent_to_stdout_keeps_the_log_that_it_is_appended_to() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.case", NEGATE).write("log", "earlier\n");
+    let line = format!("cd \"$here\" && '{OPGAUGE}' check a.case --json /dev/stdout >>log");
+    output_of(&mut std::process::Command::new(sandbox.script("run", &line)));
+    let log = sandbox.read("log");
+    assert!(log.starts_with("earlier\n{") && log.contains("1 passed"), "{log}");
+}
+
+#[test]
+fn a_tighter_profile_still_compares_expect_lines() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.case", NEGATE.replace("-2]", "-3]"));
+    sandbox.write("e.toml", "[profile]\nfunction_ulps = 2\n");
+    sandbox.opgauge("check a.case --expect e.toml").exits(1);
 }

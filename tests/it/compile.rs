@@ -1,7 +1,7 @@
 //! The compile subprocess: its protocol against scripted helpers, the cache, and real compilers.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -13,41 +13,19 @@ use proptest::prelude::*;
 use rstest::rstest;
 use rustix::process::{Pid, Signal};
 
-use crate::support::{OPGAUGE, Ran, Sandbox, repository, seeded};
+use crate::processes::{eventually, is_gone, path_from};
+use crate::support::{OPGAUGE, Ran, Sandbox, seeded};
 
 const C_KERNEL: &str = "float twice(float x) { return 2 * x; }\n";
 
-/// Writes a shell script that can be run. `$here` in it is the sandbox.
-pub fn script(sandbox: &Sandbox, name: &str, body: &str) -> PathBuf {
-    let text = format!("#!/bin/sh\nhere='{}'\n{body}\n", sandbox.path("").display());
-    let path = sandbox.write(name, text).path(name);
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
-    path
-}
-
 fn exchange(body: &str, source: &[u8]) -> Result<Vec<u8>, CompileError> {
     let sandbox = Sandbox::new();
-    let compiler = Compiler::new().helper(script(&sandbox, "helper", body));
+    let compiler = Compiler::new().helper(sandbox.script("helper", body));
     compiler.compile(&Job::new(source)).map(|compiled| compiled.code().to_vec())
 }
 
 fn bytes(len: usize) -> Vec<u8> {
     (0..len).map(|position| (position % 251) as u8).collect()
-}
-
-#[track_caller]
-fn eventually(holds: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(60));
-        std::thread::sleep(Duration::from_millis(5));
-    }
-}
-
-/// A zombie that the system has yet to reap counts as ended.
-fn has_ended(pid: &str) -> bool {
-    fs::read_to_string(format!("/proc/{}/stat", pid.trim()))
-        .map_or(true, |stat| stat.contains(") Z"))
 }
 
 /// The command, with a cache and temporary folder of its own.
@@ -85,7 +63,7 @@ fn output_is_whole_when_the_helper_exits_at_once(#[values(1000, 200_000)] len: u
 #[test]
 fn the_architecture_is_the_only_argument() {
     let sandbox = Sandbox::new();
-    let compiler = Compiler::new().helper(script(&sandbox, "helper", r#"printf '%s' "$#:$1""#));
+    let compiler = Compiler::new().helper(sandbox.script("helper", r#"printf '%s' "$#:$1""#));
     let job = Job::new("x").architecture("gfx90a $(x)").options(["-O3"]);
     assert_eq!(compiler.compile(&job).unwrap().code(), b"1:gfx90a $(x)");
 }
@@ -94,7 +72,7 @@ fn the_architecture_is_the_only_argument() {
 fn signals_do_not_disturb_a_large_source() {
     let sandbox = Sandbox::new();
     let source = bytes(200_000);
-    let helper = script(&sandbox, "helper", "sleep 0.05; exec cat");
+    let helper = sandbox.script("helper", "sleep 0.05; exec cat");
     let poked = Arc::default();
     signal_hook::flag::register(signal_hook::consts::SIGUSR1, Arc::clone(&poked)).unwrap();
     let compiler = Compiler::new().helper(helper);
@@ -126,7 +104,7 @@ fn an_early_rejection_keeps_its_message_and_raises_no_sigpipe() {
 #[rstest]
 fn a_wait_does_not_spin(#[values("", "exec 0<&- 1>&- 2>&-;")] closing: &str) {
     let sandbox = Sandbox::new();
-    let helper = script(&sandbox, "helper", &format!("cat; {closing} sleep 0.5"));
+    let helper = sandbox.script("helper", &format!("cat; {closing} sleep 0.5"));
     let wakings = Arc::new(AtomicU32::new(0));
     let count = wakings.clone();
     let compiler =
@@ -142,7 +120,7 @@ fn a_wait_does_not_spin(#[values("", "exec 0<&- 1>&- 2>&-;")] closing: &str) {
 #[case::grandchild_holds_the_pipes("sleep 600 & echo $! >$here/pid; printf code", true)]
 fn nothing_outlives_a_compile(#[case] body: &str, #[case] succeeds: bool) {
     let sandbox = Sandbox::new();
-    let helper = script(&sandbox, "helper", body);
+    let helper = sandbox.script("helper", body);
     // A short deadline may pass before the script has started, so it grows until it is long enough.
     let mut timeout = Duration::from_millis(if succeeds { 60_000 } else { 100 });
     let outcome = loop {
@@ -156,7 +134,7 @@ fn nothing_outlives_a_compile(#[case] body: &str, #[case] succeeds: bool) {
         outcome,
         if succeeds { Ok(b"code".into()) } else { Err(CompileError::TimedOut(timeout)) }
     );
-    eventually(|| has_ended(&sandbox.read("pid")));
+    eventually("the processes have ended or begun", || is_gone(&sandbox.read("pid")));
 }
 
 #[rstest]
@@ -171,7 +149,7 @@ fn a_failed_compile_exits_1_and_keeps_the_old_output(
     #[case] said: &[&str],
 ) {
     let sandbox = Sandbox::new();
-    let helper = script(sandbox.write("k.c", C_KERNEL).write("k.so", "old"), "helper", body);
+    let helper = sandbox.write("k.c", C_KERNEL).write("k.so", "old").script("helper", body);
     let environment = [("OPGAUGE_COMPILE_HELPER", helper.to_str().unwrap())];
     let ran = compile(&sandbox, &format!("k.c --output k.so{options}"), &environment).exits(1);
     assert!(said.iter().all(|part| ran.stderr.contains(part)), "{}", ran.stderr);
@@ -214,7 +192,7 @@ fn the_helper_is_found_near_the_executable(#[values("lib", "bin")] folder: &str)
         });
     fs::hard_link(OPGAUGE, &program).unwrap();
     let sandbox = Sandbox::new();
-    symlink(script(sandbox.write("k.c", C_KERNEL), "helper", "printf found"), helper).unwrap();
+    symlink(sandbox.write("k.c", C_KERNEL).script("helper", "printf found"), helper).unwrap();
     let mut command = assert_cmd::Command::new(program);
     command.args(["compile", "k.c", "-o", "out", "--no-cache"]).current_dir(sandbox.path(""));
     command.assert().success();
@@ -263,21 +241,23 @@ fn the_compiler_ends_with_the_command(#[values(Signal::INT, Signal::KILL)] signa
     let sandbox = Sandbox::new();
     let body =
         "[ $1 = --version ] && exit; echo $$ >$here/new; mv $here/new $here/pid; exec sleep 600";
-    let cc = script(sandbox.write("k.c", C_KERNEL).write("temp/other", ""), "slow", body);
+    let cc = sandbox.write("k.c", C_KERNEL).write("temp/other", "").script("slow", body);
     let mut command = Command::new(OPGAUGE);
     command.args(["compile", "k.c", "-o", "k.so", "--no-cache"]).current_dir(sandbox.path(""));
     let mut child = command.env("CC", cc).env("TMPDIR", sandbox.path("temp")).spawn().unwrap();
-    eventually(|| sandbox.path("pid").exists());
+    eventually("the processes have ended or begun", || sandbox.path("pid").exists());
     rustix::process::kill_process(Pid::from_child(&child), signal).unwrap();
     assert_eq!(child.wait().unwrap().code(), (signal == Signal::INT).then_some(130));
-    eventually(|| has_ended(&sandbox.read("pid")) && sandbox.list("temp") == ["other"]);
+    eventually("the processes have ended or begun", || {
+        is_gone(&sandbox.read("pid")) && sandbox.list("temp") == ["other"]
+    });
 }
 
 #[test]
 fn the_cache_misses_when_anything_that_matters_changes() {
     let sandbox = Sandbox::new();
     let body = r#"[ $1 = --version ] && exec cat $here/version; exec cc "$@""#;
-    let cc = script(sandbox.write("version", "1"), "wrapper", body);
+    let cc = sandbox.write("version", "1").script("wrapper", body);
     sandbox.write("src/k.c", "#include \"a b.h\"\nint f(void) { return N; }\n");
     sandbox.write("src/a b.h", "#define N 1\n");
     let is_hit = |options: &str| {
@@ -300,7 +280,7 @@ fn the_cache_misses_when_anything_that_matters_changes() {
 
 /// A compiler whose helper echoes the source, and adds a line to `runs`.
 fn counting(sandbox: &Sandbox, limit: u64) -> Compiler {
-    let helper = script(sandbox, "helper", "echo >>$here/runs; exec cat");
+    let helper = sandbox.script("helper", "echo >>$here/runs; exec cat");
     Compiler::new().helper(helper).cache(sandbox.path("cache"), limit)
 }
 
@@ -344,7 +324,7 @@ fn the_cache_keeps_to_its_limit_by_dropping_what_is_not_used() {
 #[test]
 fn failures_are_not_cached_and_a_broken_cache_is_done_without() {
     let sandbox = Sandbox::new();
-    let helper = script(&sandbox, "helper", "[ -e $here/mended ] && exec cat");
+    let helper = sandbox.script("helper", "[ -e $here/mended ] && exec cat");
     let compiler = |cache| Compiler::new().helper(&helper).cache(sandbox.path(cache), 1 << 20);
     assert!(compiler("cache").compile(&Job::new("x")).is_err());
     sandbox.write("mended", "");
@@ -356,7 +336,7 @@ fn failures_are_not_cached_and_a_broken_cache_is_done_without() {
 fn threads_and_processes_share_one_compile() {
     let sandbox = Sandbox::new();
     let helper =
-        script(sandbox.write("k.c", C_KERNEL), "helper", "echo >>$here/runs; sleep 0.3; exec cat");
+        sandbox.write("k.c", C_KERNEL).script("helper", "echo >>$here/runs; sleep 0.3; exec cat");
     let cache = sandbox.path("cache");
     let environment = [
         ("OPGAUGE_COMPILE_HELPER", helper.to_str().unwrap()),
@@ -422,9 +402,8 @@ fn peers_nvrtc_makes_ptx_and_a_cubin() {
 #[test]
 #[ignore = "needs hipRTC 6.3.3; ci/peers runs it"]
 fn peers_hiprtc_makes_a_code_object_and_its_crash_is_contained() {
-    let installed = Command::new(repository("ci/hiprtc")).output().unwrap();
-    assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
-    let environment = [("OPGAUGE_HIPRTC", str::from_utf8(&installed.stdout).unwrap().trim())];
+    let library = path_from("ci/hiprtc", &[]);
+    let environment = [("OPGAUGE_HIPRTC", &*library)];
     const EM_AMDGPU: u16 = 224;
     let code = compile_for_gpu("--compiler hiprtc --arch gfx90a", &environment);
     assert_eq!(machine(&code), Some(EM_AMDGPU));

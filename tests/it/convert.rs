@@ -136,3 +136,14 @@ fn peers_executorch_verifies_our_bundles_and_we_read_its_own_and_numpys_files() 
     });
     assert!(outputs.iter().all(|each| *each == outputs[0]));
 }
+
+#[test]
+fn state_that_lies_where_an_empty_input_does_is_no_view_of_it() {
+    let sandbox = Sandbox::new();
+    let tensors = "input e f32[0] = []\nstate s f32[2] = [1, 2]\ninput x f32[2] = [3, 4]";
+    let calls = "y f32[2] = add.out(s, x)\nz f32[0] = neg.out(e)\nw f32[2] = neg.out(y)";
+    sandbox.write("a.case", format!("opgauge 1\n{tensors}\n{calls}\noutput w, z\n"));
+    sandbox.opgauge("convert a.case a.bpte").exits(0);
+    sandbox.opgauge("convert a.bpte b.case").exits(0);
+    assert!(sandbox.read("b.case").contains("\nstate "));
+}

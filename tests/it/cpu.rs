@@ -1,5 +1,6 @@
 //! The `cpu` backend.
 
+use opgauge_runtime::{MethodOptions, Program, Tensor, Verification};
 use rstest::rstest;
 
 use crate::support::{Sandbox, count};
@@ -159,4 +160,18 @@ fn a_program_that_only_falls_back_runs_but_does_not_pass() {
 fn an_unknown_setting_is_refused() {
     let ran = Sandbox::new().opgauge_with("run --backend cpu", &environment("fast"));
     ran.complains(&["OPGAUGE_CPU", "\"fast\""]);
+}
+
+#[test]
+fn a_view_beside_a_tuned_call_is_no_fallback() {
+    let sandbox = Sandbox::new();
+    let add = "input x f32[4] = [1, 2, 3, 4]\ny f32[4] = add.out(x, x)";
+    sandbox
+        .write("a.case", format!("opgauge 1\n{add}\nn i64[] = sym_size.int(y, 0)\noutput y, n\n"));
+    sandbox.opgauge("convert a.case a").exits(0);
+    let program = Program::open(sandbox.path("a/program.pte"), Verification::Minimal).unwrap();
+    let mut backend = opgauge_runtime::cpu::backend().unwrap();
+    let mut method = backend.load(&program, "forward", MethodOptions::new()).unwrap();
+    method.execute(&[Tensor::from_slice(&[4], &[1f32; 4]).unwrap()]).unwrap();
+    assert_eq!(method.own_kernels(), opgauge_runtime::internal::worker::OwnKernels::All);
 }

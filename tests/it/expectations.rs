@@ -2,20 +2,15 @@
 
 use rstest::rstest;
 
-use crate::support::{Sandbox, count, findings};
+use crate::support::{Sandbox, count, findings, floats, tensor_file};
 
 const RUN: &str =
     "run --backend faulty --ops flip,add.out,sum.IntList_out,mm,gelu,cat --cases 6000";
 
 /// A backend that answers every program with one `f32`.
 fn answering(sandbox: &Sandbox, value: f32) {
-    use std::os::unix::fs::PermissionsExt;
-
-    use crate::support::{floats, tensor_file};
     sandbox.write("answer", tensor_file(&[("0", floats(&[1], &[value]))]));
-    sandbox
-        .write("backend", format!("#!/bin/sh\ncp {} \"$3\"\n", sandbox.path("answer").display()));
-    std::fs::set_permissions(sandbox.path("backend"), PermissionsExt::from_mode(0o755)).unwrap();
+    sandbox.script("backend", r#"cp "$here/answer" "$3""#);
 }
 
 #[test]
@@ -209,4 +204,15 @@ fn shards_together_show_a_failure_mended_and_an_update_keeps_the_files_heading()
     assert!(sandbox.opgauge("merge 1.json 2.json 3.json").exits(1).stdout.contains("now passes"));
     sandbox.opgauge(&format!("{run} --update")).exits(0);
     assert_eq!(sandbox.read("e.toml"), "# Heading.\n");
+}
+
+#[test]
+fn a_file_that_changes_during_the_run_is_not_updated() {
+    let sandbox = Sandbox::new();
+    let edits = format!("echo '# mine' >>\"$here/e.toml\"\n{}", crate::support::FORWARD);
+    sandbox.write("e.toml", "version = 1\n").script("backend", &edits);
+    let ran =
+        sandbox.opgauge("run --backend cmd:./backend --ops neg --cases 3 --expect e.toml --update");
+    assert!(ran.exits(2).stderr.contains("e.toml: it changed during the run"));
+    assert!(sandbox.read("e.toml").starts_with("version = 1\n# mine\n"));
 }

@@ -2,8 +2,7 @@
 
 use rstest::rstest;
 
-use crate::adapters::{FORWARD, script};
-use crate::support::{Sandbox, count, findings, text};
+use crate::support::{FORWARD, Sandbox, count, findings, text};
 
 fn locate(model: &str, options: &str) -> String {
     let folder = format!("@tests/programs/models/{model}");
@@ -35,7 +34,7 @@ fn every_call_of_a_model_passes_on_portable(#[case] model: &str, #[case] calls: 
 
 /// Writes a fixture's program and inputs to files, and gives the command that searches them.
 fn model_of(sandbox: &Sandbox, fixture: &str) -> &'static str {
-    script(sandbox, "keep.sh", &format!(r#"cp "$1" "$2" .; {FORWARD}"#));
+    sandbox.script("keep.sh", &format!(r#"cp "$1" "$2" .; {FORWARD}"#));
     sandbox.write("model.case", fixture).opgauge("check model.case --backend cmd:keep.sh").exits(0);
     "locate model.pte --input inputs.safetensors --json found.json --backend faulty"
 }
@@ -95,7 +94,7 @@ fn a_fault_between_two_calls_is_laid_on_the_right_one(#[case] operator: &str, #[
 #[test]
 fn a_sound_model_costs_a_slow_backend_two_runs() {
     let sandbox = Sandbox::new();
-    script(&sandbox, "run.sh", &format!(r#"echo >>runs; {FORWARD}"#));
+    sandbox.script("run.sh", &format!(r#"echo >>runs; {FORWARD}"#));
     sandbox.opgauge(&locate("gpt2", "--backend cmd:run.sh")).exits(0);
     assert_eq!((count(&sandbox.json("found.json"), "pass"), sandbox.read("runs").len()), (132, 2));
 }
@@ -104,7 +103,7 @@ fn a_sound_model_costs_a_slow_backend_two_runs() {
 fn a_model_that_fails_only_as_a_whole_is_not_passed() {
     let sandbox = Sandbox::new();
     // Only the user's own file reaches a command as a link.
-    script(&sandbox, "run.sh", &format!(r#"[ -L "$1" ] && exit 5; {FORWARD}"#));
+    sandbox.script("run.sh", &format!(r#"[ -L "$1" ] && exit 5; {FORWARD}"#));
     sandbox.opgauge(&locate("convnet", "--backend cmd:run.sh")).exits(1);
     assert_eq!(located(&sandbox), [": (several operators) refused x1"]);
 }

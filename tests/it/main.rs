@@ -17,6 +17,7 @@ mod locate;
 mod manual;
 mod peers;
 mod plugins;
+mod processes;
 mod programs;
 mod reports;
 mod rpc;

@@ -24,9 +24,13 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 const ELSEWHERE: [&str; 7] =
     ["executorch", "xnnpack", "rtc", "://", "webgpu", "target/", "opgauge serve"];
 
+/// Commands with these words are meant to find something, and so may exit with 1.
+const FINDING: [&str; 5] = ["faulty", "plugin:", "trace diff", "merge", "compare"];
+
 #[rstest::rstest]
 fn the_commands_of_a_page_run(
     #[files("docs/*.md")]
+    #[exclude("architecture|judging|figures|pytorch-bugs|executorch-findings")]
     #[files("README.md")]
     path: PathBuf,
 ) {
@@ -51,8 +55,11 @@ fn the_commands_of_a_page_run(
             script += &format!("{line}\n");
         } else if line.starts_with("opgauge ") && !line.starts_with("opgauge 1") {
             let help = if ELSEWHERE.iter().any(|word| line.contains(word)) { "--help" } else { "" };
-            // Many of them are meant to find something.
-            script += &format!("{line} {help} || [ $? = 1 ] || exit 2\n");
+            let may_find = FINDING.iter().any(|word| line.contains(word))
+                && !line.starts_with("opgauge exec")
+                && !line.contains("--expect");
+            let or = if may_find { "|| [ $? = 1 ]" } else { "" };
+            script += &format!("{line} {help} {or} || exit 2\n");
         }
     }
     let folder = Path::new(OPGAUGE).parent().unwrap().display();

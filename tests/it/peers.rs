@@ -5,20 +5,15 @@ use std::process::Command;
 
 use rstest::rstest;
 
+use crate::processes::output_of;
 use crate::support::{Sandbox, count, findings, repository, text};
 
 /// Runs one of the scripts in `tests/peers`, which use the peers and nothing of opgauge's.
 pub fn script(sandbox: &Sandbox, name: &str, arguments: &[&str]) -> String {
     let python =
         std::env::var_os("OPGAUGE_PYTHON").expect("OPGAUGE_PYTHON names the peers' interpreter");
-    let output = Command::new(python)
-        .arg(repository("tests/peers").join(name))
-        .args(arguments)
-        .current_dir(sandbox.path("."))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    let script = repository("tests/peers").join(name);
+    output_of(Command::new(python).arg(script).args(arguments).current_dir(sandbox.path(".")))
 }
 
 fn fixtures_in(folder: &str) -> u64 {

@@ -4,7 +4,6 @@ use std::process::Command;
 
 use rstest::rstest;
 
-use crate::compile::script;
 use crate::support::{OPGAUGE, Ran, Sandbox, count, findings, text};
 
 const EXAMPLE: &str = include_str!("../../runtime/examples/kernels.c");
@@ -248,7 +247,7 @@ fn jit_through_helper(sandbox: &Sandbox, fault: &str) -> Ran {
         "cat >$here/source-$$.c; grep -q 'sinf(a)' $here/source-$$.c && {fault}\n\
          exec $here/opgauge-compile-helper $1 <$here/source-$$.c"
     );
-    let (helper, cache) = (script(sandbox, "helper", &body), sandbox.path("cache"));
+    let (helper, cache) = (sandbox.script("helper", &body), sandbox.path("cache"));
     let environment = [
         ("OPGAUGE_COMPILE_HELPER", helper.to_str().unwrap()),
         ("OPGAUGE_CACHE", cache.to_str().unwrap()),

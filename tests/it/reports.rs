@@ -1,12 +1,11 @@
 //! Shards, and the forms that a report takes.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{Sandbox, count, findings, repository, text};
+use crate::processes::rendered;
+use crate::support::{Sandbox, count, findings, text};
 
 const RUN: &str = "run --backend faulty --ops flip,add.out,neg,mm --cases 3001";
 const HOSTILE: &str = "</pre><script>document.title='taken'</script><img src=x> ]]> & \u{1b}[31m";
@@ -83,16 +82,7 @@ fn a_backends_messages_stay_text() {
 fn peers_chromium_shows_500_findings_with_their_wrong_elements() {
     let sandbox = Sandbox::new();
     hostile_report(&sandbox);
-    let chromium = Command::new(repository("ci/chromium")).output().unwrap().stdout;
-    let output = Command::new(str::from_utf8(&chromium).unwrap().trim())
-        .args(["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"])
-        .args(["--disable-component-update", "--disable-sync", "--disable-quic", "--dump-dom"])
-        .args((std::fs::metadata(sandbox.path(".")).unwrap().uid() == 0).then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}", sandbox.path("profile").display()))
-        .arg(sandbox.path("page.html"))
-        .output()
-        .unwrap();
-    let page = String::from_utf8(output.stdout).unwrap();
+    let page = rendered(&sandbox, "page.html");
     assert_eq!(page.matches("<details").count(), 500);
     assert!(page.matches("<div class=\"wrong\">").count() >= 500);
     assert!(page.contains("<a href=\"#finding-1\">") && page.contains("<td class=\"pass\""));

@@ -15,6 +15,7 @@ use opgauge_runtime::internal::codec::Value;
 use opgauge_runtime::rpc::client::{Client, Failure};
 use serde_json::json;
 
+use crate::processes::{children, eventually};
 use crate::support::{OPGAUGE, Sandbox, findings};
 
 /// A process on loopback, which ends with the test.
@@ -75,7 +76,7 @@ impl Service {
     }
 
     fn sessions(&self) -> Vec<String> {
-        children(&self.process.id().to_string())
+        children(self.process.id())
     }
 }
 
@@ -90,18 +91,6 @@ impl Drop for Service {
 
 fn signal(name: &str, process: &str) {
     assert!(Command::new("kill").args(["-s", name, process]).status().unwrap().success());
-}
-
-fn children(process: &str) -> Vec<String> {
-    let lists = glob::glob(&format!("/proc/{process}/task/*/children")).unwrap();
-    let lists: Vec<_> = lists.filter_map(|path| std::fs::read_to_string(path.ok()?).ok()).collect();
-    lists.iter().flat_map(|list| list.split_whitespace()).map(str::to_owned).collect()
-}
-
-/// Polls until `holds`. The limit is only there to end a test that has failed.
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let mut tries = (0..24_000).inspect(|_| std::thread::sleep(Duration::from_millis(5)));
-    assert!(tries.any(|_| holds()), "gave up waiting until {what}");
 }
 
 fn call<'a>(

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
@@ -11,6 +12,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const OPGAUGE: &str = env!("CARGO_BIN_EXE_opgauge");
+
+/// The body of a `cmd:` backend that hands each program back to opgauge.
+pub const FORWARD: &str = r#"exec "$OPGAUGE" exec "$1" --input "$2" --output "$3""#;
 
 /// A path inside the repository.
 pub fn repository(path: &str) -> PathBuf {
@@ -76,6 +80,14 @@ impl Sandbox {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), contents).unwrap();
         self
+    }
+
+    /// Writes a shell script that can be run. `$here` in it is the sandbox.
+    pub fn script(&self, name: &str, body: &str) -> PathBuf {
+        let text = format!("#!/bin/sh\nhere='{}'\n{body}\n", self.path("").display());
+        let path = self.write(name, text).path(name);
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
+        path
     }
 
     pub fn read(&self, name: &str) -> String {

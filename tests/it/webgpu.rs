@@ -6,19 +6,13 @@ use std::process::{Child, Command, Stdio};
 use rstest::rstest;
 use serde_json::Value;
 
+use crate::processes::path_from;
 use crate::support::{
     Sandbox, count, findings, floats, read_tensors, repository, tensor_file, text,
 };
 
 /// Only a kernel that never ends should meet the deadline, however busy the machine is.
 const PATIENT: &str = "--timeout 120";
-
-/// Runs a script of `ci/` that prints a path.
-fn path_from(script: &str, arguments: &[&str]) -> String {
-    let output = Command::new(repository(script)).args(arguments).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().into()
-}
 
 /// A process that ends with the test.
 struct Running(Child);

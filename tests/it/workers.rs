@@ -4,6 +4,7 @@ use std::io::Read;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use crate::processes::{children, is_gone, wait_for};
 use crate::support::{OPGAUGE, Sandbox, count, findings, text};
 
 const HANG: &str = "opgauge 1\ninput x f32[0] = []\ny f32[0] = roll.out(x, shifts=[1])\noutput y\n";
@@ -38,23 +39,6 @@ fn start(sandbox: &Sandbox, arguments: &str) -> Child {
         .unwrap()
 }
 
-/// Polls until `probe` gives something. The limit is only there to end a test that has failed.
-fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let mut tries = (0..6000).inspect(|_| std::thread::sleep(Duration::from_millis(10)));
-    tries.find_map(|_| probe()).unwrap_or_else(|| panic!("gave up waiting until {what}"))
-}
-
-fn workers_of(harness: &Child) -> Vec<String> {
-    let lists = glob::glob(&format!("/proc/{}/task/*/children", harness.id())).unwrap();
-    let lists: Vec<_> = lists.filter_map(|path| std::fs::read_to_string(path.ok()?).ok()).collect();
-    lists.iter().flat_map(|list| list.split_whitespace()).map(str::to_owned).collect()
-}
-
-fn is_gone(process: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{process}/stat"))
-        .map_or(true, |stat| stat.contains(") Z "))
-}
-
 fn bytes_written(process: &str) -> u64 {
     let io = std::fs::read_to_string(format!("/proc/{process}/io")).unwrap_or_default();
     io.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok()).unwrap_or(0)
@@ -67,13 +51,13 @@ fn a_hung_worker_does_not_outlive_a_killed_harness() {
     let mut harness =
         start(sandbox.write("a.case", HANG), "check a.case --backend faulty --timeout 1000");
     // Its list of operators is the last thing that it writes before the case.
-    let worker = eventually("the worker has described itself", || {
-        workers_of(&harness).into_iter().find(|worker| bytes_written(worker) > 1000)
+    let worker = wait_for("the worker has described itself", || {
+        children(harness.id()).into_iter().find(|worker| bytes_written(worker) > 1000)
     });
     std::thread::sleep(Duration::from_millis(100));
     harness.kill().unwrap();
     harness.wait().unwrap();
-    eventually("the worker is gone", || is_gone(&worker).then_some(()));
+    wait_for("the worker is gone", || is_gone(&worker).then_some(()));
 }
 
 #[test]
@@ -84,8 +68,8 @@ fn ctrl_c_keeps_the_findings_so_far() {
         &sandbox,
         "run --backend faulty --ops gelu --time 1000 --jobs 1 --out out --json run.json",
     );
-    let worker = eventually("many cases have run", || {
-        workers_of(&harness).into_iter().find(|worker| bytes_written(worker) > 1_000_000)
+    let worker = wait_for("many cases have run", || {
+        children(harness.id()).into_iter().find(|worker| bytes_written(worker) > 1_000_000)
     });
     assert!(
         Command::new("kill").args(["-INT", &harness.id().to_string()]).status().unwrap().success()

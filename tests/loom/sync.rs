@@ -3,5 +3,5 @@
 #![allow(unused_imports)]
 
 pub use loom::cell::UnsafeCell;
-pub use loom::sync::{Arc, Condvar, Mutex, MutexGuard, RwLock, atomic};
-pub use loom::{hint, thread};
+pub use loom::sync::{Arc, Condvar, Mutex, MutexGuard, atomic};
+pub use loom::thread;

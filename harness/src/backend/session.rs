@@ -95,8 +95,7 @@ impl Session {
         let ending = match reply {
             Ok(reply) => {
                 if let Some(Stop::Refused(why)) = &reply.stop
-                    && let Some(why) = why.strip_prefix("AccessFailed: ")
-                    && why.starts_with("cannot write the trace file")
+                    && let Some(why) = opgauge_runtime::trace::lost_file(why)
                     && request.trace.is_none()
                 {
                     // That is no fault of the kernel's.

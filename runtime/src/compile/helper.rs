@@ -112,17 +112,3 @@ fn read_job() -> Result<Job, Failure> {
     job.check().map_err(|error| Failure::Rejected(error.to_string()))?;
     Ok(job)
 }
-
-impl Job {
-    /// What messages call the source.
-    pub(super) fn name(&self) -> String {
-        let name = self.path.to_string_lossy();
-        if name.is_empty() { "kernel".into() } else { name.into() }
-    }
-
-    /// Where `#include "..."` looks, if the source came from a file.
-    pub(super) fn folder(&self) -> Option<&Path> {
-        let parent = self.path.parent()?;
-        Some(if parent.as_os_str().is_empty() { Path::new(".") } else { parent })
-    }
-}

@@ -1,6 +1,6 @@
 //! What is to be compiled.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{CompileError, Result, SIZE_LIMIT};
 
@@ -102,5 +102,17 @@ impl Job {
             None => return Ok(()),
         };
         Err(CompileError::InvalidJob(why))
+    }
+
+    /// What messages call the source.
+    pub(super) fn name(&self) -> String {
+        let name = self.path.to_string_lossy();
+        if name.is_empty() { "kernel".into() } else { name.into() }
+    }
+
+    /// Where `#include "..."` looks, if the source came from a file.
+    pub(super) fn folder(&self) -> Option<&Path> {
+        let parent = self.path.parent()?;
+        Some(if parent.as_os_str().is_empty() { Path::new(".") } else { parent })
     }
 }

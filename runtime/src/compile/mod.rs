@@ -18,6 +18,7 @@ mod flight;
 mod helper;
 mod job;
 mod rtc;
+mod search;
 mod setup;
 
 use std::env;
@@ -135,7 +136,7 @@ impl Compiler {
     }
 
     /// Gives the code for a job: from the cache, from an equal compile that is under way, or from a
-    /// new helper process. A failure is never cached, and never retried in this process.
+    /// new helper process. A failure is never cached, and the compiler never runs in this process.
     pub fn compile(&self, job: &Job) -> Result<Compiled> {
         job.check()?;
         let patience = Patience::new(self.timeout, &*self.cancelled);

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use super::cache::Key;
 use super::exchange::{self, Patience};
-use super::{CompileError, Job, Result, Toolchain, cc, helper, rtc, variable};
+use super::{CompileError, Job, Result, Toolchain, cc, helper, search, variable};
 use crate::process::own_library;
 
 /// Variables that change what a C compiler makes of the same source.
@@ -38,7 +38,7 @@ impl Setup {
                 setup.version.extend(on_path(cc::words()[0].as_ref()).iter().flat_map(stamp));
             }
             toolchain if is_ours => {
-                let library = rtc::find_library(toolchain, patience)?;
+                let library = search::find_library(toolchain, patience)?;
                 setup.version.extend(stamp(&library));
                 setup.library = Some(library);
             }
@@ -87,7 +87,7 @@ impl Setup {
         command.env(helper::SCRATCH_VARIABLE, scratch);
         command.envs(["TMPDIR", "TMP", "TEMP"].map(|name| (name, scratch)));
         if let Some(library) = &self.library {
-            command.env(rtc::library_variable(job.toolchain), library);
+            command.env(search::library_variable(job.toolchain), library);
         }
         // So that a helper which runs a C compiler finds the plugin header, whoever wrote it.
         let inherited = variable("CPATH");

@@ -9,7 +9,8 @@ use crate::Result;
 /// Something that fills buffers with samples.
 ///
 /// Each run of a stream calls `start`, `swap` many times, `halt`, `swap` until nothing is left, and
-/// `finish`. Once `start` has succeeded, `finish` is called whatever else fails.
+/// `finish`. Once `start` has succeeded, `finish` is called whatever else fails, unless the
+/// stream's thread cannot be started: then the source is dropped.
 pub trait Source: Send + 'static {
     /// What its data looks like. It does not change.
     fn format(&self) -> Format;

@@ -1,12 +1,13 @@
 //! The vector instructions and threads that the kernels run on, and how work is cut up for them.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use pulp::Arch;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Result;
 use crate::error::error;
+use crate::sync::lock;
 
 const SETTING: &str = "OPGAUGE_CPU";
 
@@ -33,7 +34,7 @@ thread_local! {
     static POOL: Option<ThreadPool> = ThreadPoolBuilder::new().use_current_thread().build().ok();
 }
 
-/// Otherwise they start with the first call that is large enough to need them.
+/// Starts the pool now, rather than at the first call that is large enough to need it.
 pub fn start_threads() {
     POOL.with(|_| ());
 }
@@ -117,7 +118,7 @@ pub fn run_tasks<W, T>(
     run: impl Fn(&mut W, T) + Sync,
 ) {
     fn next<I: Iterator>(items: &Mutex<I>) -> Option<I::Item> {
-        items.lock().unwrap_or_else(PoisonError::into_inner).next()
+        lock(items).next()
     }
     let (threads, workspaces, tasks) =
         (workspaces.len(), Mutex::new(workspaces), Mutex::new(tasks));

@@ -20,7 +20,8 @@ mod transpose;
 use std::cell::Cell;
 
 use crate::backend::OwnKernels;
-use crate::{Backend, Executable, KernelContext, MethodOptions, Program, Registry, Result, Tensor};
+use crate::watch::{is_primitive, watched};
+use crate::{Backend, Executable, KernelContext, MethodOptions, Program, Registry, Result};
 use keys::Slot;
 use machine::Machine;
 
@@ -58,8 +59,9 @@ pub fn backend() -> Result<Box<dyn Backend>> {
     let (mut portable, mut registry) = (Registry::portable(), Registry::new());
     for operator in portable.operators().map(str::to_owned).collect::<Vec<_>>() {
         let Some(kernel) = portable.take_fallback(&operator) else { continue };
+        let counts = !is_primitive(&operator);
         let fallback = move |cx: &KernelContext| {
-            RAN_PORTABLE.set(true);
+            RAN_PORTABLE.set(RAN_PORTABLE.get() || counts);
             kernel(cx)
         };
         for &(_, slots, tuned) in tuned_kernels().filter(|entry| entry.0 == operator) {
@@ -101,34 +103,10 @@ impl Backend for Cpu {
             machine::start_threads();
         }
         let method = self.0.load(program, method, options)?;
-        Ok(Box::new(Watched { method, own_kernels: OwnKernels::None }))
-    }
-}
-
-/// A method that notes which kinds of kernel it runs.
-struct Watched {
-    method: Box<dyn Executable>,
-    own_kernels: OwnKernels,
-}
-
-impl Executable for Watched {
-    fn execute(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        RAN_TUNED.set(false);
-        RAN_PORTABLE.set(false);
-        let outputs = self.method.execute(inputs);
-        self.own_kernels = match (RAN_TUNED.get(), RAN_PORTABLE.get()) {
+        Ok(watched(method, || match (RAN_TUNED.take(), RAN_PORTABLE.take()) {
             (false, _) => OwnKernels::None,
             (true, true) => OwnKernels::Some,
             (true, false) => OwnKernels::All,
-        };
-        outputs
-    }
-
-    fn planned_memory(&self) -> Option<&[u8]> {
-        self.method.planned_memory()
-    }
-
-    fn own_kernels(&self) -> OwnKernels {
-        self.own_kernels
+        }))
     }
 }

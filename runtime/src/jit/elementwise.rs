@@ -3,9 +3,11 @@
 use super::kernel::Formula;
 use super::kernel::Role::{Common, Flag, Wide};
 use super::map::{Call, Definition, Step, Term};
+use crate::kernels::binary::check_alpha;
+use crate::kernels::clamp::checked_bounds;
+use crate::kernels::mask::check_mask;
 use crate::kernels::support::{
-    Arithmetic, check_fits, error, float_or_default, integer_range, is_integral, require,
-    result_dtype,
+    check_fits, error, float_or_default, is_integral, require, result_dtype,
 };
 use crate::{DType, Result, Scalar};
 
@@ -218,14 +220,7 @@ fn logit<'a>(c: &Call<'a, '_>) -> Result<Step<'a>> {
 fn sum<'a>(c: &Call<'a, '_>, step: Step<'a>, sign: i64) -> Result<Step<'a>> {
     let (alpha, dtype) = (c.scalar(2)?, step.dtype);
     require!(sign == 1 || dtype != DType::Bool, "bools cannot be subtracted");
-    let (is_allowed, signed) = match alpha {
-        Scalar::Bool(_) => (dtype == DType::Bool, alpha),
-        // PyTorch subtracts by adding, so it is the signed factor that must fit.
-        Scalar::Int(number) => (true, Scalar::Int(number.wrapping_mul(sign))),
-        Scalar::Double(_) => (dtype.is_float(), alpha),
-    };
-    require!(is_allowed, "alpha is {alpha:?}, and the result is {dtype}");
-    check_fits(signed, dtype)?;
+    check_alpha(alpha, dtype, sign)?;
     Ok(step.and(alpha))
 }
 
@@ -275,26 +270,14 @@ fn clamp<'a, 'c>(
 }
 
 fn between_numbers<'a>(c: &Call<'a, '_>, dtype: DType) -> Result<Step<'a>> {
-    let (low, high) = (c.optional(1, Call::scalar)?, c.optional(2, Call::scalar)?);
-    for bound in low.into_iter().chain(high) {
-        check_fits(bound, if is_integral(dtype) { DType::I64 } else { dtype })?;
-    }
-    let step = Step { dtype, ..unary(c, CLAMP)? };
-    if dtype.is_float() {
-        let infinity = |sign: f64| Scalar::Double(sign * f64::INFINITY);
-        return Ok(step.and(low.unwrap_or(infinity(-1.0))).and(high.unwrap_or(infinity(1.0))));
-    }
-    // A bound beyond the dtype's range is harmless on its own side, and an error on the other.
-    let (least, most) = integer_range(dtype).into_inner();
-    let (low, high) = (low.map_or(least, i64::from_scalar), high.map_or(most, i64::from_scalar));
-    require!(low <= most && high >= least, "no {dtype} is within the bounds {low} and {high}");
-    Ok(step.and(Scalar::Int(low.max(least))).and(Scalar::Int(high.min(most))))
+    let [low, high] =
+        checked_bounds(dtype, [c.optional(1, Call::scalar)?, c.optional(2, Call::scalar)?])?;
+    Ok(Step { dtype, ..unary(c, CLAMP)? }.and(low).and(high))
 }
 
 fn choose<'a>(c: &Call<'a, '_>, mask: usize, mut step: Step<'a>) -> Result<Step<'a>> {
     let mask = c.tensor(mask)?;
-    let dtype = result_dtype(&[mask.operand()]);
-    require!(matches!(dtype, DType::Bool | DType::U8), "a mask must hold bools, not {dtype}");
+    check_mask(result_dtype(&[mask.operand()]))?;
     step.terms.push((mask, Flag));
     Ok(step)
 }

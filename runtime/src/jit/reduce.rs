@@ -5,8 +5,8 @@ use super::kernel::Fold::{self, Any, Largest, Mean, Product, Smallest, Sum, Vari
 use super::kernel::{Kernel, Layout, Work, compute_dtype};
 use super::store::Store;
 use super::walk::{Place, Walk, check_dtype, converted};
-use crate::kernels::reduce::{Reduction, requested_dtype};
-use crate::kernels::support::{DimSet, output_dtype, require};
+use crate::kernels::reduce::{Reduction, correction, requested_dtype};
+use crate::kernels::support::{output_dtype, require};
 use crate::{DType, KernelContext, Result, TensorMeta};
 
 pub const OPERATORS: Family = &[
@@ -17,7 +17,7 @@ pub const OPERATORS: Family = &[
     ("aten::prod.out", |s, cx| total(s, cx, Reduction::over_all(cx)?, Product, 1)),
     ("aten::any.all_out", |s, cx| any(s, cx, Reduction::over_all(cx)?, 1)),
     ("aten::any.out", |s, cx| any(s, cx, Reduction::over_one(cx)?, 3)),
-    ("aten::any.dims_out", any_over_list),
+    ("aten::any.dims_out", |s, cx| any(s, cx, Reduction::over_listed(cx)?, 3)),
     ("aten::amax.out", |s, cx| extreme(s, cx, Reduction::over_list(cx, 2)?, Largest, VALUE)),
     ("aten::amin.out", |s, cx| extreme(s, cx, Reduction::over_list(cx, 2)?, Smallest, VALUE)),
     ("aten::argmax.out", |s, cx| extreme(s, cx, Reduction::over_one(cx)?, Largest, INDEX)),
@@ -71,15 +71,6 @@ fn any(store: &Store, cx: &KernelContext, over: Reduction, out: usize) -> Result
     run(store, cx, &over, Task { result, ..Task::new(Any, over.input.dtype(), [Some(out), None]) })
 }
 
-/// Here alone, an empty list means no dimensions.
-fn any_over_list(store: &Store, cx: &KernelContext) -> Result<()> {
-    let over = match cx.optional(1, KernelContext::ints)? {
-        Some([]) => Reduction::new(cx.tensor(0)?, DimSet::NONE, false),
-        _ => Reduction::over_list(cx, 2)?,
-    };
-    any(store, cx, over, 3)
-}
-
 fn extreme(
     store: &Store,
     cx: &KernelContext,
@@ -97,7 +88,7 @@ fn variance(store: &Store, cx: &KernelContext, mean: Option<usize>) -> Result<()
     check_dtype(dtype)?;
     require!(dtype.is_float(), "a variance needs a floating-point dtype, not {dtype}");
     // The flag `unbiased` reads as the correction that it stands for.
-    let correction = cx.optional(2, KernelContext::double)?.unwrap_or(1.0);
+    let correction = correction(cx)?;
     run(store, cx, &over, Task { correction, ..Task::new(Variance, dtype, [Some(4), mean]) })
 }
 

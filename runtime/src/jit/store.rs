@@ -1,7 +1,7 @@
 //! Compiles kernels when they are first wanted, and keeps them loaded.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use libloading::Library;
@@ -12,6 +12,7 @@ use crate::Result;
 use crate::compile::{Compiler, Job};
 use crate::error::error;
 use crate::plugin::load_code;
+use crate::sync::lock;
 
 /// Less than a case may take, so that a compiler's hang is told as that.
 const TIMEOUT: Duration = Duration::from_secs(25);
@@ -38,7 +39,7 @@ impl Store {
     }
 
     pub fn get(&self, kernel: &Kernel) -> Result<Function> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = lock(&self.loaded);
         if let Some(function) = loaded.get(kernel) {
             return Ok(function.clone());
         }

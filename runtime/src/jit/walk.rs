@@ -3,7 +3,7 @@
 use super::kernel::{DTYPES, Kernel, Layout};
 use super::store::{Function, Store};
 use crate::error::ensure;
-use crate::kernels::support::{Category, Dims, require};
+use crate::kernels::support::{Dims, check_storable, require};
 use crate::{DType, KernelContext, Result, TensorMeta};
 
 pub fn check_dtype(dtype: DType) -> Result<()> {
@@ -59,10 +59,7 @@ impl Place {
 
 pub fn check_declared(declared: &TensorMeta, result: DType) -> Result<()> {
     let dtype = declared.dtype();
-    require!(
-        Category::of(dtype) >= Category::of(result),
-        "a result of {result} cannot be stored in {declared}"
-    );
+    check_storable(result, declared)?;
     ensure!(dtype == result, NotSupported, "no C is generated to store {result} as {dtype}");
     Ok(())
 }

@@ -33,6 +33,22 @@ fn hardtanh(cx: &KernelContext) -> Result<()> {
     clamp_to_scalars(cx, input, input.dtype(), [Some(cx.scalar(1)?), Some(cx.scalar(2)?)])
 }
 
+/// Both bounds as values of `dtype`. One that is absent becomes the end of the range.
+pub fn checked_bounds(dtype: DType, [low, high]: [Option<Scalar>; 2]) -> Result<[Scalar; 2]> {
+    for bound in low.into_iter().chain(high) {
+        check_fits(bound, if is_integral(dtype) { DType::I64 } else { dtype })?;
+    }
+    if !is_integral(dtype) {
+        let [least, most] = [f64::NEG_INFINITY, f64::INFINITY].map(Scalar::Double);
+        return Ok([low.unwrap_or(least), high.unwrap_or(most)]);
+    }
+    // A bound beyond the dtype's range is harmless on its own side, and an error on the other.
+    let (least, most) = integer_range(dtype).into_inner();
+    let (low, high) = (low.map_or(least, i64::from_scalar), high.map_or(most, i64::from_scalar));
+    require!(low <= most && high >= least, "no {dtype} is within the bounds {low} and {high}");
+    Ok([low.max(least), high.min(most)].map(Scalar::Int))
+}
+
 /// If the bounds cross, the upper one wins.
 fn clamp_to_scalars<'a>(
     cx: &KernelContext<'a>,
@@ -40,20 +56,9 @@ fn clamp_to_scalars<'a>(
     dtype: DType,
     bounds: [Option<Scalar>; 2],
 ) -> Result<()> {
-    for &bound in bounds.iter().flatten() {
-        check_fits(bound, if is_integral(dtype) { DType::I64 } else { dtype })?;
-    }
-    if is_integral(dtype) {
-        // A bound beyond the dtype's range is harmless on its own side, and an error on the other.
-        let (least, most) = integer_range(dtype).into_inner();
-        let low = bounds[0].map_or(least, i64::from_scalar);
-        let high = bounds[1].map_or(most, i64::from_scalar);
-        require!(low <= most && high >= least, "no {dtype} is within the bounds {low} and {high}");
-        return map(cx, input, 3, dtype, |x: i64| x.max(low).min(high));
-    }
-    with_float!(dtype, T => {
-        let low = bounds[0].map_or(T::NEG_INFINITY, T::from_scalar);
-        let high = bounds[1].map_or(T::INFINITY, T::from_scalar);
+    let bounds = checked_bounds(dtype, bounds)?;
+    with_number!(dtype, T => {
+        let [low, high] = bounds.map(T::from_scalar);
         map(cx, input, 3, dtype, |x: T| minimum(maximum(x, low), high))
     })
 }

@@ -39,6 +39,19 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// A forward call's bias.
+    pub fn bias<'a>(&self, cx: &KernelContext<'a>) -> Result<Option<TensorView<'a>>> {
+        let (bias, channels) = (cx.optional(2, KernelContext::tensor)?, self.biases);
+        if let Some(bias) = bias {
+            require!(
+                bias.sizes() == [channels],
+                "the bias {} is not for {channels} channels",
+                *bias
+            );
+        }
+        Ok(bias)
+    }
+
     /// Reads `stride, padding, dilation, transposed, output_padding, groups`, starting at `first`.
     pub fn new(
         cx: &KernelContext,
@@ -267,11 +280,7 @@ impl<T: Number> Block<'_, T> {
 fn forward<T: Number>(cx: &KernelContext) -> Result<()> {
     let (input, weight) = (cx.tensor(0)?, cx.tensor(1)?);
     let geometry = Geometry::new(cx, input, weight, 3)?;
-    let bias = cx.optional(2, KernelContext::tensor)?;
-    if let Some(bias) = bias {
-        let channels = geometry.biases;
-        require!(bias.sizes() == [channels], "the bias {} is not for {channels} channels", *bias);
-    }
+    let bias = geometry.bias(cx)?;
     let mut out = Output::<T>::new(cx, 9, input.dtype(), &geometry.result)?;
     if out.is_empty() {
         return Ok(());

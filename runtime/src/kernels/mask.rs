@@ -27,8 +27,12 @@ pub fn set_positions<'a>(cx: &KernelContext<'a>, flags: &[Bool]) -> Result<&'a m
 
 fn mask<'a>(cx: &KernelContext<'a>, arg: usize) -> Result<Operand<'a>> {
     let mask = cx.tensor(arg)?;
-    require!(is_mask(mask.dtype()), "a mask must hold bools, not {}", mask.dtype());
-    Ok(Operand::Tensor(mask))
+    check_mask(mask.dtype()).map(|()| Operand::Tensor(mask))
+}
+
+pub fn check_mask(dtype: DType) -> Result<()> {
+    require!(is_mask(dtype), "a mask must hold bools, not {dtype}");
+    Ok(())
 }
 
 fn choose_by_condition(cx: &KernelContext) -> Result<()> {

@@ -70,22 +70,26 @@ fn add_multiply<T: Number>(cx: &KernelContext) -> Result<()> {
     out.finish(cx)
 }
 
+/// The sizes of the result, and the rows, depth and columns of the product.
+pub fn linear_sizes(input: TensorView, weight: TensorView) -> Result<(Dims, [usize; 3])> {
+    match (input.sizes(), weight.sizes()) {
+        ([batch @ .., depth], [features @ .., same]) if depth == same && features.len() <= 1 => {
+            let sizes = batch.iter().chain(features).copied().collect();
+            Ok((sizes, [batch.iter().product(), *depth, features.iter().product()]))
+        }
+        _ => Err(error!(InvalidArgument, "the weight {} does not fit {}", *weight, *input)),
+    }
+}
+
 fn linear<T: Number>(cx: &KernelContext) -> Result<()> {
     let (input, weight) = (cx.tensor(0)?, cx.tensor(1)?);
     let dtype = same_dtype(input, weight)?;
-    let (batch, features, depth) = match (input.sizes(), weight.sizes()) {
-        ([batch @ .., depth], [features @ .., same]) if depth == same && features.len() <= 1 => {
-            (batch, features, *depth)
-        }
-        _ => return Err(error!(InvalidArgument, "the weight {} does not fit {}", *weight, *input)),
-    };
-    let sizes: Dims = batch.iter().chain(features).copied().collect();
+    let (sizes, [rows, depth, columns]) = linear_sizes(input, weight)?;
     let mut out = Output::<T>::new(cx, 3, dtype, &sizes)?;
     match cx.optional(2, Operand::tensor)? {
         Some(bias) => out.elements().copy_from_slice(bias.load(cx, dtype, &sizes)?),
         None => out.elements().fill(T::ZERO),
     }
-    let (rows, columns) = (batch.iter().product(), features.iter().product());
     let inputs = Matrix::row_major(load(cx, input)?, rows, depth);
     let weights = Matrix::row_major(load(cx, weight)?, columns, depth);
     add_product(inputs, weights.transposed(), out.elements(), columns);

@@ -10,7 +10,7 @@ pub const KERNELS: Family = &[
     ("aten::prod.out", |cx| product(cx, Reduction::over_all(cx)?, 1)),
     ("aten::any.all_out", |cx| any(cx, Reduction::over_all(cx)?, 1)),
     ("aten::any.out", |cx| any(cx, Reduction::over_one(cx)?, 3)),
-    ("aten::any.dims_out", any_over_list),
+    ("aten::any.dims_out", |cx| any(cx, Reduction::over_listed(cx)?, 3)),
     ("aten::var.out", |cx| variance(cx, f64::from(u8::from(cx.bool(2)?)), None)),
     ("aten::var.correction_out", |cx| variance(cx, correction(cx)?, None)),
     ("aten::var_mean.correction_out", |cx| variance(cx, correction(cx)?, Some(5))),
@@ -45,6 +45,14 @@ impl<'a> Reduction<'a> {
             None => DimSet::ALL,
         };
         Ok(Self::new(input, dims, cx.bool(2)?))
+    }
+
+    /// For `any.dims`, the only reduction for which an empty list means no dimensions.
+    pub fn over_listed(cx: &KernelContext<'a>) -> Result<Self> {
+        match cx.optional(1, KernelContext::ints)? {
+            Some([]) => Ok(Self::new(cx.tensor(0)?, DimSet::NONE, false)),
+            _ => Self::over_list(cx, 2),
+        }
     }
 
     /// For a list of dimensions. No list, or an empty one, means all.
@@ -115,15 +123,6 @@ fn any<'a>(cx: &KernelContext<'a>, reduction: Reduction<'a>, out: usize) -> Resu
     out.write(cx, lanes.map(|lane| Bool::from(lane.iter().any(|&flag| flag.into()))))
 }
 
-/// Here alone, an empty list means no dimensions.
-fn any_over_list(cx: &KernelContext) -> Result<()> {
-    let reduction = match cx.optional(1, KernelContext::ints)? {
-        Some([]) => Reduction::new(cx.tensor(0)?, DimSet::NONE, false),
-        _ => Reduction::over_list(cx, 2)?,
-    };
-    any(cx, reduction, 3)
-}
-
 /// The mean of a lane, and the sum of the squared distances from it.
 pub struct Moments {
     pub mean: f64,
@@ -151,7 +150,7 @@ impl Moments {
     }
 }
 
-fn correction(cx: &KernelContext) -> Result<f64> {
+pub fn correction(cx: &KernelContext) -> Result<f64> {
     Ok(cx.optional(2, KernelContext::double)?.unwrap_or(1.0))
 }
 

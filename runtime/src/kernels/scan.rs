@@ -86,7 +86,7 @@ fn running_minimum<T: Number>(cx: &KernelContext) -> Result<()> {
     indices.finish(cx)
 }
 
-fn softmax_dtype(cx: &KernelContext) -> Result<DType> {
+pub fn softmax_dtype(cx: &KernelContext) -> Result<DType> {
     let (dtype, half_to_float) = (cx.tensor(0)?.dtype(), cx.bool(2)?);
     require!(!half_to_float || dtype == DType::F16, "half_to_float is set for a tensor of {dtype}");
     Ok(if half_to_float { DType::F32 } else { dtype })

@@ -96,7 +96,8 @@ fn top<T: Number>(cx: &KernelContext) -> Result<()> {
     indices.finish(cx)
 }
 
-/// Puts the `count` first positions, by `compare`, at the front of `order`. Compiled only once.
+/// Puts the `count` first positions, by `compare`, at the front of `order`.
+/// `compare` is `dyn` so that the sort is not compiled for each dtype.
 fn sort_first(order: &mut [usize], count: usize, compare: &dyn Fn(usize, usize) -> Ordering) {
     order.iter_mut().enumerate().for_each(|(position, slot)| *slot = position);
     let compare = |a: &usize, b: &usize| compare(*a, *b);

@@ -90,7 +90,7 @@ fn sign<T: Number>(x: T) -> T {
     T::from_i64(i64::from(x > T::ZERO) - i64::from(x < T::ZERO))
 }
 
-/// `libm` leaves the result below 1 to chance.
+/// `libm` does not reliably give NaN below 1.
 fn acosh(x: f64) -> f64 {
     if x >= 1.0 { libm::acosh(x) } else { f64::NAN }
 }

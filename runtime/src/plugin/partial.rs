@@ -5,10 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::backend::OwnKernels;
 use crate::program::plan::Plan;
-use crate::{Backend, Executable, MethodOptions, Program, Registry, Result, Tensor};
-
-/// The operators on sizes and views that every runtime supplies itself. Using them is no fallback.
-const PRIMITIVES: [&str; 3] = ["executorch_prim::", "aten::sym_", "aten::_local_scalar_dense"];
+use crate::watch::{is_primitive, watched};
+use crate::{Backend, Executable, MethodOptions, Program, Registry, Result};
 
 pub struct Partial {
     pub registry: Registry,
@@ -24,9 +22,9 @@ impl Partial {
         let (mut portable, fell_back) = (Registry::portable(), Arc::new(AtomicBool::new(false)));
         for name in portable.operators().map(str::to_owned).collect::<Vec<_>>() {
             let kernel = portable.take_fallback(&name).expect("portable kernels have no keys");
-            let is_primitive = PRIMITIVES.iter().any(|start| name.starts_with(start));
-            let (counts, fell_back) = (!is_primitive || own.contains(&name), fell_back.clone());
-            // It is refused where the backend has a kernel for every call, as it should be.
+            let (counts, fell_back) =
+                (!is_primitive(&name) || own.contains(&name), fell_back.clone());
+            // This fails, harmlessly, where the backend has a fallback kernel of its own.
             let _ = registry.register(&name, move |context| {
                 fell_back.fetch_or(counts, Relaxed);
                 kernel(context)
@@ -43,7 +41,7 @@ impl Partial {
     pub fn watch(&self, inner: Box<dyn Executable>, plan: &Plan) -> Box<dyn Executable> {
         let best = if self.takes_part_in(plan) { OwnKernels::All } else { OwnKernels::None };
         let (fell_back, mixed) = (self.fell_back.clone(), self.mixed.min(best));
-        Box::new(Watched { inner, fell_back, best, mixed, last: best })
+        watched(inner, move || if fell_back.swap(false, Relaxed) { mixed } else { best })
     }
 }
 
@@ -67,30 +65,5 @@ impl Backend for Partial {
         );
         let inner = self.registry.load(program, method, options)?;
         Ok(self.watch(inner, &plan))
-    }
-}
-
-struct Watched {
-    inner: Box<dyn Executable>,
-    fell_back: Arc<AtomicBool>,
-    best: OwnKernels,
-    mixed: OwnKernels,
-    last: OwnKernels,
-}
-
-impl Executable for Watched {
-    fn execute(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.fell_back.store(false, Relaxed);
-        let outputs = self.inner.execute(inputs);
-        self.last = if self.fell_back.load(Relaxed) { self.mixed } else { self.best };
-        outputs
-    }
-
-    fn planned_memory(&self) -> Option<&[u8]> {
-        self.inner.planned_memory()
-    }
-
-    fn own_kernels(&self) -> OwnKernels {
-        self.last
     }
 }

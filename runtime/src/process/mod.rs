@@ -1,8 +1,10 @@
 //! Child processes that cannot block us or outlive us, file locks, and shared libraries.
-//! All that is specific to an operating system is in the two modules below.
+//! All that is specific to an operating system is in the modules below.
 
 #[cfg(unix)]
 mod unix;
+#[cfg(unix)]
+mod unix_host;
 #[cfg(windows)]
 mod windows;
 
@@ -11,10 +13,10 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-#[cfg(unix)]
-pub use unix::*;
 #[cfg(windows)]
 pub use windows::*;
+#[cfg(unix)]
+pub use {unix::*, unix_host::*};
 
 /// How much of the end of a child's stderr is kept.
 const STDERR_TAIL: usize = 8 << 10;

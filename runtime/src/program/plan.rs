@@ -94,6 +94,14 @@ pub enum Instruction {
 }
 
 impl Plan {
+    /// The inputs or outputs that travel to and from a backend, with their positions.
+    pub fn passed<'a>(&'a self, list: &'a [usize]) -> impl Iterator<Item = (usize, &'a Value)> {
+        let values = list.iter().map(|&value| &self.values[value]).enumerate();
+        values.filter(|(_, value)| {
+            matches!(value, Value::Tensor(_) | Value::Int(_) | Value::Bool(_) | Value::Double(_))
+        })
+    }
+
     /// The tensor that a value starts out as, if it is one.
     pub fn tensor(&self, value: usize) -> Option<&TensorSpec> {
         match self.values[value] {

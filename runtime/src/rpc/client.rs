@@ -6,7 +6,7 @@ use std::fmt;
 use std::io::{self, Read, Write};
 
 use super::codec::{self, Packet, Tensor, Value, code};
-use super::timer::EVALUATOR;
+use super::evaluator::EVALUATOR;
 use super::{DataType, Device, Timing, handshake};
 
 /// Copies go in pieces of this size. They stay in the cache, and under what TVM's proxy forwards.

@@ -22,12 +22,6 @@ impl Clock {
         Self(Rc::new(Shared { now: Box::new(now), alarm: None.into(), deadline: None.into() }))
     }
 
-    #[cfg(not(target_family = "wasm"))]
-    pub fn system() -> Self {
-        let start = std::time::Instant::now();
-        Self::new(move || start.elapsed())
-    }
-
     pub fn now(&self) -> Duration {
         (self.0.now)()
     }

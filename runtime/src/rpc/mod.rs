@@ -22,6 +22,7 @@ mod clock;
 #[doc(hidden)]
 pub mod codec;
 mod device;
+mod evaluator;
 mod frames;
 mod function;
 mod handles;
@@ -29,16 +30,15 @@ pub mod handshake;
 mod oneshot;
 mod requests;
 mod session;
-mod timer;
+mod timing;
 mod value;
 
 #[cfg(not(target_family = "wasm"))]
 pub use blocking::answer;
-#[doc(hidden)]
-pub use clock::Clock;
+pub(crate) use clock::Clock;
 pub use device::{Buffer, DeviceTensor, Driver};
 pub use function::{Completion, Function, Functions, Module, completion};
 pub use session::{Limits, Progress, Session};
 pub use value::{DataType, Device, Value};
 #[doc(hidden)]
-pub use {session::expiry, timer::Timing};
+pub use {session::expiry, timing::Timing};

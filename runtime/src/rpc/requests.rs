@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use super::codec::{self, Packet, code};
 use super::device::{Devices, Place};
+use super::evaluator::{self, EVALUATOR};
 use super::function::Later;
 use super::handles::{Handles, Object};
-use super::timer::{self, EVALUATOR};
 use super::{Clock, Device, Function, Functions, Limits, Value};
 use crate::Result;
 use crate::error::{ensure, error};
@@ -104,7 +104,7 @@ impl Endpoint {
     /// A registered function hides a built-in one of its name.
     fn find(&self, name: &str) -> Option<Function> {
         self.functions.get(name).or_else(|| match name {
-            EVALUATOR => Some(timer::factory(
+            EVALUATOR => Some(evaluator::factory(
                 self.functions.clone(),
                 self.devices.clone(),
                 self.clock.clone(),

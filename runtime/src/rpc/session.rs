@@ -15,7 +15,7 @@ use crate::error::error;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The bytes of one packet: 1 GiB by default, and never 4 GiB.
+    /// The bytes of one packet: 1 GiB by default, and always under 4 GiB.
     pub packet: u64,
     /// The bytes of all its allocations: 2 GiB by default.
     pub memory: u64,

@@ -70,8 +70,7 @@ impl Device {
         reply: &mut Reply,
     ) -> Result<()> {
         if let Some(timing) = request.timing {
-            let (inputs, mut outputs) = (request.executions.first(), Vec::new());
-            let inputs = inputs.map_or(&[][..], Vec::as_slice);
+            let (inputs, mut outputs) = (request.first_inputs(), Vec::new());
             let execute = async || self.execute(method, inputs).await.map(|made| outputs = made);
             reply.seconds = timing.measure_async(&Clock::new(host::now), execute).await?;
             reply.executions.push(outputs);

@@ -5,7 +5,7 @@ use std::ops::DerefMut;
 use std::time::Duration;
 
 use super::message::{Reply, Request, Stop};
-use super::{DESCRIBE, RUN, describe, load, run, stop};
+use super::{DESCRIBE, RUN, description, load, run, stop};
 use crate::Backend;
 use crate::rpc::{Clock, Function, Functions, Timing, Value};
 
@@ -16,7 +16,8 @@ pub fn offer(
     backend: impl DerefMut<Target = dyn Backend> + 'static,
     now: impl Fn() -> Duration + 'static,
 ) {
-    let (description, clock) = (describe(name, &*backend), Clock::new(now));
+    let description = description(name, backend.operators().unwrap_or_default());
+    let clock = Clock::new(now);
     functions.set(DESCRIBE, Function::new(move |_| Ok(description.as_str().into())));
     let backend = RefCell::new(backend);
     let carry_out = move |args: &[Value]| {
@@ -38,7 +39,7 @@ fn time(backend: &mut dyn Backend, request: &Request, timing: Timing, clock: &Cl
     let (mut outputs, mut stage) = (Vec::new(), Stop::NotLoaded as fn(String) -> Stop);
     let measured = load(backend, request).and_then(|mut executable| {
         stage = Stop::Refused;
-        let inputs = request.executions.first().map_or(&[][..], Vec::as_slice);
+        let inputs = request.first_inputs();
         timing.measure(clock, || executable.execute(inputs).map(|made| outputs = made))
     });
     match measured {
@@ -48,7 +49,7 @@ fn time(backend: &mut dyn Backend, request: &Request, timing: Timing, clock: &Cl
 }
 
 /// Answers packets from `input` until it ends or asks for a shutdown.
-#[cfg(not(target_family = "wasm"))]
+#[cfg(all(feature = "process", unix))]
 pub fn answer(
     name: &str,
     backend: &mut dyn Backend,

@@ -169,6 +169,11 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// What an execution that is timed or profiled gets.
+    pub fn first_inputs(&self) -> &[Tensor] {
+        self.executions.first().map_or(&[], Vec::as_slice)
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         self.program.encode(out, asks::PROGRAM, asks::PROGRAM_PATH);
         if let Some(weights) = self.weights {

@@ -1,5 +1,6 @@
 //! The worker's side of the harness protocol: two functions offered over TVM RPC.
 
+#[cfg(any(all(feature = "process", unix), target_family = "wasm"))]
 mod endpoint;
 pub mod message;
 pub mod profile;
@@ -7,8 +8,7 @@ pub mod profile;
 mod profiler;
 mod recorder;
 
-#[cfg(not(target_family = "wasm"))]
-pub use endpoint::answer;
+#[cfg(target_family = "wasm")]
 pub use endpoint::offer;
 use message::{File, Reply, Request, Stop};
 
@@ -41,15 +41,12 @@ pub fn serve(name: &str, backend: &mut dyn Backend) -> std::io::Result<()> {
     // A bad path is the user's mistake. Found now, it is not taken for the backend's refusal of a case.
     crate::trace::Tracer::from_environment().map_err(std::io::Error::other)?;
     let (input, output) = crate::process::take_stdio()?;
-    answer(name, backend, input, output)
+    endpoint::answer(name, backend, input, output)
 }
 
 /// The result of `opgauge.describe`.
-pub fn describe(name: &str, backend: &dyn Backend) -> String {
-    description(name, backend.operators().unwrap_or_default())
-}
-
-pub(crate) fn description(name: &str, mut operators: Vec<String>) -> String {
+#[cfg(any(all(feature = "process", unix), target_family = "wasm"))]
+pub fn description(name: &str, mut operators: Vec<String>) -> String {
     operators.sort();
     let operators: String =
         operators.iter().map(|operator| format!("operator {operator}\n")).collect();

@@ -1,19 +1,17 @@
 //! Carries out a request for a profile: notes each operator's boundaries while the counters stream.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::message::{Reply, Request, Stop};
 use super::profile::{Call, MAX_CALLS, MAX_SAMPLES, Profile, Sampling, Site, SourceChoice};
+use super::stop;
 use crate::counters::{Batch, Stream, StreamOptions, UsageSource, monotonic_nanoseconds};
 use crate::error::{ensure, error};
+use crate::sync::lock;
 use crate::trace::{Event, EventKind, Level, Tracer};
-use crate::{Backend, Error, ErrorCode, Executable, MethodOptions, Program, Result};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::{Backend, Error, Executable, MethodOptions, Program, Result};
 
 #[derive(Default)]
 struct Boundaries {
@@ -175,14 +173,10 @@ fn measure(
     sampling: Sampling,
 ) -> std::result::Result<Reply, Stop> {
     let unsupported = |error: Error| Stop::Unsupported(error.to_string());
-    let stop = |error: Error, otherwise: fn(String) -> Stop| match error.code() {
-        ErrorCode::OperatorMissing | ErrorCode::NotSupported => unsupported(error),
-        code => otherwise(format!("{code:?}: {error}")),
-    };
     let boundaries = Arc::<Mutex<Boundaries>>::default();
     let mut executable = super::load(&mut Observed(backend, boundaries.clone()), request)
         .map_err(|error| stop(error, Stop::NotLoaded))?;
-    let inputs = request.executions.first().map_or(&[][..], Vec::as_slice);
+    let inputs = request.first_inputs();
     let mut outputs = Vec::new();
     let mut execute = |times: u32| {
         (0..times).try_for_each(|_| {

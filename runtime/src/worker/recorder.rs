@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::message::{Reply, Request};
+use crate::sync::lock;
 use crate::trace::request::{SPOOL_VARIABLE, Wanted};
 use crate::trace::{Format, Tracer};
 use crate::{Backend, Executable, MethodOptions, Program, Result};
@@ -17,7 +18,7 @@ struct Memory(Arc<Mutex<Vec<u8>>>);
 
 impl Write for Memory {
     fn write(&mut self, packets: &[u8]) -> io::Result<usize> {
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&self.0);
         if kept.len() + packets.len() > MAX_SENT {
             return Err(io::Error::other(format!("a reply takes at most {MAX_SENT} bytes of it")));
         }
@@ -54,7 +55,7 @@ pub fn run(backend: &mut dyn Backend, request: &Request, wanted: &Wanted) -> Rep
     let mut traced = Traced(backend, tracer.map(|tracer| tracer.level(wanted.level).only(filter)));
     let reply = super::run(&mut traced, &Request { trace: None, ..request.clone() });
     let trace = match traced.1.and_then(|tracer| tracer.shut_down()) {
-        Ok(()) => Ok(std::mem::take(&mut *memory.0.lock().unwrap_or_else(PoisonError::into_inner))),
+        Ok(()) => Ok(std::mem::take(&mut *lock(&memory.0))),
         Err(error) => Err(error.to_string()),
     };
     Reply { trace: Some(trace), ..reply }

@@ -1,13 +1,13 @@
 //! `opgauge profile`
 
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::{Command, Stdio};
 
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::support::{OPGAUGE, Sandbox, repository, text};
+use crate::processes::{output_of, rendered};
+use crate::support::{FORWARD, OPGAUGE, Sandbox, repository, text};
 
 const CONVNET: &str = "profile @tests/programs/models/convnet/program.pte \
                        --input @tests/programs/models/convnet/inputs.safetensors";
@@ -23,17 +23,6 @@ fn sum(rows: &[Value], field: &str) -> f64 {
 fn convolutions(report: &Value) -> &Value {
     let mut operators = list(report, "operators").iter();
     operators.find(|row| row["operator"] == "aten::convolution.out").unwrap()
-}
-
-fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().into()
-}
-
-fn executable(sandbox: &Sandbox, name: &str, script: &str) {
-    sandbox.write(name, format!("#!/bin/sh\n{script}\n"));
-    std::fs::set_permissions(sandbox.path(name), PermissionsExt::from_mode(0o755)).unwrap();
 }
 
 #[rstest]
@@ -104,7 +93,7 @@ fn where_perf_is_denied_the_portable_sampler_stands_in() {
     let sandbox = Sandbox::new();
     let source = repository("tests/drivers/deny_perf.c");
     output_of(Command::new("cc").arg(source).arg("-o").arg(sandbox.path("deny")));
-    executable(&sandbox, "worker", &format!("exec ./deny '{OPGAUGE}' worker portable"));
+    sandbox.script("worker", &format!("exec ./deny '{OPGAUGE}' worker portable"));
     let command = format!("{CONVNET} --backend worker:./worker");
     let ran = sandbox.opgauge(&format!("{command} --json report.json")).exits(0);
     assert!(ran.stdout.contains("note: the portable sampler stood in for perf_event"));
@@ -117,11 +106,7 @@ fn where_perf_is_denied_the_portable_sampler_stands_in() {
 #[test]
 fn a_backend_without_our_executor_is_refused() {
     let sandbox = Sandbox::new();
-    executable(
-        &sandbox,
-        "run",
-        &format!(r#"exec '{OPGAUGE}' exec "$1" --input "$2" --output "$3""#),
-    );
+    sandbox.script("run", FORWARD);
     let ran = sandbox.opgauge(&format!("{CONVNET} --backend cmd:./run --json report.json"));
     ran.complains(&["backend cmd:./run cannot be profiled"]);
     assert_eq!(sandbox.list("."), ["run"]);
@@ -193,14 +178,7 @@ fn peers_perfetto_reads_the_counter_tracks() {
 fn peers_the_page_opens_in_a_browser() {
     let sandbox = Sandbox::new();
     sandbox.opgauge(&format!("{CONVNET} --json report.json --html page.html")).exits(0);
-    let mut browser = Command::new(output_of(&mut Command::new(repository("ci/chromium"))));
-    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
-                 --disable-background-networking --disable-component-update --dump-dom";
-    let is_root = std::fs::metadata(sandbox.path(".")).unwrap().uid() == 0;
-    browser.args(flags.split(' ')).args(is_root.then_some("--no-sandbox"));
-    browser.arg(format!("--user-data-dir={}", sandbox.path("browser").display()));
-    let document =
-        output_of(browser.arg(format!("file://{}", sandbox.path("page.html").display())));
+    let document = rendered(&sandbox, "page.html");
     let report = sandbox.json("report.json");
     let (operators, sites) = (list(&report, "operators").len(), list(&report, "sites").len());
     assert_eq!(document.matches("<td class=\"bar\">").count(), operators + 2 + sites);

@@ -8,12 +8,11 @@ use opgauge_runtime::rpc::{DataType, Device, Timing};
 use rstest::rstest;
 
 use super::{Service, assert_raises, bench, call, compare_homes, faulty_run};
+use crate::processes::path_from;
 use crate::support::{Sandbox, repository};
 
 fn script(name: &str, arguments: &str) -> Command {
-    let python = Command::new(repository("ci/python-env")).arg("tvm").output().unwrap();
-    assert!(python.status.success(), "{}", String::from_utf8_lossy(&python.stderr));
-    let mut command = Command::new(String::from_utf8(python.stdout).unwrap().trim());
+    let mut command = Command::new(path_from("ci/python-env", &["tvm"]));
     command.arg(repository("tests/peers").join(name)).args(arguments.split(' '));
     command
 }

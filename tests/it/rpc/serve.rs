@@ -10,6 +10,7 @@ use opgauge_runtime::rpc::{DataType, Device, handshake};
 use rstest::rstest;
 
 use super::{Service, assert_raises, call, children, eventually, signal};
+use crate::processes::is_gone;
 use crate::support::{Sandbox, feature_path};
 
 fn run(client: &mut Client<TcpStream>, request: &Request) -> Result<Reply, Failure> {
@@ -19,11 +20,6 @@ fn run(client: &mut Client<TcpStream>, request: &Request) -> Result<Reply, Failu
         panic!("no bytes")
     };
     Ok(Reply::decode(reply).unwrap())
-}
-
-fn is_gone(process: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{process}/stat"))
-        .map_or(true, |stat| stat.contains(") Z "))
 }
 
 #[test]

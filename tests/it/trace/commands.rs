@@ -1,6 +1,5 @@
 //! `trace dump`, `diff`, `export` and `snapshot`, `exec --trace`, and the trace of a finding.
 
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use opgauge_runtime::trace::{Event, EventKind, Tracer};
@@ -339,9 +338,7 @@ fn a_limit_on_file_sizes_is_an_error_and_tears_no_packet() {
 #[test]
 fn a_backend_that_cannot_trace_says_so() {
     let sandbox = Sandbox::new();
-    let script = format!("#!/bin/sh\nexec '{OPGAUGE}' exec \"$1\" --input \"$2\" --output \"$3\"");
-    with_inputs(&sandbox, 0.0).write("run.sh", script);
-    std::fs::set_permissions(sandbox.path("run.sh"), PermissionsExt::from_mode(0o755)).unwrap();
+    with_inputs(&sandbox, 0.0).script("run.sh", crate::support::FORWARD);
     sandbox
         .opgauge(&format!("{ADD} --backend cmd:./run.sh --trace trace"))
         .complains(&["cmd:./run.sh cannot trace"]);

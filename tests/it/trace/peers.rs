@@ -5,19 +5,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{events, exec};
+use crate::processes::{output_of, path_from};
 use crate::support::{Sandbox, repository};
 
-fn stdout(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 fn script(sandbox: &Sandbox, name: &str) -> Command {
-    // Tests that start together would install it together.
-    let mut install = Command::new("flock");
-    install.arg(repository("ci/requirements/tracing.txt")).arg(repository("ci/python-env"));
-    let mut command = Command::new(stdout(install.arg("tracing")).trim());
+    let mut command = Command::new(path_from("ci/python-env", &["tracing"]));
     command.arg(repository("tests/peers").join(name)).current_dir(sandbox.path("."));
     command.env_remove("HL_TRACE_FILE");
     command
@@ -28,8 +20,8 @@ fn script(sandbox: &Sandbox, name: &str) -> Command {
 fn a_trace_by_halide_dumps_as_the_text_that_halide_prints() {
     let sandbox = Sandbox::new();
     let mut halide = script(&sandbox, "halide_pipeline.py");
-    let text = stdout(halide.arg("types"));
-    stdout(halide.env("HL_TRACE_FILE", "trace"));
+    let text = output_of(halide.arg("types"));
+    output_of(halide.env("HL_TRACE_FILE", "trace"));
     assert!(text.lines().count() > 300);
     assert_eq!(sandbox.opgauge("trace dump trace").exits(0).stdout, text);
 }
@@ -40,7 +32,7 @@ fn halides_threads_make_no_difference_and_one_value_does() {
     let sandbox = Sandbox::new();
     for (file, threads, bias) in [("one", "1", "0"), ("eight", "8", "0"), ("biased", "8", "1")] {
         let mut halide = script(&sandbox, "halide_pipeline.py");
-        stdout(
+        output_of(
             halide
                 .args(["parallel", bias])
                 .envs([("HL_TRACE_FILE", file), ("HL_NUM_THREADS", threads)]),
@@ -56,7 +48,7 @@ fn halides_threads_make_no_difference_and_one_value_does() {
 fn perfetto_opens_a_timeline_and_finds_every_scope() {
     let sandbox = Sandbox::new();
     sandbox.opgauge(&format!("{} --trace ours", exec("convnet"))).exits(0);
-    stdout(
+    output_of(
         script(&sandbox, "halide_pipeline.py")
             .args(["parallel", "0"])
             .env("HL_TRACE_FILE", "halides"),
@@ -77,7 +69,7 @@ fn perfetto_opens_a_timeline_and_finds_every_scope() {
             "select max(value) > 0 as n from counter",
         ];
         let answers =
-            stdout(script(&sandbox, "perfetto_query.py").arg("timeline.json").args(queries));
+            output_of(script(&sandbox, "perfetto_query.py").arg("timeline.json").args(queries));
         assert!(named > 0);
         assert_eq!(
             serde_json::from_str::<Value>(&answers).unwrap(),

@@ -25,7 +25,7 @@ pub use number::{
 };
 pub(crate) use number::{with_arithmetic, with_float, with_number};
 pub use operand::{Operand, Pair};
-pub use output::{Output, RawOutput, output_dtype};
+pub use output::{Output, RawOutput, check_storable, output_dtype};
 pub use promote::{Category, float_or_default, promote, result_dtype};
 pub(crate) use selection::with_element;
 pub use selection::{Axis, Selection};

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use super::convert::temp_elements;
 use super::{Category, DimSet, Selection, Source, converted, require};
-use crate::{DType, Element, KernelContext, Result, TensorMut};
+use crate::{DType, Element, KernelContext, Result, TensorMeta, TensorMut};
 
 /// The dtype that the program declares for an output.
 pub fn output_dtype(cx: &KernelContext, arg: usize) -> Result<DType> {
@@ -70,11 +70,7 @@ impl<'a> RawOutput<'a> {
         lanes: DimSet,
     ) -> Result<Self> {
         let declared = tensor.dtype();
-        require!(
-            declared == result || Category::of(declared) >= Category::of(result),
-            "a result of {result} cannot be stored in {}",
-            *tensor
-        );
+        check_storable(result, &tensor)?;
         tensor.resize(sizes)?;
         let in_order = lanes == DimSet::NONE || lanes.innermost(sizes.len()).is_sorted();
         let direct = in_order && tensor.is_row_major() && work == result && result == declared;
@@ -190,4 +186,12 @@ impl<'a, T: Element> Output<'a, T> {
         }
         self.finish(cx)
     }
+}
+
+/// PyTorch stores a result in any dtype of its own kind or a later one.
+#[inline]
+pub fn check_storable(result: DType, declared: &TensorMeta) -> Result<()> {
+    let fits = declared.dtype() == result || Category::of(declared.dtype()) >= Category::of(result);
+    require!(fits, "a result of {result} cannot be stored in {declared}");
+    Ok(())
 }

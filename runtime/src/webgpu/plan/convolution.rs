@@ -35,16 +35,8 @@ fn convolution(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
     let (input, weight) = (cx.tensor(0)?, cx.tensor(1)?);
     let (dtype, geometry) = (input.dtype(), Geometry::new(cx, input, weight, 3)?);
     let Geometry { transposed, groups, windows, image_channels, response_channels, .. } = geometry;
-    let bias = match cx.optional(2, KernelContext::tensor)? {
-        Some(bias) => {
-            let channels = geometry.biases;
-            require!(
-                bias.sizes() == [channels],
-                "the bias {} is not for {channels} channels",
-                *bias
-            );
-            r.input(bias, dtype)?
-        }
+    let bias = match geometry.bias(cx)? {
+        Some(bias) => r.input(bias, dtype)?,
         None => r.number(cx, Scalar::Int(0), dtype)?.padded(0, 1),
     };
     let result = r.output(cx, 9, dtype, &geometry.result)?.padded(2, 5);

@@ -4,6 +4,8 @@ use super::Family;
 use super::array::{Array, Kind};
 use super::recorder::Recorder;
 use crate::kernels::binary::alpha;
+use crate::kernels::clamp::checked_bounds;
+use crate::kernels::mask::check_mask;
 use crate::kernels::support::*;
 
 pub const KERNELS: Family = &[
@@ -343,28 +345,18 @@ fn clamp<'a>(
         operands.iter().try_fold(Dims::new(), |sizes, next| broadcast(&sizes, next.sizes()))?;
     let result = r.output(cx, 3, dtype, &sizes)?;
     let mut so_far = r.operand(cx, input, dtype)?;
-    for (bound, is_upper) in bounds.into_iter().zip([false, true]) {
+    let number = |bound| if let Some(Operand::Scalar(value)) = bound { Some(value) } else { None };
+    let numbers = checked_bounds(dtype, bounds.map(number))?;
+    for ((bound, number), formula) in bounds.into_iter().zip(numbers).zip([MAXIMUM, MINIMUM]) {
         let bound = match bound {
-            Some(Operand::Scalar(value)) => r.number(cx, limit(value, dtype, is_upper)?, dtype)?,
+            Some(Operand::Scalar(_)) => r.number(cx, number, dtype)?,
             Some(tensor) => r.operand(cx, tensor, dtype)?,
             None => continue,
         };
-        r.map(&result, if is_upper { MINIMUM } else { MAXIMUM }, &[&so_far, &bound])?;
+        r.map(&result, formula, &[&so_far, &bound])?;
         so_far = result.clone();
     }
     Ok(())
-}
-
-/// A bound beyond an integer dtype's range is harmless on its own side, and an error on the other.
-fn limit(bound: Scalar, dtype: DType, is_upper: bool) -> Result<Scalar> {
-    if !is_integral(dtype) {
-        return check_fits(bound, dtype).map(|()| bound);
-    }
-    check_fits(bound, DType::I64)?;
-    let (range, bound) = (integer_range(dtype), i64::from_scalar(bound));
-    let held = if is_upper { bound.min(*range.end()) } else { bound.max(*range.start()) };
-    require!(range.contains(&held), "no {dtype} is within the bound {bound}");
-    Ok(Scalar::Int(held))
 }
 
 fn choose_by_condition(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
@@ -385,8 +377,7 @@ fn choose(
     [if_set, if_clear]: [Operand; 2],
     dtype: DType,
 ) -> Result<()> {
-    let is_mask = matches!(mask.dtype(), DType::Bool | DType::U8);
-    require!(is_mask, "a mask must hold bools, not {}", mask.dtype());
+    check_mask(mask.dtype())?;
     let sizes = broadcast(mask.sizes(), &broadcast(if_set.sizes(), if_clear.sizes())?)?;
     let result = r.output(cx, 3, dtype, &sizes)?;
     let mask = r.input(mask, result.kind.dtype())?;

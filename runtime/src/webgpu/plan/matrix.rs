@@ -5,7 +5,7 @@ use super::array::Array;
 use super::elementwise::{PLUS_SCALED, SAME, TIMES};
 use super::recorder::{GROUP_SIZE, MOST_TERMS, Recorder};
 use super::shader::Shader;
-use crate::kernels::matrix::product_sizes;
+use crate::kernels::matrix::{linear_sizes, product_sizes};
 use crate::kernels::support::*;
 
 pub const KERNELS: Family = &[
@@ -69,21 +69,14 @@ fn add_multiply(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
 fn linear(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
     let (input, weight) = (cx.tensor(0)?, cx.tensor(1)?);
     let dtype = same_dtype(input, weight)?;
-    let (batch, features, depth) = match (input.sizes(), weight.sizes()) {
-        ([batch @ .., depth], [features @ .., same]) if depth == same && features.len() <= 1 => {
-            (batch, features, *depth)
-        }
-        _ => return Err(error!(InvalidArgument, "the weight {} does not fit {}", *weight, *input)),
-    };
-    let sizes: Dims = batch.iter().chain(features).copied().collect();
+    let (sizes, [rows, depth, columns]) = linear_sizes(input, weight)?;
     let result = r.output(cx, 3, dtype, &sizes)?;
     let mut input = r.input(input, dtype)?;
     if !input.is_row_major() {
         input = r.mapped(SAME, &[&input])?;
     }
     let transposed = r.input(weight, dtype)?.padded(0, 2).permuted([1, 0].into_iter());
-    let rows = batch.iter().product();
-    let products = r.scratch(result.kind, &[rows, features.iter().product()])?;
+    let products = r.scratch(result.kind, &[rows, columns])?;
     product(r, &products, &input.reshaped(&[rows, depth]), &transposed);
     let bias = cx.optional(2, Operand::tensor)?.unwrap_or(Operand::Scalar(Scalar::Int(0)));
     let bias = r.operand(cx, bias, dtype)?;

@@ -12,13 +12,14 @@ mod recorder;
 mod reduce;
 mod shader;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use recorder::Recorder;
 
 use crate::backend::LoadedMethod;
 use crate::error::ensure;
 use crate::program::plan::Instruction;
+use crate::sync::lock;
 use crate::{KernelContext, MethodOptions, Program, Registry, Result, Tensor};
 
 /// The bytes of [`Job::calls`] that belong to one dispatch: a multiple of every device's alignment.
@@ -55,7 +56,7 @@ struct SharedRecorder(Arc<Mutex<Recorder>>);
 impl SharedRecorder {
     fn lock(&self) -> MutexGuard<'_, Recorder> {
         // Each job starts afresh, whatever the last one left.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -8,7 +8,7 @@ use super::array::{Array, Kind};
 use super::shader::Shader;
 use super::{CALL_BYTES, Dispatch, Job};
 use crate::error::ensure;
-use crate::kernels::support::{Category, Dims, Operand, integer_range, require, scalar_as};
+use crate::kernels::support::{Dims, Operand, check_storable, integer_range, scalar_as};
 use crate::{DType, KernelContext, Result, Scalar, TensorMeta, TensorView};
 
 /// Every block of the device's memory starts at a multiple of this.
@@ -168,11 +168,7 @@ impl Recorder {
         sizes: &[usize],
     ) -> Result<Array> {
         let (kind, mut tensor) = (Kind::of(dtype)?, cx.output(arg)?);
-        require!(
-            Category::of(tensor.dtype()) >= Category::of(dtype),
-            "a result of {dtype} cannot be stored in {}",
-            *tensor
-        );
+        check_storable(dtype, &tensor)?;
         tensor.resize(sizes)?;
         let meta = tensor.clone();
         let mut stored = self.stored(&meta, tensor.bytes_mut())?;

@@ -5,7 +5,8 @@ use super::array::{Array, Kind};
 use super::elementwise::{MAXIMUM, MINIMUM, QUOTIENT, SAME, TIMES, float_input};
 use super::recorder::{Recorder, walk};
 use super::shader::{Fold, Shader};
-use crate::kernels::reduce::{Reduction, requested_dtype};
+use crate::kernels::reduce::{Reduction, correction, requested_dtype};
+use crate::kernels::scan::softmax_dtype;
 use crate::kernels::support::*;
 
 pub const KERNELS: Family = &[
@@ -16,7 +17,7 @@ pub const KERNELS: Family = &[
     ("aten::mean.dtype_out", |r, cx| mean(r, cx, Reduction::over_all(cx)?, 1)),
     ("aten::any.all_out", |r, cx| plain(r, cx, Reduction::over_all(cx)?, 1, DType::Bool, SUM)),
     ("aten::any.out", |r, cx| plain(r, cx, Reduction::over_one(cx)?, 3, DType::Bool, SUM)),
-    ("aten::any.dims_out", any_over_list),
+    ("aten::any.dims_out", |r, cx| plain(r, cx, Reduction::over_listed(cx)?, 3, DType::Bool, SUM)),
     ("aten::var.out", |r, cx| variance(r, cx, f64::from(u8::from(cx.bool(2)?)), None)),
     ("aten::var.correction_out", |r, cx| variance(r, cx, correction(cx)?, None)),
     ("aten::var_mean.correction_out", |r, cx| variance(r, cx, correction(cx)?, Some(5))),
@@ -89,15 +90,6 @@ fn total(
     plain(r, cx, reduction, dtype_arg + 1, requested_dtype(cx, dtype_arg)?, how)
 }
 
-/// Here alone, an empty list means no dimensions.
-fn any_over_list(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
-    let reduction = match cx.optional(1, KernelContext::ints)? {
-        Some([]) => Reduction::new(cx.tensor(0)?, DimSet::NONE, false),
-        _ => Reduction::over_list(cx, 2)?,
-    };
-    plain(r, cx, reduction, 3, DType::Bool, SUM)
-}
-
 pub fn sum_divided(
     r: &mut Recorder,
     cx: &KernelContext,
@@ -125,10 +117,6 @@ fn mean(
     let input = r.input(reduction.input, DType::F32)?;
     let means = sum_divided(r, cx, &input, reduction.dims, reduction.lane_len as f64)?;
     deliver(r, &result, &means)
-}
-
-fn correction(cx: &KernelContext) -> Result<f64> {
-    Ok(cx.optional(2, KernelContext::double)?.unwrap_or(1.0))
 }
 
 fn variance(
@@ -180,10 +168,9 @@ fn extreme(
 }
 
 fn softmax(r: &mut Recorder, cx: &KernelContext, logarithmic: bool) -> Result<()> {
-    let (input, half_to_float) = (float_input(cx)?, cx.bool(2)?);
+    let input = float_input(cx)?;
     let (dtype, dims) = (input.dtype(), DimSet::only(to_dim(cx.int(1)?, input.rank())?));
-    require!(!half_to_float || dtype == DType::F16, "half_to_float is set for a tensor of {dtype}");
-    let result = r.output(cx, 3, if half_to_float { DType::F32 } else { dtype }, input.sizes())?;
+    let result = r.output(cx, 3, softmax_dtype(cx)?, input.sizes())?;
     if result.is_empty() {
         return Ok(());
     }

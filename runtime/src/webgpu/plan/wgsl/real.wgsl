@@ -83,10 +83,6 @@ fn plus(a: f32, b: f32) -> f32 {
     return a + b;
 }
 
-fn minus(a: f32, b: f32) -> f32 {
-    return a - b;
-}
-
 fn times(a: f32, b: f32) -> f32 {
     return a * b;
 }

@@ -1,0 +1,57 @@
+//! What the tests do with other processes.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::support::{Sandbox, repository};
+
+/// The trimmed stdout of a command that must succeed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+/// Runs a script of `ci/` that installs something and prints its path.
+#[track_caller]
+pub fn path_from(script: &str, arguments: &[&str]) -> String {
+    output_of(Command::new(repository(script)).args(arguments))
+}
+
+/// A page as headless Chromium has it once its scripts have run.
+pub fn rendered(sandbox: &Sandbox, page: &str) -> String {
+    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
+                 --disable-background-networking --disable-component-update --dump-dom";
+    let is_root = std::fs::metadata(sandbox.path(".")).unwrap().uid() == 0;
+    let mut browser = Command::new(path_from("ci/chromium", &[]));
+    browser.args(flags.split(' ')).args(is_root.then_some("--no-sandbox"));
+    browser.arg(format!("--user-data-dir={}", sandbox.path("browser").display()));
+    output_of(browser.arg(sandbox.path(page)))
+}
+
+/// Polls until `probe` gives something. The limit is only there to end a test that has failed.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let mut tries = (0..24_000).inspect(|_| std::thread::sleep(Duration::from_millis(5)));
+    let Some(found) = tries.find_map(|_| probe()) else { panic!("gave up waiting until {what}") };
+    found
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()))
+}
+
+pub fn children(process: impl std::fmt::Display) -> Vec<String> {
+    let lists = glob::glob(&format!("/proc/{process}/task/*/children")).unwrap();
+    let lists: Vec<_> = lists.filter_map(|path| std::fs::read_to_string(path.ok()?).ok()).collect();
+    lists.iter().flat_map(|list| list.split_whitespace()).map(str::to_owned).collect()
+}
+
+/// A zombie that the system has yet to reap counts as gone.
+pub fn is_gone(process: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{}/stat", process.trim()))
+        .map_or(true, |stat| stat.contains(") Z "))
+}
