@@ -170,11 +170,16 @@ impl<T: Copy> Array<T> {
     /// The element that broadcasting puts at an index of a larger shape.
     #[inline]
     pub fn broadcast_at(&self, index: &[usize]) -> T {
+        self.data[self.broadcast_position(index)]
+    }
+
+    #[inline]
+    pub fn broadcast_position(&self, index: &[usize]) -> usize {
         let own = index[index.len() - self.rank()..].iter().zip(&self.shape);
-        self.data[own.fold(
+        own.fold(
             0,
             |flat, (&position, &size)| if size == 1 { flat } else { flat * size + position },
-        )]
+        )
     }
 
     pub fn map<U>(&self, dtype: DType, convert: impl FnMut(T) -> U) -> Array<U> {

@@ -62,6 +62,10 @@ impl Bench {
             return Ok(self.run(case, forecast)?.0);
         }
         match self.run(&case.exposed(), forecast)?.0 {
+            // A partitioner may take a call only if some of its results are left unused.
+            Verdict::Unsupported(_) if self.session.exporting().is_some() => {
+                Ok(self.run(case, forecast)?.0)
+            }
             exposed @ (Verdict::Fail(_) | Verdict::Unsupported(_)) => Ok(exposed),
             exposed => Ok(self.run(case, forecast)?.0.failure().map_or(exposed, Verdict::Fail)),
         }

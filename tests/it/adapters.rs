@@ -175,6 +175,9 @@ fn follow_the_starter(route: &str, mend: Option<[&str; 3]>) {
         assert!(workflow.contains(&format!("\n      - run: {check}\n")), "{workflow}");
         shell(&sandbox, check).exits(0);
     }
+    if route == "rust" {
+        the_tests_run_in_parts_from_an_archive(&sandbox);
+    }
     let Some([file, wrong, right]) = mend else { return };
     let source = sandbox.read(&format!("mine/{file}"));
     assert!(source.contains(wrong));
@@ -182,6 +185,19 @@ fn follow_the_starter(route: &str, mend: Option<[&str; 3]>) {
     build();
     shell(&sandbox, find).exits(0);
     shell(&sandbox, checks.last().unwrap()).exits(1);
+}
+
+fn the_tests_run_in_parts_from_an_archive(sandbox: &Sandbox) {
+    let passed = |options: &str| {
+        let ran = shell(sandbox, &format!("cargo nextest run --color never {options}")).exits(0);
+        let summary = ran.stderr.lines().rfind(|line| line.contains(" run: ")).unwrap().to_owned();
+        summary.split(" run: ").nth(1).unwrap().split(' ').next().unwrap().parse::<u32>().unwrap()
+    };
+    let whole = passed("");
+    shell(sandbox, "cargo nextest archive --archive-file ../tests.tar.zst").exits(0);
+    let archived = "--archive-file ../tests.tar.zst --workspace-remap .";
+    let parts = [1, 2].map(|part| passed(&format!("{archived} --partition count:{part}/2")));
+    assert!(parts[0] + parts[1] == whole && !parts.contains(&0), "{parts:?} of {whole}");
 }
 
 #[test]

@@ -152,6 +152,7 @@ impl Suite {
         }
         let Draft { mut case, values, mut forecast, fills, .. } = draft;
         case.outputs = case.sinks();
+        variation::hide_side_results(&mut rng, &mut case);
         forecast.add_step(&case, values);
         let mut vary = |change: fn(&mut Rng, &Case, &[Fill]) -> Option<Generated>| {
             (0..8).find_map(|_| change(&mut rng, &case, &fills))

@@ -4,7 +4,7 @@
 
 use super::{Generated, MOST_ELEMENTS};
 use crate::array::{Number, element_count};
-use crate::case::{Case, Kind, Source, Step};
+use crate::case::{Case, Kind, Results, Source, Step};
 use crate::dtypes::{int_range, is_integral};
 use crate::edit::{Keep, Knob, names_dims, resized};
 use crate::float::Format;
@@ -18,6 +18,16 @@ fn fitted(mut case: Case) -> Option<Generated> {
         .iter()
         .all(|tensor| element_count(&tensor.shape) <= MOST_ELEMENTS[0])
         .then_some(Generated { case, forecast })
+}
+
+/// Models seldom use a call's further results, such as a pooling's indices, and some delegates take
+/// the call only then.
+pub fn hide_side_results(rng: &mut Rng, case: &mut Case) {
+    let fixed = case.nodes.iter().filter(|node| matches!(node.operator.results, Results::Fixed(_)));
+    let is_side = case.mask(fixed.flat_map(|node| node.results.iter().copied().skip(1)));
+    if is_side.contains(&true) && rng.percent(30) {
+        case.outputs.retain(|&id| !is_side[id]);
+    }
 }
 
 /// New inputs of the same kinds and sizes as the first step's.
@@ -110,7 +120,7 @@ pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
     fitted(varied)
 }
 
-/// A dimension out of range, an operand of the wrong size, or an index or a value out of range.
+/// A dimension out of range, an operand of the wrong size, or an argument, index or value out of range.
 /// The results stay declared as the valid call had them.
 pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
     let mut varied = case.clone();
@@ -135,13 +145,17 @@ pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
             *varied.nodes[0].args[arg].ints_mut().first_mut()? = rng.pick(&[beyond, -beyond - 1]);
         }
         1 => {
-            let sizes: Vec<_> = case
-                .knobs()
-                .into_iter()
-                .filter(|(knob, _)| matches!(knob, Knob::Size { .. }))
-                .collect();
-            let &(knob, size) = sizes.get(rng.below(sizes.len()))?;
-            varied.turn(knob, size + 1, Keep::Start);
+            let knobs = case.knobs();
+            let sizes: Vec<_> =
+                knobs.iter().filter(|it| matches!(it.0, Knob::Size { .. })).collect();
+            let &&(_, limit) = sizes.get(rng.below(sizes.len()))?;
+            let (knob, old) = rng.pick(&knobs);
+            let new = match knob {
+                // A size of 1 is wrong where a kernel may broadcast it all the same.
+                Knob::Size { .. } => rng.pick(&[old + 1, old + 1, old - 1, 1]),
+                Knob::Int { .. } => limit + rng.int(0..=1),
+            };
+            varied.turn(knob, new, Keep::Start);
         }
         _ => {
             let beyond =

@@ -7,21 +7,26 @@ use super::call::{Answer, Call, Checked, Rejection, broadcasts_to, defined, fits
 use super::draw::{ANY_RANK, Draw, Operand};
 use super::elementwise::{to_float, zip};
 use super::fill::Fill;
-use super::{Operator, args, op};
+use super::{Operator, args, complex, op};
 use crate::array::Number;
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
-use crate::dtypes::{ALL, BITS, DType, INTS, NUMBERS, int_range, is_integral};
+use crate::dtypes::{ALL, BITS, COMPLEX, DType, EVERY, INTS, NUMBERS, int_range, is_integral};
 
 pub const OPERATORS: &[Operator] = &[
-    op("add.out", ALL, |g| with_alpha(g, pair), |c| add(c, [0, 1], 1)),
+    op("add.out", EVERY, |g| with_alpha(g, pair), |c| add_tensors(c, 1)),
     op("add.Scalar_out", ALL, |g| with_alpha(g, with_scalar), |c| add(c, [0, 1], 1)),
-    op("sub.out", NUMBERS, |g| with_alpha(g, pair), |c| add(c, [0, 1], -1)),
+    op("sub.out", NUMBERS.and(COMPLEX), |g| with_alpha(g, pair), |c| add_tensors(c, -1)),
     op("sub.Scalar_out", NUMBERS, |g| with_alpha(g, with_scalar), |c| add(c, [0, 1], -1)),
     op("rsub.Scalar_out", NUMBERS, |g| with_alpha(g, with_scalar), |c| add(c, [1, 0], -1)),
-    op("mul.out", ALL, pair, mul),
+    op("mul.out", EVERY, pair, |c| if complex::applies(c) { complex::mul(c) } else { mul(c) }),
     op("mul.Scalar_out", ALL, with_scalar, mul),
-    op("div.out", ALL, pair, |c| div(c, None)),
+    op(
+        "div.out",
+        EVERY,
+        pair,
+        |c| if complex::applies(c) { complex::div(c) } else { div(c, None) },
+    ),
     op("div.Scalar_out", ALL, with_scalar, |c| div(c, None)),
     op("div.out_mode", ALL, |g| with_mode(g, with_divisor), |c| div(c, c.optional(2, Call::text))),
     op(
@@ -179,6 +184,10 @@ fn arithmetic(
     }
     let arith = Arith::new(dtype);
     zip([a, b], dtype, |[a, b]| real(arith, a.real(), b.real()).into())
+}
+
+fn add_tensors(c: &Call, sign: i64) -> Answer {
+    if complex::applies(c) { complex::add(c, sign as f64) } else { add(c, [0, 1], sign) }
 }
 
 /// `first + sign * alpha * second`

@@ -3,6 +3,7 @@
 //! Nothing here shares code with the kernels, so a mistake in one shows against the other.
 
 mod call;
+mod complex;
 mod draw;
 mod elementwise;
 mod fill;

@@ -21,7 +21,7 @@ pub const OPERATORS: &[Operator] = &[
     op("mul.Scalar", NUMBER, two, |c| arithmetic(c, |a, b| a * b)),
     op("floordiv.Scalar", NUMBER, two, |c| arithmetic(c, |a, b| (a / b).floor())),
     op("floordiv.int", NUMBER, two_ints, |c| arithmetic(c, |a, b| (a / b).floor())),
-    op("mod.Scalar", NUMBER, two_ints, |c| arithmetic(c, |a, b| a - b * (a / b).floor())),
+    op("mod.Scalar", NUMBER, two, |c| arithmetic(c, |a, b| a - b * (a / b).floor())),
     op("mod.int", NUMBER, two_ints, |c| arithmetic(c, |a, b| a - b * (a / b).floor())),
     op("sym_max.Scalar", NUMBER, two_ints, |c| arithmetic(c, f64::max)),
     op("sym_min.Scalar", NUMBER, two_ints, |c| arithmetic(c, f64::min)),

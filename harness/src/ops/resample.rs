@@ -53,7 +53,8 @@ fn draw_either(g: &mut Draw, has_corners: bool) -> Vec<Arg> {
 fn draw_antialiased(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(4..=4);
     if g.percent(70) {
-        return args![&x, draw_sizes(g, &x), g.percent(30), Arg::None, Arg::None];
+        let unset = g.style.odd.then_some(0.0);
+        return args![&x, draw_sizes(g, &x), g.percent(30), unset, unset];
     }
     let factors = draw_factors(g, &x);
     let sizes: Shape = x.shape[2..]
@@ -266,7 +267,9 @@ fn bilinear(c: &Call) -> Answer {
 /// When shrinking, the filter is stretched to cover every input pixel.
 fn antialiased(c: &Call, radius: f64, filter: fn(f64) -> f64) -> Answer {
     let x = c.tensor(0);
-    let (axes, shape) = axes(x, Some(c.sizes(1)?), [3, 4].map(|arg| c.optional(arg, Call::float)))?;
+    // PyTorch takes a factor of zero for none.
+    let factors = [3, 4].map(|arg| c.optional(arg, Call::float).filter(|&factor| factor != 0.0));
+    let (axes, shape) = axes(x, Some(c.sizes(1)?), factors)?;
     dispute_one_column(c, axes, true);
     filtered(c, &shape, |dim, at| {
         let (axis, step) = (axes[dim], axes[dim].step(c.flag(2)));

@@ -18,6 +18,8 @@ pub const KERNELS: Family = &[
 
 /// About how many elements are unfolded at a time: enough for long products, and a few megabytes.
 const PATCH_BUDGET: usize = 1 << 19;
+/// And it has at most this many places, which keeps a shallow block in the cache.
+const MOST_PLACES: usize = 256;
 
 /// The offset of a tap that falls in the padding. It is outside every channel.
 const PADDING: usize = usize::MAX;
@@ -177,7 +179,7 @@ impl Geometry {
         let (image_plane, response_plane) =
             (self.image.iter().product(), self.response.iter().product());
         let (depth, filters) = (self.image_channels * taps, self.response_channels);
-        let most = (PATCH_BUDGET / depth).clamp(1, response_plane);
+        let most = (PATCH_BUDGET / depth).clamp(1, MOST_PLACES.min(response_plane));
         let (offsets, patches) = (cx.temp(taps * most)?, cx.temp(depth * most)?);
         for first in (0..response_plane).step_by(most) {
             let places = most.min(response_plane - first);
