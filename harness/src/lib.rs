@@ -31,6 +31,7 @@ mod judge;
 mod locate;
 mod lookahead;
 mod lower;
+mod memory;
 mod model;
 mod ops;
 mod oracle;

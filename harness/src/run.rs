@@ -42,8 +42,6 @@ pub struct Run<'a> {
     pub jobs: usize,
     pub limits: Limits,
     pub progress: ProgressBar,
-    /// Whether to fill [`Results::failures`], which grows with the run.
-    pub keeps_failures: bool,
 }
 
 pub struct Results {
@@ -110,7 +108,7 @@ impl Run<'_> {
             coverage += own;
         }
         let pile = shared.pile.into_inner().expect("no thread panics with the lock");
-        let failures = if self.keeps_failures { pile.tally() } else { Tally::new() };
+        let failures = pile.tally();
         let mut findings = self.triage(&mut benches, pile, shared.start)?;
         findings.retain(|finding| !shared.ledger.explains(finding));
         let known = (shared.ledger)

@@ -247,7 +247,6 @@ impl Subject {
             jobs: 1,
             limits: self.limits(),
             progress: ProgressBar::hidden(),
-            keeps_failures: false,
         };
         let results = run.execute()?;
         let mut report = Report::new(backend, results.version, suite.seed);

@@ -11,14 +11,12 @@ use opgauge_runtime::internal::{Child, Progress};
 use super::driver::Driver;
 use super::{Backend, Ending, Outcome};
 use crate::interrupt::{self, Interrupted};
+use crate::memory::release;
 
 /// Importing PyTorch on a busy machine with a cold disk takes a good part of this.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// After Ctrl-C, a request that takes longer than this is given up.
 const PATIENCE: Duration = Duration::from_millis(500);
-
-/// Nearly every case fits in buffers of this size.
-const KEPT_BYTES: usize = 64 << 10;
 
 pub struct Session {
     backend: Backend,
@@ -119,12 +117,6 @@ impl Session {
         self.worker = None;
         Ok(Outcome { stderr, ..ending.into() })
     }
-}
-
-/// Empties a buffer. One that an unusually large request has grown gives its memory back.
-fn release(buffer: &mut Vec<u8>) {
-    buffer.clear();
-    buffer.shrink_to(KEPT_BYTES);
 }
 
 /// Why a request got no proper reply. The worker is of no further use.

@@ -12,7 +12,7 @@ use super::options::{
 use super::{Status, conclude, print, progress_bar};
 use crate::report::{Counts, Report, Shard};
 use crate::run::{Budget, Run};
-use crate::{files, interrupt};
+use crate::{files, interrupt, memory};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -51,6 +51,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let (start, suite) = (Instant::now(), arguments.suite.suite()?);
     files::check_folder(&arguments.out)?;
     interrupt::listen()?;
+    memory::return_large_blocks();
     let exporter = arguments.report.prepare(&arguments.backend)?;
     let to_update = arguments.expect.as_deref().filter(|_| arguments.update);
     to_update.map(files::check_file).transpose()?;
@@ -66,7 +67,6 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         jobs: backend.jobs(arguments.jobs.map(usize::from))?,
         limits: arguments.limits.or_timeout(backend.timeout),
         progress: progress_bar(1),
-        keeps_failures: arguments.update,
     };
     let results = run.execute()?;
     let mut report = Report::new(&backend, results.version, suite.seed);

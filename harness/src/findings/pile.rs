@@ -9,6 +9,9 @@ use crate::features::{INVALID, Traits, UNUSUAL_ORDER};
 use crate::generate::Generated;
 use crate::verdict::{Failure, Symptom};
 
+/// A bucket with this many sets of traits takes only those that could lead to another finding.
+const FULL: usize = 400;
+
 /// What tells one kind of refusal or crash from another: its message without numbers, addresses or dtypes.
 pub fn cause(failure: &Failure) -> String {
     if !matches!(failure.symptom, Symptom::Refused | Symptom::Crash) {
@@ -50,6 +53,24 @@ pub struct Bucket {
     pub alike: HashMap<Traits, Alike>,
     /// The best of them in full, to report if there is no time or no way to run it again.
     pub sample: (Merit, Case, Failure),
+}
+
+impl Bucket {
+    /// In a full bucket, a better failure whose traits are all among these. Any condition that
+    /// explains that one explains this one, so this one need only be counted.
+    fn stand_in(&self, traits: Traits, merit: Merit) -> Option<Traits> {
+        if self.alike.len() < FULL || self.alike.contains_key(&traits) {
+            return None;
+        }
+        let candidates = self.alike.iter().filter(|(other, alike)| {
+            other.dtype == traits.dtype
+                && traits.features.contains(other.features)
+                && alike.best.is_invalid == merit.is_invalid
+                && alike.best < merit
+        });
+        let nearest = candidates.max_by_key(|(other, _)| (other.features.count(), **other));
+        nearest.map(|(other, _)| *other)
+    }
 }
 
 /// An operator's index, and a family of symptoms.
@@ -103,7 +124,33 @@ impl Pile {
         if let Some(sample) = sample.filter(|_| merit < bucket.sample.0) {
             bucket.sample = sample;
         }
+        let traits = bucket.stand_in(traits, merit).unwrap_or(traits);
         let alike = bucket.alike.entry(traits).or_insert(Alike { count: 0, best: merit });
         *alike = Alike { count: alike.count + 1, best: alike.best.min(merit) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::generate::Suite;
+
+    #[test]
+    fn a_full_bucket_counts_every_failure_and_keeps_a_simpler_one_for_each() {
+        let (suite, mut pile) = (Suite::new(&["maximum".into()], 1).unwrap(), Pile::default());
+        let mut all = std::collections::HashSet::new();
+        for index in 0..30_000 {
+            let generated = suite.case(index);
+            all.insert(Traits::of(&generated.case, 0));
+            pile.add(index, generated, Failure::new(Symptom::Value, 0, String::new()));
+        }
+        let kept = &pile.0.values().next().unwrap()[""].alike;
+        assert_eq!(kept.values().map(|alike| alike.count).sum::<u64>(), 30_000);
+        assert!(kept.len() < 2 * FULL && all.len() > 10 * FULL, "{} of {}", kept.len(), all.len());
+        for traits in all {
+            let is_within =
+                |it: &Traits| it.dtype == traits.dtype && traits.features.contains(it.features);
+            assert!(kept.keys().any(is_within));
+        }
     }
 }

@@ -11,6 +11,7 @@ use crate::array::{Few, Number};
 use crate::case::{Arg, Case, Declared, Kind, Node, Results, Source, TensorId};
 use crate::dtypes::DType;
 use crate::flat::{Offset, Tables, slot};
+use crate::memory::release;
 
 /// The byte that results and guards start out full of. It makes a huge number in every float
 /// dtype and an invalid `bool`, so an unwritten element is plain to see.
@@ -28,7 +29,7 @@ struct Segment {
 
 impl Segment {
     fn clear(&mut self) {
-        self.bytes.clear();
+        release(&mut self.bytes);
         self.offsets.truncate(1);
     }
 
@@ -71,6 +72,7 @@ impl Lowerer {
     pub fn lower(&mut self, case: &Case) -> (&[u8], MemoryPlan) {
         self.builder.reset();
         self.values.clear();
+        release(&mut self.file);
         self.constants.clear();
         self.initial.clear();
         let plan = MemoryPlan::new(case);
@@ -310,7 +312,6 @@ impl Lowerer {
         let root = u32::from_le_bytes([flat[0], flat[1], flat[2], flat[3]]) + HEADER_LEN as u32;
         let flat_len = flat.len() + HEADER_LEN;
         let base = flat_len.next_multiple_of(SEGMENT_ALIGNMENT);
-        file.clear();
         file.extend(
             [&root.to_le_bytes(), b"ET12", b"eh00", &(HEADER_LEN as u32).to_le_bytes()]
                 .into_iter()
