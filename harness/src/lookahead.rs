@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
-use crate::case::Case;
+use crate::case::{Case, Source, TensorId};
 use crate::dtypes::DType;
 use crate::features::{
     CONSTANT, DYNAMIC, EMPTY, Features, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO,
@@ -30,7 +30,8 @@ const STRUCTURAL: [Features; 9] =
 /// Something about a case that may keep it from being delegated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Factor {
-    Operator(usize),
+    /// With whether it has weights, without which a partitioner may not take a convolution.
+    Operator(usize, bool),
     DType(DType),
     Trait(Features),
 }
@@ -38,7 +39,11 @@ enum Factor {
 fn factors(case: &Case) -> Vec<Factor> {
     let traits = Traits::of(case, 0);
     let structural = STRUCTURAL.into_iter().filter(|&one| traits.features.contains(one));
-    let operators = case.nodes.iter().map(|node| Factor::Operator(node.operator.index));
+    let is_weight = |id: TensorId| matches!(case.tensors[id].source, Source::Constant(_));
+    let operators = case.nodes.iter().map(|node| {
+        let has_weights = node.operands().count() > 1 && node.operands().skip(1).all(is_weight);
+        Factor::Operator(node.operator.index, has_weights)
+    });
     operators.chain([Factor::DType(traits.dtype)]).chain(structural.map(Factor::Trait)).collect()
 }
 

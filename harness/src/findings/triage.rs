@@ -212,6 +212,12 @@ fn merge(findings: &mut Vec<Finding>, new: Finding) -> usize {
     position
 }
 
+/// A NaN that is missing is a lapse at the edge of a function's domain, not a loss of accuracy.
+fn owes_nan(failure: &Failure) -> bool {
+    let mut elements = failure.evidence.iter().flat_map(|evidence| &evidence.elements);
+    elements.any(|&(_, accepted, is_wrong)| is_wrong && !accepted.real().has_numbers())
+}
+
 fn is_same_bug(old: &Finding, new: &Finding) -> bool {
     let kinds = |finding: &Finding| finding.condition.alternatives[0].kinds();
     let (old_kinds, new_kinds) = (kinds(old), kinds(new));
@@ -234,5 +240,6 @@ fn is_same_bug(old: &Finding, new: &Finding) -> bool {
         || (old_kinds.of_tensors() != Features::NONE
             && old_kinds.of_tensors() == new_kinds.of_tensors())
         || (old_kinds.without(helpers) == new_kinds.without(helpers)
+            && owes_nan(&old.failing.failure) == owes_nan(&new.failing.failure)
             && (is_other_dtype || old.failing.failure.plain != new.failing.failure.plain))
 }

@@ -68,7 +68,7 @@ pub const OPERATORS: &[Operator] = &[
         |g| args![g.shape(ANY_RANK), g.scalar(g.dtype)],
         |c| {
             let shape = c.sizes(0)?;
-            full(c, &shape, c.fill_value(1, c.result_dtype, crate::array::element_count(&shape))?)
+            full(c, &shape, filling(c, 1, c.result_dtype, crate::array::element_count(&shape))?)
         },
     ),
     op("zeros.out", ALL, |g| args![g.shape(ANY_RANK)], |c| full(c, &c.sizes(0)?, Cell::Int(0))),
@@ -77,7 +77,7 @@ pub const OPERATORS: &[Operator] = &[
         "scalar_tensor.out",
         ALL,
         |g| args![g.scalar(g.dtype)],
-        |c| full(c, &[], c.scalar_as(0, c.result_dtype)?),
+        |c| full(c, &[], filling(c, 0, c.result_dtype, 1)?),
     ),
     op("empty.out", ALL, |g| draw_empty(g, draw_format), |c| in_format(c, 1, empty(c)?)),
     op("_empty_dim_order.out", ALL, |g| draw_empty(g, draw_order), |c| in_order(c, 1, empty(c)?)),
@@ -216,9 +216,17 @@ fn full(c: &Call, shape: &[usize], value: Cell) -> Answer {
     Ok(vec![tabulate(real_result(c)?, shape, |_| value)?])
 }
 
+/// PyTorch lets a single 16-bit float overflow, which the masks of attention rely on.
+fn filling(c: &Call, arg: usize, dtype: DType, count: usize) -> Checked<Cell> {
+    if count == 1 && matches!(dtype, DType::F16 | DType::BF16) {
+        return Ok(Cell::from(c.number(arg)).cast(dtype));
+    }
+    c.fill_value(arg, dtype, count)
+}
+
 fn like(c: &Call, dtype: DType) -> Answer {
     defined(ALL.contains(dtype), "the result is not a real dtype")?;
-    let value = c.fill_value(1, dtype, c.tensor(0).len())?;
+    let value = filling(c, 1, dtype, c.tensor(0).len())?;
     Ok(vec![c.tensor(0).map(dtype, |_| value)])
 }
 
