@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from measuring import model, ROOT, Benchmark, python
+from measuring import ROOT, Benchmark, model
 
 
 def drive(*arguments: str | Path) -> tuple[float, float]:
@@ -26,6 +26,10 @@ def paired(measure: Callable[[], tuple[float, float]], unit: str, target: float)
     return Benchmark(ours, peers.pop, unit, target)
 
 
+def profile(source: str) -> tuple[float, float]:
+    return drive("profile", model("resnet18") / "program.pte", source)
+
+
 def streams_in_a_gibibyte() -> tuple[float, float]:
     after_long_run, after_short_run = drive("memory")
     return 2**20 / after_long_run, 2**20 / after_short_run
@@ -34,6 +38,6 @@ def streams_in_a_gibibyte() -> tuple[float, float]:
 BENCHMARKS = {
     "counter_stream": paired(lambda: drive("stream"), "bytes/s", 0.5),
     "counter_stream_memory": paired(streams_in_a_gibibyte, "streams/GiB", 0.99),
-    "profile_overhead": paired(lambda: drive("profile", model("resnet18") / "program.pte", "auto"), "executions/s", 0.97),
-    "profile_overhead_portable": paired(lambda: drive("profile", model("resnet18") / "program.pte", "portable"), "executions/s", 0.97),
+    "profile_overhead": paired(lambda: profile("auto"), "executions/s", 0.97),
+    "profile_overhead_portable": paired(lambda: profile("portable"), "executions/s", 0.97),
 }

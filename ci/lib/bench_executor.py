@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from measuring import model, ROOT, Benchmark, example, python
+from measuring import ROOT, Benchmark, example, model, python
 
 MODELS = ROOT / ".peers/models"
 

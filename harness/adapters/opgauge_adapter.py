@@ -13,36 +13,9 @@ from typing import Any
 
 import opgauge_program as reader
 import opgauge_worker as worker
+from opgauge_dtypes import DTYPES, NAMES, byte_len, strides_of
 
 __all__ = ["Program", "Tensor"]
-
-# By name: PyTorch's number for the dtype, and the `struct` format of one element or of one of its parts.
-DTYPES = {
-    "uint8": (0, "B"),
-    "int8": (1, "b"),
-    "int16": (2, "h"),
-    "int32": (3, "i"),
-    "int64": (4, "q"),
-    "float16": (5, "e"),
-    "float32": (6, "f"),
-    "float64": (7, "d"),
-    "complex64": (9, "f"),
-    "complex128": (10, "d"),
-    "bool": (11, "?"),
-    "bfloat16": (15, "H"),
-    "uint16": (27, "H"),
-    "uint32": (28, "I"),
-    "uint64": (29, "Q"),
-}
-NAMES = {code: name for name, (code, _) in DTYPES.items()}
-
-
-def _strides(shape: Sequence[int], dim_order: Sequence[int]) -> list[int]:
-    strides, count = [0] * len(shape), 1
-    for dim in reversed(dim_order):
-        strides[dim] = count
-        count *= max(shape[dim], 1)
-    return strides
 
 
 def _pack_real(kind: str, value: float) -> bytes:
@@ -87,7 +60,7 @@ class Tensor:
             stored = [struct.unpack("<f", struct.pack("<I", bits << 16))[0] for bits in stored]
         if self.dtype.startswith("complex"):
             stored = list(map(complex, stored[::2], stored[1::2]))
-        strides = _strides(self.shape, self.dim_order)
+        strides = strides_of(self.shape, self.dim_order)
         steps = (range(0, size * strides[dim], strides[dim]) for dim, size in enumerate(self.shape))
         return [stored[sum(offsets)] for offsets in itertools.product(*steps)]
 
@@ -125,7 +98,7 @@ def to_wire(value: Any) -> worker.Tensor:
     if value.dtype not in DTYPES:
         raise TypeError(f"an output has the dtype {value.dtype}, which is none of {', '.join(DTYPES)}")
     code, data = DTYPES[value.dtype][0], bytes(value.data)
-    if len(data) != math.prod(value.shape) * worker.ITEM_SIZES[code]:
+    if len(data) != byte_len(code, value.shape):
         raise ValueError(f"an output of {value.dtype} with shape {list(value.shape)} has {len(data)} bytes")
     return worker.Tensor(code, value.shape, value.dim_order, data)
 
@@ -161,13 +134,9 @@ class Program(bytes):
             is_tensor = isinstance(plan.values[slot], reader.TensorSpec)
             values[slot] = inputs[position] if is_tensor else inputs[position].values()[0]
 
-        def read(slot: int) -> Any:
-            value = values[slot] if slot >= 0 else None
-            return [read(item) for item in value.indices] if isinstance(value, reader.References) else value
-
         for _, operator, slots in plan.chains[0]:
             arguments, written = plan.split_call(slots)
-            results = kernels[plan.operators[operator]](*map(read, arguments))
+            results = kernels[plan.operators[operator]](*(reader.read(values, slot) for slot in arguments))
             results = results if isinstance(results, (list, tuple)) else [results]
             if len(results) != len(written):
                 raise ValueError(f"{plan.operators[operator]} has {len(written)} results, not {len(results)}")
@@ -181,5 +150,5 @@ def _constant(value: Any) -> Any:
     if not isinstance(value, reader.TensorSpec):
         return value
     file, start = value.data or (b"", 0)
-    size = math.prod(value.sizes) * worker.ITEM_SIZES[value.dtype]
+    size = byte_len(value.dtype, value.sizes)
     return Tensor(NAMES[value.dtype], value.sizes, value.dim_order, file[start : start + size])

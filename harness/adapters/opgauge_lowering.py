@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,10 +15,11 @@ import torch
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.exir.backend.partitioner import Partitioner
 from executorch.exir.program import _program as exir
+from opgauge_dtypes import byte_len
 from opgauge_module import as_module
 from opgauge_operators import overload_of
 from opgauge_tensors import view
-from opgauge_worker import ITEM_SIZES, UnsupportedError
+from opgauge_worker import UnsupportedError
 
 
 @dataclass
@@ -58,7 +58,7 @@ def as_case(source: bytes) -> Case:
         rank = len(spec.sizes)
         if list(spec.dim_order) != sorted(spec.dim_order) and (rank < 4 or spec.dim_order != (0, *range(2, rank), 1)):
             raise UnsupportedError("the exporter takes only row-major and channels-last inputs")
-        memory = bytearray(math.prod(spec.sizes) * ITEM_SIZES[spec.dtype])
+        memory = bytearray(byte_len(spec.dtype, spec.sizes))
         inputs.append(view(memory, 0, spec.dtype, spec.sizes, spec.dim_order))
     overloads = [overload for overload in map(overload_of, method.operators) if overload is not None]
     changes_tensors = any(overload._schema.is_mutable for overload in overloads)

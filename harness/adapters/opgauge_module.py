@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 import opgauge_program as program
 import torch
+from opgauge_dtypes import byte_len
 from opgauge_operators import call_kernel
 from opgauge_tensors import view
-from opgauge_worker import ITEM_SIZES, UnsupportedError
+from opgauge_worker import UnsupportedError
 
 
 def as_module(method: program.Method) -> Any:
@@ -48,6 +48,6 @@ def as_module(method: program.Method) -> Any:
     for index, spec in specs.items():
         if spec.data:
             file, start = spec.data
-            data = bytearray(file[start : start + math.prod(spec.sizes) * ITEM_SIZES[spec.dtype]])
+            data = bytearray(file[start : start + byte_len(spec.dtype, spec.sizes)])
             module.register_buffer(f"value{index}", view(data, 0, spec.dtype, spec.sizes, spec.dim_order).clone())
     return module

@@ -81,18 +81,13 @@ def call(overload: Any, keywords: list[str], takes_dtype: bool, args: list[Any],
     return overload(*args[:split], **options, **({"dtype": dtype} if takes_dtype else {}))
 
 
-def read(values: list[Any], index: int) -> Any:
-    value = values[index] if index >= 0 else None
-    return [read(values, item) for item in value.indices] if isinstance(value, program.References) else value
-
-
 def call_kernel(method: program.Method, values: list[Any], name: str, slots: tuple[int, ...]) -> list[tuple[int, Any]]:
     """Carries out one call, and gives each result with the index of the value that it belongs in."""
     count, kernel = functional(name)
     outputs = slots[count:-1]
     if outputs and isinstance(values[outputs[0]], program.References):
         outputs = values[outputs[0]].indices
-    args = [read(values, slot) for slot in slots[:count]]
+    args = [program.read(values, slot) for slot in slots[:count]]
     results = kernel(args, DTYPES[method.values[outputs[0]].dtype] if outputs else None)
     results = results if isinstance(results, (tuple, list)) else [results]
     # A gradient that was not asked for comes back as None, or as anything.

@@ -161,6 +161,12 @@ class Method:
         return {entry.text(0): root.item(1, entry.number(1, "I")) for entry in root.tables(2)}
 
 
+def read(values: list[Any], index: int) -> Any:
+    """A value, with the items of a list looked up."""
+    value = values[index] if index >= 0 else None
+    return [read(values, item) for item in value.indices] if isinstance(value, References) else value
+
+
 def _segment_start(file: bytes, base_at: int, segment: Table) -> int:
     start: int = struct.unpack_from("<Q", file, base_at)[0] + segment.number(0, "Q")
     return start

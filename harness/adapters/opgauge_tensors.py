@@ -8,29 +8,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from opgauge_dtypes import NAMES, strides_of
 from opgauge_worker import Tensor
 
-_NAMES = {0: "uint8", 1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float16", 6: "float32", 7: "float64"}
-_NAMES |= {
-    9: "complex64",
-    10: "complex128",
-    11: "bool",
-    15: "bfloat16",
-    27: "uint16",
-    28: "uint32",
-    29: "uint64",
-}
-DTYPES = {code: getattr(torch, name) for code, name in _NAMES.items()}
+DTYPES = {code: getattr(torch, name) for code, name in NAMES.items()}
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 def view(memory: bytearray, offset: int, dtype: int, sizes: Sequence[int], dim_order: Sequence[int]) -> Any:
     """A tensor over bytes that lie in this dimension order."""
-    strides, count = [0] * len(sizes), 1
-    for dim in reversed(dim_order):
-        strides[dim] = count
-        count *= max(sizes[dim], 1)
-    if not math.prod(sizes):
+    strides, count = strides_of(sizes, dim_order), math.prod(sizes)
+    if not count:
         return torch.empty_strided(sizes, strides, dtype=DTYPES[dtype])
     return torch.frombuffer(memory, dtype=DTYPES[dtype], count=count, offset=offset).as_strided(sizes, strides)
 

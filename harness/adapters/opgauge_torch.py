@@ -17,7 +17,8 @@ CHANNEL = worker.take_stdio()
 
 import opgauge_program as program  # noqa: E402
 import torch  # noqa: E402
-from opgauge_operators import call_kernel, read  # noqa: E402
+from opgauge_dtypes import byte_len  # noqa: E402
+from opgauge_operators import call_kernel  # noqa: E402
 from opgauge_tensors import CODES, from_torch, is_passed, to_torch, view  # noqa: E402
 
 MOST_INSTRUCTIONS = 10_000_000
@@ -52,7 +53,7 @@ class Interpreter:
         ]
 
     def tensor(self, spec: program.TensorSpec) -> Any:
-        size = math.prod(spec.sizes) * worker.ITEM_SIZES[spec.dtype]
+        size = byte_len(spec.dtype, spec.sizes)
         memory, offset = (self.arenas[spec.place[0]], spec.place[1]) if spec.place else (bytearray(size), 0)
         if spec.data:
             memory[offset : offset + size] = spec.data[0][spec.data[1] : spec.data[1] + size]
@@ -76,10 +77,10 @@ class Interpreter:
     def kernel(self, name: str, slots: tuple[int, ...]) -> None:
         base = name.partition("::")[2].partition(".")[0]
         if base == "et_copy_index":
-            target, part, position = (read(self.values, slot) for slot in slots)
+            target, part, position = (program.read(self.values, slot) for slot in slots)
             self.store(slots[0], torch.cat([target[:position], part.unsqueeze(0)]))
         elif base in PRIMITIVES and (name.startswith("executorch_prim::") or base.startswith(("sym_", "_local"))):
-            self.values[slots[-1]] = PRIMITIVES[base](*(read(self.values, slot) for slot in slots[:-1]))
+            self.values[slots[-1]] = PRIMITIVES[base](*(program.read(self.values, slot) for slot in slots[:-1]))
         else:
             for slot, result in call_kernel(self.method, self.values, name, slots):
                 self.store(slot, result)

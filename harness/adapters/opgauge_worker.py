@@ -6,7 +6,6 @@ The process that has done the slow imports only forks. Its child serves, so a cr
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import signal
 import struct
@@ -17,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple, NoReturn
 
-ITEM_SIZES = {0: 1, 1: 1, 2: 2, 3: 4, 4: 8, 5: 2, 6: 4, 7: 8, 9: 8, 10: 16, 11: 1, 15: 2, 27: 2, 28: 4, 29: 8}
+from opgauge_dtypes import byte_len
 
 # Packet codes and value tags of TVM RPC.
 SHUTDOWN, INIT, CALL, RETURN, EXCEPTION, GET_GLOBAL = 1, 2, 3, 4, 5, 9
@@ -71,7 +70,7 @@ def _decode_tensors(data: bytes) -> Iterator[Tensor]:
         dtype, rank = data[at], data[at + 1]
         sizes = struct.unpack_from(f"<{rank}I", data, at + 2)
         start = at + 2 + 5 * rank
-        at = start + math.prod(sizes) * ITEM_SIZES[dtype]
+        at = start + byte_len(dtype, sizes)
         yield Tensor(dtype, sizes, tuple(data[start - rank : start]), data[start:at])
 
 

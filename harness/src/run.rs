@@ -1,14 +1,14 @@
 //! A run: generated cases on every worker, then the failures turned into findings.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, mpsc};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
 use indicatif::ProgressBar;
 
 use crate::backend::{Backend, cores};
-use crate::expect::Ledger;
+use crate::expect::{Known, Ledger};
 use crate::features::Traits;
 use crate::findings::{Finding, Pile, Tally, Triage};
 use crate::generate::{Generated, Suite};
@@ -52,6 +52,8 @@ pub struct Results {
     /// The failures that met no known one's condition.
     pub failures: Tally,
     pub known: Vec<KnownEntry>,
+    /// Why the backend stopped before the end, after it had checked something.
+    pub lost: Option<Error>,
 }
 
 /// What the workers' threads share while cases run.
@@ -62,6 +64,7 @@ struct Shared<'a> {
     failures: AtomicU64,
     pile: Mutex<Pile>,
     odds: Odds,
+    lost: OnceLock<Error>,
     shrinking_share: f64,
     /// Shards of a timed run go without, since they would choose the same cases.
     steering: Option<Mutex<Steering>>,
@@ -75,7 +78,7 @@ impl Run<'_> {
             }
             Budget::Time(_) => self.jobs,
         };
-        let mut benches = in_parallel(&mut vec![(); jobs], |(), _| {
+        let mut benches = in_parallel(&mut vec![(); jobs], |()| {
             let mut bench = Bench::start(self.backend, self.limits)?;
             // So that its start is not counted.
             if let (Some(exporting), Budget::Time(_)) = (bench.session.exporting(), self.budget) {
@@ -96,60 +99,52 @@ impl Run<'_> {
             failures: 0.into(),
             pile: Mutex::default(),
             odds: Odds::default(),
+            lost: OnceLock::new(),
             shrinking_share: match benches[0].session.exporting() {
                 Some(_) => SLOW_SHRINKING_SHARE,
                 None => SHRINKING_SHARE,
             },
         };
         let mut coverage = Coverage::default();
-        for own in
-            in_parallel(&mut benches, |bench, aborted| self.try_cases(bench, &shared, aborted))?
-        {
+        for own in in_parallel(&mut benches, |bench| Ok(self.try_cases(bench, &shared)))? {
             coverage += own;
         }
         let pile = shared.pile.into_inner().expect("no thread panics with the lock");
         let failures = pile.tally();
-        let mut findings = self.triage(&mut benches, pile, shared.start)?;
+        let mut findings = self.triage(&mut benches, pile, shared.start, &shared.lost)?;
         findings.retain(|finding| !shared.ledger.explains(finding));
-        let known = (shared.ledger)
-            .close(&mut benches[0], |known| self.suite.operators.contains(&known.operator))?;
         self.progress.finish_and_clear();
+        let lost = match shared.lost.into_inner() {
+            Some(error) if coverage.iter().next().is_none() => return Err(error),
+            lost => lost,
+        };
+        let is_chosen =
+            |known: &Known| lost.is_none() && self.suite.operators.contains(&known.operator);
+        let known = shared.ledger.close(&mut benches[0], is_chosen)?;
         Ok(Results {
             version: benches[0].session.version.clone(),
             coverage,
             findings,
             failures,
             known,
+            lost,
         })
     }
 
-    fn try_cases(
-        &self,
-        bench: &mut Bench,
-        shared: &Shared,
-        aborted: &AtomicBool,
-    ) -> Result<Coverage> {
+    fn try_cases(&self, bench: &mut Bench, shared: &Shared) -> Coverage {
         let mut counts = Coverage::default();
         let ended = match (bench.session.exporting(), &shared.steering) {
-            (Some(_), _) => self.try_batches(bench, shared, aborted, &mut counts),
-            (None, Some(steering)) => {
-                self.try_steered(steering, bench, shared, aborted, &mut counts)
-            }
-            (None, None) => self.try_chunks(bench, shared, aborted, &mut counts),
+            (Some(_), _) => self.try_batches(bench, shared, &mut counts),
+            (None, Some(steering)) => self.try_steered(steering, bench, shared, &mut counts),
+            (None, None) => self.try_chunks(bench, shared, &mut counts),
         };
-        match ended {
-            Err(error) if !error.is::<Interrupted>() => Err(error),
-            _ => Ok(counts),
+        if let Some(error) = ended.err().filter(|error| !error.is::<Interrupted>()) {
+            shared.lost.get_or_init(|| error);
         }
+        counts
     }
 
-    fn try_chunks(
-        &self,
-        bench: &mut Bench,
-        shared: &Shared,
-        aborted: &AtomicBool,
-        counts: &mut Coverage,
-    ) -> Result<()> {
+    fn try_chunks(&self, bench: &mut Bench, shared: &Shared, counts: &mut Coverage) -> Result<()> {
         let firsts = std::iter::repeat_with(|| shared.next.fetch_add(CHUNK, Relaxed));
         let mut cases = (firsts.inspect(|_| self.show_cases(shared)))
             .flat_map(|first| first..first + CHUNK)
@@ -158,7 +153,7 @@ impl Run<'_> {
             .map(|index| (index, self.suite.case(index)))
             .fuse();
         let try_case = |(index, generated)| {
-            if self.is_over(index, shared) || aborted.load(Relaxed) {
+            if self.is_over(index, shared) {
                 bail!(Interrupted);
             }
             self.try_one(index, generated, bench, shared, counts).map(drop)
@@ -182,11 +177,10 @@ impl Run<'_> {
         steering: &Mutex<Steering>,
         bench: &mut Bench,
         shared: &Shared,
-        aborted: &AtomicBool,
         counts: &mut Coverage,
     ) -> Result<()> {
         let steering = || steering.lock().expect("no thread panics with the lock");
-        while !self.is_over(0, shared) && !aborted.load(Relaxed) {
+        while !self.is_over(0, shared) {
             let Some(index) = steering().next() else { break };
             let (start, generated) = (Instant::now(), self.suite.case(index));
             let kind = Traits::of(&generated.case, 0);
@@ -200,15 +194,9 @@ impl Run<'_> {
     }
 
     /// For a backend that has its programs exported. A batch that is paid for is run, whatever the time.
-    fn try_batches(
-        &self,
-        bench: &mut Bench,
-        shared: &Shared,
-        aborted: &AtomicBool,
-        counts: &mut Coverage,
-    ) -> Result<()> {
+    fn try_batches(&self, bench: &mut Bench, shared: &Shared, counts: &mut Coverage) -> Result<()> {
         let adapts = matches!(self.budget, Budget::Time(_));
-        while !aborted.load(Relaxed) {
+        loop {
             let batch: Vec<_> = std::iter::repeat_with(|| shared.next.fetch_add(1, Relaxed))
                 .map(|position| self.shard.index(position))
                 .take_while(|&index| !self.is_over(index, shared))
@@ -263,6 +251,7 @@ impl Run<'_> {
 
     fn is_over(&self, index: u64, shared: &Shared) -> bool {
         interrupt::is_requested()
+            || shared.lost.get().is_some()
             || match self.budget {
                 Budget::Cases(cases) => index >= cases,
                 Budget::Time(time) if shared.failures.load(Relaxed) == 0 => {
@@ -289,7 +278,13 @@ impl Run<'_> {
         }
     }
 
-    fn triage(&self, benches: &mut [Bench], pile: Pile, start: Instant) -> Result<Vec<Finding>> {
+    fn triage(
+        &self,
+        benches: &mut [Bench],
+        pile: Pile,
+        start: Instant,
+        lost: &OnceLock<Error>,
+    ) -> Result<Vec<Finding>> {
         let topics = pile.0;
         let deadline = match self.budget {
             Budget::Cases(_) => None,
@@ -301,12 +296,12 @@ impl Run<'_> {
         // The gravest symptoms come first, in case time runs out.
         let (count, jobs) = (topics.len(), benches.len());
         let queue = Mutex::new(topics.into_values().enumerate());
-        let found = in_parallel(benches, |bench, aborted| {
+        let found = in_parallel(benches, |bench| {
             let (mut triage, mut found) =
-                (Triage { bench, suite: self.suite, deadline }, Vec::new());
+                (Triage { bench, suite: self.suite, deadline, lost }, Vec::new());
             loop {
                 let next = queue.lock().expect("no thread panics with the lock").next();
-                let Some((order, buckets)) = next.filter(|_| !aborted.load(Relaxed)) else {
+                let Some((order, buckets)) = next else {
                     return Ok(found);
                 };
                 // With exports there is never time for all, so no topic may take much more than its share.
@@ -315,7 +310,7 @@ impl Run<'_> {
                     triage.deadline =
                         Some(now + deadline.saturating_duration_since(now).mul_f64(share.min(1.0)));
                 }
-                found.push((order, triage.explain(buckets)?));
+                found.push((order, triage.explain(buckets)));
                 self.progress.inc(1);
             }
         })?;
@@ -325,13 +320,11 @@ impl Run<'_> {
     }
 }
 
-/// Runs `work` on each item in a thread of its own. The flag is raised when one of them fails.
+/// Runs `work` on each item in a thread of its own.
 fn in_parallel<I: Send, T: Send>(
     items: &mut [I],
-    work: impl Fn(&mut I, &AtomicBool) -> Result<T> + Sync,
+    work: impl Fn(&mut I) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let aborted = AtomicBool::new(false);
-    let work = |item| work(item, &aborted).inspect_err(|_| aborted.store(true, Relaxed));
     std::thread::scope(|scope| {
         let threads: Vec<_> = items
             .iter_mut()

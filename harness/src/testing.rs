@@ -249,6 +249,7 @@ impl Subject {
             progress: ProgressBar::hidden(),
         };
         let results = run.execute()?;
+        results.lost.map_or(Ok(()), Err)?;
         let mut report = Report::new(backend, results.version, suite.seed);
         report.cover(&results.coverage);
         report.known = results.known;

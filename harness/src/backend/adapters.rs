@@ -22,6 +22,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "executorch.cpp",
     "opgauge_adapter.py",
     "opgauge_delegate.py",
+    "opgauge_dtypes.py",
     "opgauge_executorch.py",
     "opgauge_export.py",
     "opgauge_locate.py",

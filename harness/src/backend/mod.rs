@@ -73,6 +73,7 @@ impl Backend {
         let interpreter = python.clone().unwrap_or_else(|| "python3".into());
         let mut route = None;
         let (command, python, seconds) = match name {
+            "plugin:" | "delegate:" | "python:" | "worker:" => bail!("{name} names no file"),
             _ if built_in::timeout(name).is_some() => {
                 let this =
                     std::env::current_exe().context("cannot find this program's own path")?;

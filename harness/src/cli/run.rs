@@ -75,7 +75,9 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     report.shard = run.shard;
     report.cases = if let Budget::Cases(cases) = run.budget { Some(cases) } else { None };
     // A run that was cut short or checked nothing is no ground for an update.
-    let is_whole = !interrupt::is_requested() && report.counts.pass + report.counts.fail > 0;
+    let is_whole = !interrupt::is_requested()
+        && results.lost.is_none()
+        && report.counts.pass + report.counts.fail > 0;
     let changes = to_update.filter(|_| is_whole).map(|path| {
         let changes =
             backend.expectations.update(path, &results.known, &results.findings, &results.failures);
@@ -84,7 +86,11 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     report.known = results.known;
     report.add_findings(&backend, results.findings, &arguments.out, exporter)?;
     report.finish(start.elapsed().as_secs_f64());
+    report.interrupted |= results.lost.is_some();
     arguments.report.write(&report)?;
+    if let Some(error) = results.lost {
+        return print(&report).and(Err(error));
+    }
     let status = conclude(&report)?;
     let Some((path, changes)) = changes.transpose()? else { return Ok(status) };
     print(format_args!("{path}: {} added, {} removed\n", changes.added, changes.removed))?;

@@ -4,9 +4,10 @@
 //! is left starts the next round, so a common bug cannot hide a rare one.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 
 use super::Finding;
 use super::pile::{Alike, Bucket, cause};
@@ -29,20 +30,22 @@ pub struct Triage<'a> {
     pub suite: &'a Suite,
     /// After this, failures are grouped but no longer shrunk.
     pub deadline: Option<Instant>,
+    /// Why the backend can run nothing more. Once it is set, failures are reported as they came.
+    pub lost: &'a OnceLock<Error>,
 }
 
 impl Triage<'_> {
-    pub fn explain(&mut self, buckets: BTreeMap<String, Bucket>) -> Result<Vec<Finding>> {
+    pub fn explain(&mut self, buckets: BTreeMap<String, Bucket>) -> Vec<Finding> {
         let mut buckets: Vec<_> = buckets.into_values().collect();
         buckets.sort_by_key(|bucket| bucket.sample.0);
         let mut findings = Vec::new();
         for bucket in buckets {
-            self.explain_bucket(bucket, &mut findings)?;
+            self.explain_bucket(bucket, &mut findings);
         }
-        Ok(findings)
+        findings
     }
 
-    fn explain_bucket(&mut self, bucket: Bucket, findings: &mut Vec<Finding>) -> Result<()> {
+    fn explain_bucket(&mut self, bucket: Bucket, findings: &mut Vec<Finding>) {
         let mut left: Vec<(Traits, Alike)> = bucket.alike.into_iter().collect();
         left.sort_by_key(|(_, alike)| alike.best);
         let mut known: Vec<Condition> = Vec::new();
@@ -53,17 +56,20 @@ impl Triage<'_> {
             let may_shrink = known.len() < MOST_ROUNDS && !self.is_late();
             // Each further run of a hang costs its timeout.
             let is_dear = !may_shrink && sample.failure.symptom == Symptom::Hang;
-            if is_dear || known.len() >= 2 * MOST_ROUNDS || interrupt::is_urgent() {
+            if is_dear
+                || known.len() >= 2 * MOST_ROUNDS
+                || interrupt::is_urgent()
+                || self.lost.get().is_some()
+            {
                 break;
             }
-            let found =
-                match self.investigate(alike.best.index, &sample.failure, &known, may_shrink) {
-                    Err(error) if error.is::<Interrupted>() => break,
-                    found => found?,
-                };
+            let found = self.investigate(alike.best.index, &sample.failure, &known, may_shrink);
+            let Some(found) = self.unless_stopped(found) else { break };
             let Some(mut finding) = found else {
+                let position = self.give_up(alike, traits, &sample, findings, last);
+                let Some(position) = self.unless_stopped(position) else { break };
                 left.remove(0);
-                last = Some(self.give_up(alike, traits, &sample, findings, last)?);
+                last = Some(position);
                 continue;
             };
             // Circumstances that some failure with the same triggers lacks are not needed.
@@ -89,7 +95,10 @@ impl Triage<'_> {
             None => findings
                 .push(Finding { cases: unexplained, ..self.as_it_came(sample, merit.index) }),
         }
-        Ok(())
+    }
+
+    fn unless_stopped<T>(&self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| error.is::<Interrupted>() || self.lost.set(error).is_ok()).ok()
     }
 
     fn is_late(&self) -> bool {

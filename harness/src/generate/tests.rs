@@ -160,6 +160,21 @@ fn the_oracle_accepts_pytorchs_recorded_answers() {
 }
 
 #[test]
+fn a_factor_may_underflow_when_it_is_scaled_first() {
+    let operands =
+        "input a f32[1,1] = [1e-45]\ninput b f32[1,1] = [1.7014118e38]\ninput c f32[1] = [0]";
+    let text =
+        format!("opgauge 1\n{operands}\ny f32[1,1] = addmm.out(c, a, b, alpha=0.5)\noutput y");
+    let generated = fixture::from_text(&text).unwrap();
+    // PyTorch gives the first.
+    for (answer, is_right) in [(0.0, true), (1.1920929e-7f32, true), (1e-6, false)] {
+        let data = vec![Number::Real(answer.into())];
+        let answers = [Array { dtype: DType::F32, shape: [1, 1][..].into(), data }];
+        assert_eq!(verdict_on(&generated, &answers) == Verdict::Pass, is_right);
+    }
+}
+
+#[test]
 fn the_oracle_rejects_those_answers_once_they_are_a_little_off() {
     let (mut rejected, mut all) = (0, 0);
     for (generated, mut answers) in recorded() {

@@ -4,7 +4,7 @@
 
 use super::{Generated, MOST_ELEMENTS};
 use crate::array::{Number, element_count};
-use crate::case::{Case, Kind, Results, Source, Step};
+use crate::case::{Arg, Case, Kind, Results, Source, Step};
 use crate::dtypes::{int_range, is_integral};
 use crate::edit::{Keep, Knob, names_dims, resized};
 use crate::float::Format;
@@ -124,11 +124,19 @@ pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
 /// The results stay declared as the valid call had them.
 pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
     let mut varied = case.clone();
-    // The exporter alone makes a primitive's calls, so a runtime need not check them.
-    let node = Some(&case.nodes[0]).filter(|node| !node.operator.is_primitive())?;
+    let node = &case.nodes[0];
     let value = (node.operator.parameters.iter())
         .position(|parameter| parameter.kind == Kind::Scalar && parameter.name.ends_with("value"));
     match rng.below(3 + usize::from(value.is_some())) {
+        // The exporter alone makes a primitive's calls, but their numbers may come from data.
+        _ if node.operator.is_primitive() => {
+            let numbers = node.operands().next().is_none().then_some(&mut varied.nodes[0].args)?;
+            *numbers.last_mut()? = match numbers.last()? {
+                Arg::Number(Number::Real(_)) => rng.pick(&[0.0, f64::NAN, f64::INFINITY]).into(),
+                Arg::Number(Number::Int(_)) => 0.into(),
+                _ => return None,
+            };
+        }
         3 => {
             let dtype = case.tensors[*node.results.first()?].dtype;
             varied.nodes[0].args[value?] = match is_integral(dtype) {

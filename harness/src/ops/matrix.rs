@@ -6,7 +6,7 @@ use super::call::{
 use super::draw::{Draw, Operand};
 use super::{Operator, args, op};
 use crate::array::{Array, Number, Shape, flatten};
-use crate::bound::{Accepted, Arith, Bound, Cell, Sum};
+use crate::bound::{Accepted, Arith, Bound, Cell, Profile, Sum};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS, NUMBERS, WIDE_FLOATS, is_integral};
 
@@ -169,6 +169,23 @@ fn linear(c: &Call) -> Answer {
     Ok(vec![result])
 }
 
+/// BLAS may multiply either factor by `alpha` first. One that becomes subnormal loses digits, which its partner magnifies.
+fn lost_by_scaling_first(c: &Call, m: Arith, index: &[usize]) -> f64 {
+    let (a, b, alpha) = (c.tensor(1), c.tensor(2), c.float(4).abs());
+    if alpha == 1.0 {
+        return 0.0;
+    }
+    let size = |cell: Cell| cell.real().within(f64::MIN, f64::MAX).magnitude();
+    let lost = |factor: f64| match factor * alpha < m.working.min_normal() {
+        true if Profile::current().flush_to_zero => factor * alpha,
+        true if factor > 0.0 => m.working.min_subnormal(),
+        _ => 0.0,
+    };
+    let pairs =
+        (0..b.shape[0]).map(|step| [a.at(&[index[0], step]), b.at(&[step, index[1]])].map(size));
+    pairs.map(|[a, b]| lost(a) * b + lost(b) * a).sum()
+}
+
 fn addmm(c: &Call) -> Answer {
     let (bias, dtype) = (c.tensor(0), c.tensor(0).dtype);
     same_dtype(dtype, [c.tensor(1)])?;
@@ -216,7 +233,8 @@ fn addmm(c: &Call) -> Answer {
                 && sum.total().point().is_some()
                 && magnitude * m.working.roundoff() <= 1.0;
             let roundings = if is_exact { 0.0 } else { c.tensor(2).shape[0] as f64 + 2.0 };
-            let error = roundings * (m.working.roundoff() * magnitude + m.working.min_normal());
+            let error = roundings * (m.working.roundoff() * magnitude + m.working.min_normal())
+                + lost_by_scaling_first(c, m, index);
             if magnitude.max(largest_scaled) > m.working.max() {
                 Cell::Any
             } else {

@@ -37,30 +37,10 @@ pub const OPERATORS: &[Operator] = &[
         |g| args![number(g)],
         |c| small(c).and_then(|[a]| typed(common(c), -a)),
     ),
-    op(
-        "ceil.Scalar",
-        NUMBER,
-        |g| args![real(g)],
-        |c| small(c).and_then(|[a]| typed(DType::I64, a.ceil())),
-    ),
-    op(
-        "round.Scalar",
-        NUMBER,
-        |g| args![real(g)],
-        |c| small(c).and_then(|[a]| typed(DType::I64, a.round_ties_even())),
-    ),
-    op(
-        "trunc.Scalar",
-        NUMBER,
-        |g| args![real(g)],
-        |c| small(c).and_then(|[a]| typed(DType::I64, a.trunc())),
-    ),
-    op(
-        "sym_int.Scalar",
-        NUMBER,
-        |g| args![number(g)],
-        |c| small(c).and_then(|[a]| typed(DType::I64, a.trunc())),
-    ),
+    op("ceil.Scalar", NUMBER, |g| args![real(g)], |c| whole(c, f64::ceil)),
+    op("round.Scalar", NUMBER, |g| args![real(g)], |c| whole(c, f64::round_ties_even)),
+    op("trunc.Scalar", NUMBER, |g| args![real(g)], |c| whole(c, f64::trunc)),
+    op("sym_int.Scalar", NUMBER, |g| args![number(g)], |c| whole(c, f64::trunc)),
     op(
         "sym_float.Scalar",
         NUMBER,
@@ -134,9 +114,14 @@ fn common(c: &Call) -> DType {
 }
 
 fn typed(dtype: DType, value: f64) -> Answer {
-    defined(value.is_finite(), "a number is divided by zero")?;
+    valid(value.is_finite(), "a number is divided by zero")?;
     let cell = Cell::from(Number::Real(value)).cast(dtype);
     Ok(vec![Array { dtype, shape: Shape::new(), data: vec![cell] }])
+}
+
+fn whole(c: &Call, round: fn(f64) -> f64) -> Answer {
+    valid(c.float(0).is_finite(), "a number that is not finite is no integer")?;
+    small(c).and_then(|[a]| typed(DType::I64, round(a)))
 }
 
 fn arithmetic(c: &Call, operation: fn(f64, f64) -> f64) -> Answer {

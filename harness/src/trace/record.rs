@@ -92,7 +92,10 @@ pub fn of_death(backend: &Backend, case: &Case, symptom: Symptom) -> Result<Opti
     let exposed = (!case.is_exposed()).then(|| case.exposed());
     for case in [Some(case), exposed.as_ref()].into_iter().flatten() {
         let recording = Recording::new()?;
-        let mut outcome = run_case(&mut recording.start(backend)?, case, Level::Values, timeout)?;
+        // The finding matters more than its trace.
+        let Ok(mut session) = recording.start(backend) else { break };
+        let mut outcome = run_case(&mut session, case, Level::Values, timeout)?;
+        drop(session);
         if let Ending::Crashed(_) | Ending::Hung(_) = outcome.ending
             && let Some(mut file) = recording.finish(&mut outcome)?
         {
