@@ -125,8 +125,10 @@ pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
 pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
     let mut varied = case.clone();
     let node = &case.nodes[0];
-    let value = (node.operator.parameters.iter())
-        .position(|parameter| parameter.kind == Kind::Scalar && parameter.name.ends_with("value"));
+    let value = node.operator.parameters.iter().position(|parameter| {
+        parameter.kind == Kind::Scalar
+            && (parameter.name.ends_with("value") || parameter.name == "alpha")
+    });
     match rng.below(3 + usize::from(value.is_some())) {
         // The exporter alone makes a primitive's calls, but their numbers may come from data.
         _ if node.operator.is_primitive() => {
@@ -140,6 +142,7 @@ pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
         3 => {
             let dtype = case.tensors[*node.results.first()?].dtype;
             varied.nodes[0].args[value?] = match is_integral(dtype) {
+                true if rng.flag() => 0.5.into(),
                 true => int_range(dtype).1.checked_add(1)?.into(),
                 // Just past the end, where a check against a wider dtype's range lets it through.
                 false => (Format::of(dtype).max() * (1.0 + Format::of(dtype).roundoff())).into(),

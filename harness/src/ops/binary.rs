@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use super::call::{Answer, Call, Checked, Rejection, broadcasts_to, defined, fits};
+use super::call::{Answer, Call, Checked, Rejection, broadcasts_to, defined, fits, valid};
 use super::draw::{ANY_RANK, Draw, Operand};
 use super::elementwise::{to_float, zip};
 use super::fill::Fill;
@@ -195,14 +195,19 @@ fn add(c: &Call, [first, second]: [usize; 2], sign: i64) -> Answer {
     let dtype = common(c);
     let has_bool = [0, 1].into_iter().any(|arg| c.operand(arg).dtype == DType::Bool);
     defined(sign == 1 || !has_bool, "PyTorch does not subtract bools")?;
-    let alpha = match (&c.args[2], c.number(2)) {
-        (Arg::Bool(_), _) if dtype != DType::Bool => None,
-        (_, Number::Int(alpha)) => alpha.checked_mul(sign).map(Number::Int),
-        (_, Number::Real(alpha)) => dtype.is_float().then_some(Number::Real(alpha * sign as f64)),
+    let suits = match c.args[2] {
+        Arg::Bool(_) => dtype == DType::Bool,
+        Arg::Number(Number::Real(_)) => dtype.is_float(),
+        _ => true,
+    };
+    valid(suits, "alpha is of a kind that the result cannot hold")?;
+    let alpha = match c.number(2) {
+        Number::Int(alpha) => alpha.checked_mul(sign).map(Number::Int),
+        Number::Real(alpha) => Some(Number::Real(alpha * sign as f64)),
     };
     let alpha = alpha
         .filter(|&alpha| fits(alpha, dtype))
-        .ok_or(Rejection::Undefined("alpha does not suit the dtype"))?;
+        .ok_or(Rejection::Undefined("alpha does not fit the dtype"))?;
     let whole = Cell::from(alpha).cast(dtype).int().unwrap_or_default();
     let scale = Arith::new(dtype).rounded(Cell::from(alpha).real());
     let operands = [&*c.promoted(first, dtype), &*c.promoted(second, dtype)];

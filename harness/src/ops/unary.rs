@@ -7,9 +7,10 @@ use super::draw::{ANY_RANK, Draw, SOME_RANK};
 use super::elementwise::to_float;
 use super::lanes::Lanes;
 use super::{Operator, args, op};
+use crate::array::Array;
 use crate::bound::{Arith, Bound, Cell, wgsl};
 use crate::case::Arg;
-use crate::dtypes::{ALL, BITS, DType, FLOATS, NUMBERS, is_integral};
+use crate::dtypes::{ALL, BITS, DType, EVERY, FLOATS, NUMBERS, is_integral, parts};
 
 const INF: f64 = f64::INFINITY;
 const EVERYWHERE: (f64, f64) = (-INF, INF);
@@ -48,10 +49,10 @@ pub const OPERATORS: &[Operator] = &[
     op("trunc.out", NUMBERS, one, |c| exact(c, |x| x, |x| x.map(f64::trunc))),
     op("bitwise_not.out", BITS, one, bitwise_not),
     op("logical_not.out", ALL, one, |c| test(c, |x| x.truth().map(|truth| !truth))),
-    op("isinf.out", ALL, one, |c| {
+    op("isinf.out", EVERY, one, |c| {
         test(c, |x| decide(x.real(), f64::is_infinite, x.real().has_infinity()))
     }),
-    op("isnan.out", ALL, one, |c| test(c, |x| decide(x.real(), f64::is_nan, x.real().nan))),
+    op("isnan.out", EVERY, one, |c| test(c, |x| decide(x.real(), f64::is_nan, x.real().nan))),
     op("elu.out", FLOATS, draw_elu, elu),
     op("gelu.out", FLOATS, |g| args![g.subject(ANY_RANK), g.pick(&["none", "tanh"])], gelu),
     op("glu.out", FLOATS, draw_glu, glu),
@@ -106,8 +107,13 @@ fn exact(c: &Call, int: fn(i64) -> i64, real: fn(Bound) -> Bound) -> Answer {
     })])
 }
 
+/// It holds for a complex number if it does for either part.
 fn test(c: &Call, holds: fn(Cell) -> Option<bool>) -> Answer {
-    Ok(vec![c.tensor(0).map(DType::Bool, |cell| holds(cell).into())])
+    let x = c.tensor(0);
+    let either =
+        |parts: &[Cell]| parts.iter().try_fold(false, |any, &part| Some(any | holds(part)?));
+    let data = x.data.chunks(parts(x.dtype)).map(|parts| either(parts).into()).collect();
+    Ok(vec![Array { dtype: DType::Bool, shape: x.shape.clone(), data }])
 }
 
 fn decide(x: Bound, holds: fn(f64) -> bool, may_hold: bool) -> Option<bool> {
