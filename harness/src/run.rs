@@ -1,6 +1,7 @@
 //! A run: generated cases on every worker, then the failures turned into findings.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
@@ -63,6 +64,8 @@ struct Shared<'a> {
     next: AtomicU64,
     failures: AtomicU64,
     pile: Mutex<Pile>,
+    /// For each job, an index below which it has no case still to run. Timed runs need no order.
+    reached: Vec<AtomicU64>,
     odds: Odds,
     lost: OnceLock<Error>,
     shrinking_share: f64,
@@ -98,6 +101,7 @@ impl Run<'_> {
             next: 0.into(),
             failures: 0.into(),
             pile: Mutex::default(),
+            reached: (0..jobs).map(|_| 0.into()).collect(),
             odds: Odds::default(),
             lost: OnceLock::new(),
             shrinking_share: match benches[0].session.exporting() {
@@ -106,21 +110,27 @@ impl Run<'_> {
             },
         };
         let mut coverage = Coverage::default();
-        for own in in_parallel(&mut benches, |bench| Ok(self.try_cases(bench, &shared)))? {
+        let mut crew: Vec<_> = benches.iter_mut().zip(&shared.reached).collect();
+        for own in
+            in_parallel(&mut crew, |(bench, reached)| Ok(self.try_cases(bench, reached, &shared)))?
+        {
             coverage += own;
         }
-        let pile = shared.pile.into_inner().expect("no thread panics with the lock");
+        let mut pile = shared.pile.into_inner().expect("no thread panics with the lock");
+        pile.finish();
         let failures = pile.tally();
         let mut findings = self.triage(&mut benches, pile, shared.start, &shared.lost)?;
         findings.retain(|finding| !shared.ledger.explains(finding));
         self.progress.finish_and_clear();
-        let lost = match shared.lost.into_inner() {
-            Some(error) if coverage.iter().next().is_none() => return Err(error),
-            lost => lost,
-        };
-        let is_chosen =
-            |known: &Known| lost.is_none() && self.suite.operators.contains(&known.operator);
-        let known = shared.ledger.close(&mut benches[0], is_chosen)?;
+        let mut lost = shared.lost.into_inner();
+        if let Some(error) = lost.take_if(|_| coverage.iter().next().is_none()) {
+            return Err(error);
+        }
+        let is_chosen = |known: &Known| self.suite.operators.contains(&known.operator);
+        let known = shared.ledger.close(is_chosen, |Generated { case, forecast }| {
+            let verdict = lost.is_none().then(|| benches[0].try_case(case, forecast));
+            Ok(verdict.and_then(|verdict| verdict.map_err(|error| lost = Some(error)).ok()))
+        })?;
         Ok(Results {
             version: benches[0].session.version.clone(),
             coverage,
@@ -131,20 +141,27 @@ impl Run<'_> {
         })
     }
 
-    fn try_cases(&self, bench: &mut Bench, shared: &Shared) -> Coverage {
+    fn try_cases(&self, bench: &mut Bench, reached: &AtomicU64, shared: &Shared) -> Coverage {
         let mut counts = Coverage::default();
         let ended = match (bench.session.exporting(), &shared.steering) {
-            (Some(_), _) => self.try_batches(bench, shared, &mut counts),
+            (Some(_), _) => self.try_batches(bench, reached, shared, &mut counts),
             (None, Some(steering)) => self.try_steered(steering, bench, shared, &mut counts),
-            (None, None) => self.try_chunks(bench, shared, &mut counts),
+            (None, None) => self.try_chunks(bench, reached, shared, &mut counts),
         };
+        reached.store(u64::MAX, Release);
         if let Some(error) = ended.err().filter(|error| !error.is::<Interrupted>()) {
             shared.lost.get_or_init(|| error);
         }
         counts
     }
 
-    fn try_chunks(&self, bench: &mut Bench, shared: &Shared, counts: &mut Coverage) -> Result<()> {
+    fn try_chunks(
+        &self,
+        bench: &mut Bench,
+        reached: &AtomicU64,
+        shared: &Shared,
+        counts: &mut Coverage,
+    ) -> Result<()> {
         let firsts = std::iter::repeat_with(|| shared.next.fetch_add(CHUNK, Relaxed));
         let mut cases = (firsts.inspect(|_| self.show_cases(shared)))
             .flat_map(|first| first..first + CHUNK)
@@ -156,6 +173,7 @@ impl Run<'_> {
             if self.is_over(index, shared) {
                 bail!(Interrupted);
             }
+            reached.store(index, Release);
             self.try_one(index, generated, bench, shared, counts).map(drop)
         };
         // A job's thread and its worker take turns on one core. With one to spare, cases are made meanwhile.
@@ -194,7 +212,13 @@ impl Run<'_> {
     }
 
     /// For a backend that has its programs exported. A batch that is paid for is run, whatever the time.
-    fn try_batches(&self, bench: &mut Bench, shared: &Shared, counts: &mut Coverage) -> Result<()> {
+    fn try_batches(
+        &self,
+        bench: &mut Bench,
+        reached: &AtomicU64,
+        shared: &Shared,
+        counts: &mut Coverage,
+    ) -> Result<()> {
         let adapts = matches!(self.budget, Budget::Time(_));
         loop {
             let batch: Vec<_> = std::iter::repeat_with(|| shared.next.fetch_add(1, Relaxed))
@@ -208,6 +232,7 @@ impl Run<'_> {
             }
             lookahead::prepare(bench, self.suite, &batch)?;
             for index in batch.into_iter().take_while(|_| !interrupt::is_requested()) {
+                reached.store(index, Release);
                 let is_delegated =
                     self.try_one(index, self.suite.case(index), bench, shared, counts)?;
                 if adapts {
@@ -240,11 +265,14 @@ impl Run<'_> {
         let is_supported = !matches!(verdict, Verdict::Unsupported(_));
         if let Some(failure) = verdict.failure().filter(|_| !is_known) {
             shared.failures.fetch_add(1, Relaxed);
+            let least = shared.reached.iter().map(|reached| reached.load(Acquire)).min();
+            let horizon =
+                least.filter(|_| matches!(self.budget, Budget::Cases(_))).unwrap_or(u64::MAX);
             shared
                 .pile
                 .lock()
                 .expect("no thread panics with the lock")
-                .add(index, generated, failure);
+                .add(index, horizon, generated, failure);
         }
         Ok(is_supported)
     }

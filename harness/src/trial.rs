@@ -87,8 +87,16 @@ impl Bench {
     pub fn try_and_isolate(&mut self, generated: &mut Generated) -> Result<Verdict> {
         let verdict = self.try_case(&generated.case, &generated.forecast)?;
         let graph = &generated.case;
-        if graph.nodes.len() == 1 || !matches!(verdict, Verdict::Fail(_)) {
+        if !matches!(verdict, Verdict::Fail(_)) || (graph.nodes.len() == 1 && graph.is_exposed()) {
             return Ok(verdict);
+        }
+        // Other tools run a finding's program as it stands, so a wrong result must be an output.
+        if graph.nodes.len() == 1 {
+            let case = graph.exposed();
+            let exposed = self.run(&case, &generated.forecast)?.0;
+            let Verdict::Fail(_) = exposed else { return Ok(verdict) };
+            generated.case = case;
+            return Ok(exposed);
         }
         let mut made: Vec<Option<Array>> = vec![None; graph.tensors.len()];
         for (position, node) in graph.nodes.iter().enumerate() {

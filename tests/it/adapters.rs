@@ -20,6 +20,26 @@ fn a_command_that_is_right_passes_in_every_dtype_and_layout() {
     assert!(count(&sandbox.json("run.json"), "pass") > 80);
 }
 
+#[test]
+fn a_wrong_side_result_is_an_output_of_its_finding() {
+    let (sandbox, mut found) = (Sandbox::new(), 0);
+    let spoils_the_second =
+        r#"grep -qa '"1"' "$3" || exit 0; truncate -s -1 "$3"; printf O >>"$3""#;
+    let forward = FORWARD.trim_start_matches("exec ");
+    sandbox.script("run.sh", &format!("{forward} || exit\n{spoils_the_second}"));
+    for seed in 1..=12 {
+        let run = "run --backend cmd:run.sh --ops var_mean --cases 1 --json run.json";
+        sandbox.opgauge(&format!("{run} --seed {seed}"));
+        for finding in
+            findings(&sandbox.json("run.json")).iter().filter(|it| it["symptom"] == "value")
+        {
+            assert!(text(finding, "fixture").contains("\noutput y0, y1\n"), "{finding:#}");
+            found += 1;
+        }
+    }
+    assert!(found >= 6);
+}
+
 #[rstest]
 #[case("echo no such kernel; exit 3", "refused", "exited with code 3: no such kernel")]
 #[case("kill -SEGV $$", "crash", "killed by SIGSEGV")]

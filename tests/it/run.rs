@@ -64,11 +64,15 @@ fn portable_is_clean_on_the_primitives() {
     );
 }
 
-#[test]
-fn results_do_not_depend_on_the_number_of_workers() {
+#[rstest]
+#[case::several_operators("--ops add.out,mul.out,cat,tanh,flip --cases 6000")]
+#[case::full_buckets("--ops add.out --cases 15000")]
+fn results_do_not_depend_on_the_number_of_workers(#[case] cases: &str) {
     let reports = [1, 3].map(|jobs| {
         let sandbox = Sandbox::new();
-        sandbox.opgauge(&format!("run --backend faulty --ops add.out,mul.out,cat,tanh,flip --cases 6000 --jobs {jobs} --json run.json")).exits(1);
+        sandbox
+            .opgauge(&format!("run --backend faulty {cases} --jobs {jobs} --json run.json"))
+            .exits(1);
         let mut report = sandbox.json("run.json");
         report["seconds"].take();
         report

@@ -87,8 +87,10 @@ fn ctrl_c_keeps_the_findings_so_far() {
 fn a_backend_that_is_lost_midway_leaves_its_findings_so_far() {
     let sandbox = Sandbox::new();
     sandbox.script("once", &format!("mkdir \"$here/used\" && exec '{OPGAUGE}' worker faulty"));
-    let ran =
-        sandbox.opgauge("run --backend worker:./once --ops flip,cat --jobs 1 --json run.json");
+    let ran = sandbox.opgauge(
+        "run --backend worker:./once --ops flip,cat --jobs 1 --json run.json --junit run.xml",
+    );
+    assert!(sandbox.read("run.xml").contains("<error"));
     assert!(ran.exits(2).stderr.contains("backend worker:./once cannot start"));
     let report = sandbox.json("run.json");
     assert!(count(&report, "pass") > 0 && report["interrupted"] == true);

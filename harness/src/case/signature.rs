@@ -92,12 +92,12 @@ impl Signature {
         !self.is_primitive() && self.name != "aten::linear.out"
     }
 
-    /// The name without its namespace.
     /// The nearest name to one that no operator has, worded for the end of a message.
     pub fn hint(name: &str) -> String {
         suggestion(name.trim_start_matches("aten::"), Self::all().iter().map(Self::short_name))
     }
 
+    /// The name without its namespace.
     pub fn short_name(&self) -> &'static str {
         self.name.split_once("::").map_or(self.name, |(_, short)| short)
     }

@@ -78,8 +78,10 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     }
     progress.finish_and_clear();
     report.cover(&coverage);
-    report.known =
-        ledger.close(&mut bench, |known| report.operators.contains_key(known.operator.name))?;
+    report.known = ledger.close(
+        |known| report.operators.contains_key(known.operator.name),
+        |example| bench.try_case(&example.case, &example.forecast).map(Some),
+    )?;
     report.finish(start.elapsed().as_secs_f64());
     arguments.report.write(&report)?;
     conclude(&report)

@@ -9,8 +9,8 @@ use super::Known;
 use crate::case::Case;
 use crate::features::Traits;
 use crate::findings::Finding;
+use crate::generate::Generated;
 use crate::report::{KnownEntry, Standing};
-use crate::trial::Bench;
 use crate::verdict::{Failure, Verdict};
 
 pub struct Ledger<'a> {
@@ -83,11 +83,12 @@ impl<'a> Ledger<'a> {
         first.map(|position| self.failures[position].fetch_add(count, Relaxed)).is_some()
     }
 
-    /// Where each known failure of the chosen operators stands. One that no case showed has its example run.
+    /// Where each known failure of the chosen operators stands. One that no case showed has its example
+    /// given to `run`, which answers `None` if the backend is gone.
     pub fn close(
         &self,
-        bench: &mut Bench,
         is_chosen: impl Fn(&Known) -> bool,
+        mut run: impl FnMut(&Generated) -> Result<Option<Verdict>>,
     ) -> Result<Vec<KnownEntry>> {
         let mut entries = Vec::new();
         for (position, known) in self.known.iter().enumerate().filter(|(_, each)| is_chosen(each)) {
@@ -96,9 +97,9 @@ impl<'a> Ledger<'a> {
             let standing = match &known.example {
                 _ if self.is_seen[position].load(Relaxed) => Standing::Failing,
                 _ if known.is_flaky || crate::interrupt::is_requested() => Standing::Unseen,
-                Some(example) => match bench.try_case(&example.case, &example.forecast)? {
-                    Verdict::Pass => Standing::Mended,
-                    Verdict::Fail(_) => Standing::Failing,
+                Some(example) => match run(example)? {
+                    Some(Verdict::Pass) => Standing::Mended,
+                    Some(Verdict::Fail(_)) => Standing::Failing,
                     _ => Standing::Unseen,
                 },
                 None => Standing::after(passes),

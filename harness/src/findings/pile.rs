@@ -53,9 +53,21 @@ pub struct Bucket {
     pub alike: HashMap<Traits, Alike>,
     /// The best of them in full, to report if there is no time or no way to run it again.
     pub sample: (Merit, Case, Failure),
+    /// What a full bucket keeps depends on the order, so failures wait here, by index, for earlier cases to end.
+    waiting: BTreeMap<u64, (Traits, Merit)>,
 }
 
 impl Bucket {
+    /// Takes in the waiting failures whose indices are below `horizon`.
+    fn settle(&mut self, horizon: u64) {
+        while let Some(first) = self.waiting.first_entry().filter(|first| *first.key() < horizon) {
+            let (traits, merit) = first.remove();
+            let traits = self.stand_in(traits, merit).unwrap_or(traits);
+            let alike = self.alike.entry(traits).or_insert(Alike { count: 0, best: merit });
+            *alike = Alike { count: alike.count + 1, best: alike.best.min(merit) };
+        }
+    }
+
     /// In a full bucket, a better failure whose traits are all among these. Any condition that
     /// explains that one explains this one, so this one need only be counted.
     fn stand_in(&self, traits: Traits, merit: Merit) -> Option<Traits> {
@@ -93,7 +105,14 @@ impl Pile {
         tally
     }
 
-    pub fn add(&mut self, index: u64, Generated { case, forecast }: Generated, failure: Failure) {
+    /// No case with an index below `horizon` is still to come.
+    pub fn add(
+        &mut self,
+        index: u64,
+        horizon: u64,
+        Generated { case, forecast }: Generated,
+        failure: Failure,
+    ) {
         let traits = Traits::of(&case, failure.node);
         let merit = Merit {
             is_invalid: traits.features.contains(INVALID),
@@ -119,14 +138,19 @@ impl Pile {
         let mut sample = Some((merit, case, failure));
         let bucket = buckets.entry(cause).or_insert_with(|| Bucket {
             alike: HashMap::new(),
+            waiting: BTreeMap::new(),
             sample: sample.take().expect("it is taken once"),
         });
         if let Some(sample) = sample.filter(|_| merit < bucket.sample.0) {
             bucket.sample = sample;
         }
-        let traits = bucket.stand_in(traits, merit).unwrap_or(traits);
-        let alike = bucket.alike.entry(traits).or_insert(Alike { count: 0, best: merit });
-        *alike = Alike { count: alike.count + 1, best: alike.best.min(merit) };
+        bucket.waiting.insert(index, (traits, merit));
+        bucket.settle(horizon);
+    }
+
+    /// Call it once no more failures will come.
+    pub fn finish(&mut self) {
+        self.0.values_mut().flat_map(BTreeMap::values_mut).for_each(|it| it.settle(u64::MAX));
     }
 }
 
@@ -142,7 +166,7 @@ mod tests {
         for index in 0..30_000 {
             let generated = suite.case(index);
             all.insert(Traits::of(&generated.case, 0));
-            pile.add(index, generated, Failure::new(Symptom::Value, 0, String::new()));
+            pile.add(index, index + 1, generated, Failure::new(Symptom::Value, 0, String::new()));
         }
         let kept = &pile.0.values().next().unwrap()[""].alike;
         assert_eq!(kept.values().map(|alike| alike.count).sum::<u64>(), 30_000);

@@ -11,8 +11,11 @@ use anyhow::{Error, Result};
 
 use super::Finding;
 use super::pile::{Alike, Bucket, cause};
+use crate::array::Number;
 use crate::condition::Condition;
-use crate::features::{FOREIGN_SCALAR, Features, HUGE, INVALID, MIXED_DTYPES, TINY, Traits};
+use crate::features::{
+    FOREIGN_SCALAR, Features, HUGE, INFINITY, INVALID, MIXED_DTYPES, NAN, TINY, Traits,
+};
 use crate::generate::{Generated, Suite};
 use crate::interrupt::{self, Interrupted};
 use crate::oracle::Forecast;
@@ -221,10 +224,12 @@ fn merge(findings: &mut Vec<Finding>, new: Finding) -> usize {
     position
 }
 
-/// A NaN that is missing is a lapse at the edge of a function's domain, not a loss of accuracy.
-fn owes_nan(failure: &Failure) -> bool {
-    let mut elements = failure.evidence.iter().flat_map(|evidence| &evidence.elements);
-    elements.any(|&(_, accepted, is_wrong)| is_wrong && !accepted.real().has_numbers())
+/// What the backend gave in place of a NaN. That is a lapse of its own kind, not a loss of accuracy.
+fn instead_of_nan(finding: &Finding) -> Option<Number> {
+    let mut elements = finding.failing.failure.evidence.as_ref()?.elements.iter();
+    let lapse =
+        elements.find(|(_, accepted, is_wrong)| *is_wrong && !accepted.real().has_numbers());
+    lapse.map(|(given, ..)| *given)
 }
 
 fn is_same_bug(old: &Finding, new: &Finding) -> bool {
@@ -241,6 +246,14 @@ fn is_same_bug(old: &Finding, new: &Finding) -> bool {
         return old_kinds != Features::NONE
             || cause(&old.failing.failure) == cause(&new.failing.failure);
     }
+    // Several edge values may lead to the NaN that one mistake loses.
+    let (lapses, edges) = ([old, new].map(instead_of_nan), NAN | INFINITY | HUGE | TINY);
+    if lapses[0].is_some()
+        && lapses[0] == lapses[1]
+        && old_kinds.without(edges) == new_kinds.without(edges)
+    {
+        return true;
+    }
     // A bug may take further triggers to show in another dtype, or to grow from a small error to a plain one.
     let is_other_dtype = !old.condition.dtypes.covers(new.condition.dtypes);
     let helpers = HUGE | TINY | MIXED_DTYPES | FOREIGN_SCALAR;
@@ -249,6 +262,6 @@ fn is_same_bug(old: &Finding, new: &Finding) -> bool {
         || (old_kinds.of_tensors() != Features::NONE
             && old_kinds.of_tensors() == new_kinds.of_tensors())
         || (old_kinds.without(helpers) == new_kinds.without(helpers)
-            && owes_nan(&old.failing.failure) == owes_nan(&new.failing.failure)
+            && lapses[0].is_some() == lapses[1].is_some()
             && (is_other_dtype || old.failing.failure.plain != new.failing.failure.plain))
 }

@@ -45,6 +45,11 @@ pub fn document(report: &Report) -> Result<String> {
         status.set_message(counts.to_string());
         suite.add_test_case(test(operator, operator, status));
     }
+    if report.interrupted {
+        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        status.set_message("the run was interrupted, or its backend was lost");
+        suite.add_test_case(test("opgauge", "the run finishes", status));
+    }
     let mut document = quick_junit::Report::new("opgauge");
     document.add_test_suite(suite);
     Ok(document.to_string()?)
