@@ -159,12 +159,15 @@ impl Case {
         });
     }
 
+    /// A complex number becomes its real part, and a real one gets an imaginary part of zero.
     pub fn retype(&mut self, id: TensorId, dtype: DType) {
-        if parts(dtype) == parts(self.tensors[id].dtype) {
-            self.tensors[id].dtype = dtype;
-            self.contents_mut(id).into_iter().for_each(|contents| {
-                *contents = contents.map(dtype, |number| number.stored_as(part_dtype(dtype)))
-            });
+        self.tensors[id].dtype = dtype;
+        for contents in self.contents_mut(id) {
+            let elements = contents.data.chunks(parts(contents.dtype));
+            let numbers = elements
+                .flat_map(|old| old.iter().copied().chain([Number::Int(0)]).take(parts(dtype)));
+            contents.data = numbers.map(|number| number.stored_as(part_dtype(dtype))).collect();
+            contents.dtype = dtype;
         }
     }
 
