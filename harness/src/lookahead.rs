@@ -71,7 +71,13 @@ impl Odds {
         let records = self.0.lock().expect("no thread panics with the lock");
         let weights = factors(case).into_iter().map(|factor| {
             let record = records.get(&factor).copied().unwrap_or_default();
-            if record.was_delegated { record.chance().sqrt() } else { record.chance().powi(4) }
+            match factor {
+                Factor::DType(DType::F32) | Factor::Operator(..) if record.tried == 0.0 => 1.0,
+                _ if record.was_delegated => record.chance().sqrt(),
+                Factor::DType(DType::F32) | Factor::Operator(..) => record.chance().powi(4),
+                // Until the partitioner has taken them, other dtypes and traits only cloud the blame.
+                _ => record.chance().powi(4) / 4.0,
+            }
         });
         Rng::new(0, "odds", index).unit() < weights.product::<f64>().max(1e-4)
     }

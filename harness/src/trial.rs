@@ -30,6 +30,8 @@ pub struct Bench {
     pub session: Session,
     pub limits: Limits,
     pub expectations: Arc<Expectations>,
+    /// The program has just passed in its batch on other values, so a failure is not the batch's doing.
+    pub trusts_batch: bool,
     lowerer: Lowerer,
     /// The operators that have been seen to hang.
     hanging: HashSet<usize>,
@@ -44,6 +46,7 @@ impl Bench {
             session: backend.start()?,
             limits,
             expectations: backend.expectations.clone(),
+            trusts_batch: false,
             lowerer: Lowerer::default(),
             hanging: HashSet::new(),
         })
@@ -134,7 +137,8 @@ impl Bench {
     /// Runs the case's program as it stands, and also gives the outputs of each step.
     fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
         let first = self.run_once(case, forecast)?;
-        let exporting = self.session.exporting().filter(|_| matches!(first.0, Verdict::Fail(_)));
+        let is_in_doubt = matches!(first.0, Verdict::Fail(_)) && !self.trusts_batch;
+        let exporting = self.session.exporting().filter(|_| is_in_doubt);
         // A case that failed in a batch may owe that to the others.
         match exporting.map(|it| it.isolate()).transpose()? {
             Some(true) => self.run_once(case, forecast),
