@@ -115,7 +115,7 @@ fn peers_executorch_verifies_our_bundles_and_we_read_its_own_and_numpys_files() 
     sandbox.opgauge("convert @tests/programs/models/convnet b.bpte").exits(0);
     sandbox.opgauge("convert @tests/programs/reported/flip-channels-last c.bpte").exits(0);
     let outcomes = script(&sandbox, "bundles.py", &["verify", "a.bpte", "b.bpte", "c.bpte"]);
-    assert_eq!(outcomes, "verified\nverified\ndiffers\n");
+    assert_eq!(outcomes, "verified\nverified\ndiffers");
 
     script(&sandbox, "bundles.py", &["make"]);
     sandbox.opgauge("convert theirs.bpte theirs/folders").exits(0);
