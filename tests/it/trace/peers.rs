@@ -23,7 +23,7 @@ fn a_trace_by_halide_dumps_as_the_text_that_halide_prints() {
     let text = output_of(halide.arg("types"));
     output_of(halide.env("HL_TRACE_FILE", "trace"));
     assert!(text.lines().count() > 300);
-    assert_eq!(sandbox.opgauge("trace dump trace").exits(0).stdout, text);
+    assert_eq!(sandbox.opgauge("trace dump trace").exits(0).stdout, text + "\n");
 }
 
 #[test]
