@@ -242,6 +242,13 @@ fn is_same_bug(old: &Finding, new: &Finding) -> bool {
     {
         return true;
     }
+    // Complex calls take a path of their own, so another message from there is another bug.
+    let is_complex = |finding: &Finding| finding.failing.traits().dtype.is_complex();
+    if is_complex(old) != is_complex(new)
+        && cause(&old.failing.failure) != cause(&new.failing.failure)
+    {
+        return false;
+    }
     if old_kinds == new_kinds {
         return old_kinds != Features::NONE
             || cause(&old.failing.failure) == cause(&new.failing.failure);
