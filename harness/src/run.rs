@@ -239,7 +239,6 @@ impl Run<'_> {
                     shared.odds.learn(&self.suite.case(index).case, is_delegated);
                 }
                 if adapts && is_delegated {
-                    // Had it failed there, it would be running alone by now.
                     bench.trusts_batch = true;
                     let tried = self.suite.refills(index).try_for_each(|(index, refill)| {
                         self.try_one(index, refill, bench, shared, counts).map(drop)

@@ -30,7 +30,7 @@ pub struct Bench {
     pub session: Session,
     pub limits: Limits,
     pub expectations: Arc<Expectations>,
-    /// The program has just passed in its batch on other values, so a failure is not the batch's doing.
+    /// The program has just run on other values, and passed in its batch or else runs alone now.
     pub trusts_batch: bool,
     lowerer: Lowerer,
     /// The operators that have been seen to hang.

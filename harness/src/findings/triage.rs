@@ -272,3 +272,25 @@ fn is_same_bug(old: &Finding, new: &Finding) -> bool {
             && lapses[0].is_some() == lapses[1].is_some()
             && (is_other_dtype || old.failing.failure.plain != new.failing.failure.plain))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(dtype: &str, detail: &str) -> Finding {
+        let inputs = format!("input a {dtype}[2] = fill(1)\ninput b {dtype}[1] = fill(1)");
+        let text = format!("opgauge 1\n{inputs}\ny {dtype}[2] = add.out(a, b)\noutput y");
+        let Generated { case, forecast } = crate::fixture::from_text(&text).unwrap();
+        let failure = Failure::new(Symptom::Refused, 0, detail.into());
+        let failing = Failing { case, forecast, failure };
+        let condition = failing.traits().condition();
+        Finding { failing, condition, cases: 1, origin: String::new(), is_shrunk: true }
+    }
+
+    #[test]
+    fn a_complex_refusal_is_the_same_bug_only_with_the_same_message() {
+        let real = refusal("f32", "the rank is fixed");
+        assert!(is_same_bug(&real, &refusal("c64", "the rank is fixed")));
+        assert!(!is_same_bug(&real, &refusal("c64", "the shapes differ")));
+    }
+}
