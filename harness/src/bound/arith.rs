@@ -161,6 +161,13 @@ impl Arith {
         self.or_wgsl(value, root, wgsl::sqrt).hull(self.divided(root))
     }
 
+    /// Allows a subnormal value to become zero.
+    pub fn or_flushed(self, value: Bound) -> Bound {
+        let greatest = self.working.min_normal() - self.working.min_subnormal();
+        let is_subnormal = value.within(-greatest, greatest).magnitude() > 0.0;
+        if is_subnormal { value.hull(Bound::ZERO) } else { value }
+    }
+
     /// Allows a library function its error. It may also flush a subnormal result to zero.
     pub fn library(self, exact: Bound) -> Bound {
         // One more unit for the oracle's own library.

@@ -2,7 +2,7 @@
 
 use super::call::{Answer, Call, Checked, affordable, defined, same_dtype, valid};
 use super::draw::{Draw, Operand};
-use super::matrix::Dot;
+use super::matrix::{Dot, as_factor};
 use super::{Operator, args, op};
 use crate::array::{Array, Layout, Shape, element_count, for_each_index};
 use crate::bound::{Accepted, Cell};
@@ -167,10 +167,22 @@ impl Geometry {
         })
     }
 
+    /// The shape that the kernel slides over, and the one with an element for each of its places.
+    fn ends(&self) -> (&Shape, &Shape) {
+        if self.transposed { (&self.output, &self.input) } else { (&self.input, &self.output) }
+    }
+
+    /// Whether the kernel fits only thanks to the padding, or has no room for one stride along a row.
+    fn is_cramped(&self) -> bool {
+        let (near, far) = self.ends();
+        let mut sizes = self.axes.iter().zip(&self.weight[2..]).zip(&near[2..]);
+        sizes.any(|((axis, kernel), &size)| (kernel - 1) * axis.dilation >= size)
+            || (far.last() == Some(&1) && self.axes.last().is_some_and(|axis| axis.stride > 1))
+    }
+
     /// Visits the positions in the input, the weight and the output that each product joins.
     fn for_each_product(&self, mut visit: impl FnMut([usize; 3])) {
-        let (near, far) =
-            if self.transposed { (&self.output, &self.input) } else { (&self.input, &self.output) };
+        let (near, far) = self.ends();
         let [near_area, kernel_area, far_area] =
             [near, &self.weight, far].map(|shape| element_count(&shape[2..]));
         let mut taps = Vec::new();
@@ -232,9 +244,35 @@ fn totals(dots: &[Dot], shape: &[usize], factors: &Accepted, parts: Option<usize
     Array { dtype, shape: shape.into(), data: data.collect() }
 }
 
+/// PyTorch's bugs on a CPU with AVX-512. The first `activations` arguments are the input and any gradient.
+fn dispute_avx512(c: &Call, geometry: &Geometry, activations: usize) {
+    let (dtype, is_backward) = (c.tensor(0).dtype, activations > 1);
+    let mut cells = (0..activations).flat_map(|arg| &c.tensor(arg).data);
+    c.dispute(
+        dtype == DType::BF16 && !cells.all(|cell| cell.real().is_finite()),
+        "with AVX-512, a bf16 value that is not finite turns results beside its own to NaN",
+    );
+    // The gradient of a transposed convolution is an ordinary one.
+    let is_gathering = is_backward == geometry.transposed;
+    c.dispute(
+        [DType::F32, DType::BF16].contains(&dtype)
+            && is_gathering
+            && geometry.weight[1] == 1
+            && (0..=activations).any(|arg| !c.order(arg).is_sorted())
+            && geometry.is_cramped(),
+        "with AVX-512, it misreads one channel of channels-last data that the kernel barely fits",
+    );
+    c.dispute(
+        dtype == DType::BF16 && is_backward && geometry.is_cramped(),
+        "with AVX-512, the gradient of a bf16 kernel that barely fits is wrong",
+    );
+}
+
 fn forward(c: &Call) -> Answer {
-    let (x, weight, bias) = (c.tensor(0), c.tensor(1), c.optional(2, Call::tensor));
+    let ([x, weight], bias) =
+        (&[0, 1].map(|arg| as_factor(c.tensor(arg))), c.optional(2, Call::tensor));
     let geometry = Geometry::new(c, x, weight, 3)?;
+    dispute_avx512(c, &geometry, 1);
     same_dtype(x.dtype, bias)?;
     valid(
         bias.is_none_or(|bias| bias.shape[..] == geometry.output[1..2]),
@@ -257,9 +295,10 @@ fn forward(c: &Call) -> Answer {
 }
 
 fn backward(c: &Call) -> Answer {
-    let (gradient, x, weight, mask) = (c.tensor(0), c.tensor(1), c.tensor(2), c.flags(10));
+    let ([gradient, x, weight], mask) =
+        (&[0, 1, 2].map(|arg| as_factor(c.tensor(arg))), c.flags(10));
     let (geometry, dtype) = (Geometry::new(c, x, weight, 4)?, x.dtype);
-    same_dtype(dtype, [gradient])?;
+    same_dtype(dtype, [&**gradient])?;
     let bias_shape = &geometry.output[1..2];
     let fits = gradient.shape == geometry.output && c.args[3] == Shape::from(bias_shape).into();
     defined(
@@ -270,6 +309,7 @@ fn backward(c: &Call) -> Answer {
         !mask.contains(&false) || !c.is_dynamic(),
         "a gradient that is not asked for has no shape to resize to",
     )?;
+    dispute_avx512(c, &geometry, 2);
     let is_pointwise = weight.shape[2..].iter().all(|&size| size == 1)
         && geometry.axes.iter().any(|axis| axis.stride > 1);
     let may_be_channels_last = (0..3).any(|arg| !c.order(arg).is_sorted());

@@ -1,5 +1,7 @@
 //! Matrix products and distances between rows.
 
+use std::borrow::Cow;
+
 use super::call::{
     Answer, Call, broadcast_shape, broadcasts_to, defined, same_dtype, tabulate, valid,
 };
@@ -110,6 +112,16 @@ impl Dot {
     }
 }
 
+/// An operand as a sum of products may read it. The `bf16` dot-product instructions, which PyTorch
+/// uses where the CPU has them, take a subnormal factor for zero.
+pub fn as_factor(x: &Accepted) -> Cow<'_, Accepted> {
+    let m = Arith::new(x.dtype);
+    match x.dtype {
+        DType::BF16 => Cow::Owned(x.map(x.dtype, |cell| m.or_flushed(cell.real()).into())),
+        _ => Cow::Borrowed(x),
+    }
+}
+
 /// The shape of a product, and the sum for each of its elements.
 fn dots<'a>(
     a: &'a Accepted,
@@ -123,6 +135,8 @@ fn dots<'a>(
         a.shape[..rank - 2] == b.shape[..rank - 2] && depth == b.shape[rank - 2],
         "the matrices do not fit together",
     )?;
+    let shape = a.shape[..rank - 1].iter().copied().chain([columns]).collect();
+    let (a, b) = (as_factor(a), as_factor(b));
     let dot = move |index: &[usize]| {
         let (batch, row, column) =
             (if rank == 3 { index[0] } else { 0 }, index[rank - 2], index[rank - 1]);
@@ -135,7 +149,7 @@ fn dots<'a>(
         }
         dot
     };
-    Ok((a.shape[..rank - 1].iter().copied().chain([columns]).collect(), dot))
+    Ok((shape, dot))
 }
 
 fn product(c: &Call, rank: usize) -> Answer {
@@ -144,7 +158,8 @@ fn product(c: &Call, rank: usize) -> Answer {
 }
 
 fn linear(c: &Call) -> Answer {
-    let (x, weight, bias) = (c.tensor(0), c.tensor(1), c.optional(2, Call::tensor));
+    let (x, weight, bias) =
+        (&*as_factor(c.tensor(0)), &*as_factor(c.tensor(1)), c.optional(2, Call::tensor));
     same_dtype(x.dtype, [weight].into_iter().chain(bias))?;
     defined(x.rank() >= 2 && weight.rank() == 2, "an operand is not a matrix")?;
     let (batch, features, depth) = (&x.shape[..x.rank() - 1], weight.shape[0], weight.shape[1]);

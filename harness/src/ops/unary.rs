@@ -11,6 +11,7 @@ use crate::array::Array;
 use crate::bound::{Arith, Bound, Cell, wgsl};
 use crate::case::Arg;
 use crate::dtypes::{ALL, BITS, DType, EVERY, FLOATS, NUMBERS, is_integral, parts};
+use crate::float::F32;
 
 const INF: f64 = f64::INFINITY;
 const EVERYWHERE: (f64, f64) = (-INF, INF);
@@ -170,9 +171,13 @@ fn gelu(c: &Call) -> Answer {
             let inner = m.mul(m.constant(SQRT_2_OVER_PI), cubic);
             m.or_wgsl(inner, m.monotonic(inner, EVERYWHERE, libm::tanh), wgsl::tanh)
         } else {
+            c.dispute(
+                m.working == F32 && x.hi > F32.max() / 2.0,
+                "with AVX-512 it overflows at half the greatest number, and gives NaN for infinity",
+            );
             m.erf(m.mul(x, m.constant(FRAC_1_SQRT_2)))
         };
-        m.mul(m.mul(x, 0.5.into()), m.add(Bound::ONE, curve))
+        m.or_flushed(m.mul(m.mul(x, 0.5.into()), m.add(Bound::ONE, curve)))
     })
 }
 
