@@ -164,3 +164,22 @@ pub fn export(
     }
     exporter.timeline.finish().map(|_| read)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slices_on_one_track_nest_or_lie_apart_even_with_more_tracks_than_are_tried() {
+        let mut timeline = Timeline::new(io::sink(), "").unwrap();
+        let mut tracks = Tracks { name: "", tracks: Vec::new() };
+        // Each slice straddles the start of the next thousand.
+        let (overlap, mut placed) = (4 * TRIED as u64, HashMap::<_, Vec<_>>::new());
+        for start in 0..3 * overlap {
+            let track = tracks.place(&mut timeline, start, start + overlap).unwrap();
+            placed.entry(track).or_default().push((start, start + overlap));
+        }
+        assert!(placed.values().flat_map(|it| it.windows(2)).all(|pair| pair[0].1 <= pair[1].0));
+        assert!(placed.len() < 3 * overlap as usize, "no track was used again");
+    }
+}

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 const VERSION: u32 = 1;
 
 /// A row. Two of its slices must lie apart, or one inside the other.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Track(u32);
 
 /// Times are in microseconds, and events may come in any order.
