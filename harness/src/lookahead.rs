@@ -1,15 +1,15 @@
 //! Chooses and prepares a run's next cases for a backend that has each program exported first.
 //!
 //! Exporting costs a thousand times more than generating or running. So programs are lowered in
-//! batches, and a run on the clock passes over what the partitioner has been turning down, and runs
-//! each program that it took on several sets of values.
+//! batches. A run on the clock makes half of its calls as a model would, passes over what the
+//! partitioner has been turning down, and runs each program that it took on several sets of values.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
 
 use anyhow::Result;
 
-use crate::case::{Case, Source, TensorId};
+use crate::case::{Case, Node, Source, TensorId};
 use crate::dtypes::DType;
 use crate::features::{
     CONSTANT, DYNAMIC, EMPTY, Features, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO,
@@ -30,21 +30,37 @@ const STRUCTURAL: [Features; 9] =
 /// Something about a case that may keep it from being delegated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Factor {
-    /// With whether it has weights, without which a partitioner may not take a convolution.
+    /// With whether it is called as a layer, without which a partitioner may not take a convolution.
     Operator(usize, bool),
     DType(DType),
     Trait(Features),
 }
 
 fn factors(case: &Case) -> Vec<Factor> {
-    let traits = Traits::of(case, 0);
+    let mut traits = Traits::of(case, 0);
+    // Weights are part of being a layer. A constant in the activation's place is not.
+    let first = &case.nodes[0];
+    if is_layer(case, first) && !first.activation().is_some_and(|id| is_weight(case, id)) {
+        traits.features = traits.features.without(CONSTANT);
+    }
     let structural = STRUCTURAL.into_iter().filter(|&one| traits.features.contains(one));
-    let is_weight = |id: TensorId| matches!(case.tensors[id].source, Source::Constant(_));
-    let operators = case.nodes.iter().map(|node| {
-        let has_weights = node.operands().count() > 1 && node.operands().skip(1).all(is_weight);
-        Factor::Operator(node.operator.index, has_weights)
-    });
+    let operators =
+        case.nodes.iter().map(|node| Factor::Operator(node.operator.index, is_layer(case, node)));
     operators.chain([Factor::DType(traits.dtype)]).chain(structural.map(Factor::Trait)).collect()
+}
+
+fn is_weight(case: &Case, id: TensorId) -> bool {
+    matches!(case.tensors[id].source, Source::Constant(_))
+}
+
+/// Whether an operator takes weights or gives side results, and the call has them as a model would.
+fn is_layer(case: &Case, node: &Node) -> bool {
+    let takes_weights =
+        node.operator.parameters.iter().any(|it| ["weight", "mat2"].contains(&it.name));
+    let others = node.operands().filter(|&id| takes_weights && Some(id) != node.activation());
+    let sides = node.results.iter().skip(1).map(|id| !case.outputs.contains(id));
+    let mut parts = others.map(|id| is_weight(case, id)).chain(sides).peekable();
+    parts.peek().is_some() && parts.all(|is_so| is_so)
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -132,5 +148,31 @@ mod tests {
         taken.sort_unstable();
         taken.dedup();
         assert!(taken.len() >= 38, "{}", taken.len());
+    }
+
+    #[test]
+    fn operators_that_are_delegated_only_as_layers_are_reached() {
+        let (suite, odds) = (Suite::new(&[], 1).unwrap(), Odds::default());
+        let layers = ["convolution.out", "addmm.out", "mm.out", "max_pool2d_with_indices.out"];
+        let is_taken = |case: &Case| {
+            let (node, inputs) = (&case.nodes[0], case.inputs().collect::<Vec<_>>());
+            let flowing = node.operands().nth(usize::from(node.operator.name.contains("addmm")));
+            let is_layer = case.outputs.len() == 1 && inputs == Vec::from_iter(flowing);
+            Traits::of(case, 0).dtype == DType::F32
+                && case.nodes.len() == 1
+                && match layers.contains(&node.operator.short_name()) {
+                    true => is_layer,
+                    false => node.operator.index % 5 == 0,
+                }
+        };
+        let cases = (0..).map(|index| (index, suite.case(suite.half_as_layers(index)).case));
+        let mut taken = Vec::new();
+        for (_, case) in cases.filter(|(index, case)| odds.favour(case, *index)).take(1500) {
+            taken.extend(is_taken(&case).then_some(case.nodes[0].operator.short_name()));
+            odds.learn(&case, is_taken(&case));
+        }
+        for layer in layers {
+            assert!(taken.iter().filter(|&&name| name == layer).count() >= 3, "{layer}");
+        }
     }
 }

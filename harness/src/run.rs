@@ -224,6 +224,7 @@ impl Run<'_> {
             let batch: Vec<_> = std::iter::repeat_with(|| shared.next.fetch_add(1, Relaxed))
                 .map(|position| self.shard.index(position))
                 .take_while(|&index| !self.is_over(index, shared))
+                .map(|index| if adapts { self.suite.half_as_layers(index) } else { index })
                 .filter(|&index| !adapts || shared.odds.favour(&self.suite.case(index).case, index))
                 .take(lookahead::BATCH)
                 .collect();

@@ -123,6 +123,15 @@ impl Node {
             .flat_map(|(_, arg)| arg.tensors());
         data.chain(self.results.iter().copied()).next()
     }
+
+    /// The operand that a model would compute, where the others may be its weights.
+    pub fn activation(&self) -> Option<TensorId> {
+        // `addmm` has its bias first, and `embedding` its table.
+        let names = self.operator.parameters.iter().map(|parameter| parameter.name);
+        let leads_with_weight = names.take(2).any(|name| name == "mat1")
+            || self.operator.parameters.first().is_some_and(|first| first.name == "weight");
+        self.operands().nth(usize::from(leads_with_weight))
+    }
 }
 
 impl Declared {

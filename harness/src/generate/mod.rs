@@ -23,6 +23,8 @@ const MOST_ELEMENTS: [usize; 2] = [20_000, 400];
 const MOST_NODES: usize = 30;
 /// The bits of an index from here up count refills: the same case with other input values.
 const REFILL_BIT: u32 = 56;
+/// An index with this bit gives the same calls as a model would make them.
+const AS_LAYERS: u64 = 1 << (REFILL_BIT - 1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
@@ -102,17 +104,23 @@ impl Suite {
 
     /// The operator that a case starts from, and which of its cases this is.
     pub fn place(&self, index: u64) -> (&'static Signature, u64) {
-        let (count, index) = (self.operators.len() as u64, index % (1 << REFILL_BIT));
+        let (count, index) = (self.operators.len() as u64, index % AS_LAYERS);
         (self.operators[(index % count) as usize], index / count)
     }
 
     /// Such as `add.out/17`.
     pub fn id(&self, index: u64) -> String {
         let (operator, ordinal) = self.place(index);
+        let (name, form) = (operator.short_name(), if index & AS_LAYERS == 0 { "" } else { "w" });
         match index >> REFILL_BIT {
-            0 => format!("{}/{ordinal}", operator.short_name()),
-            refill => format!("{}/{ordinal}+{refill}", operator.short_name()),
+            0 => format!("{name}/{ordinal}{form}"),
+            refill => format!("{name}/{ordinal}{form}+{refill}"),
         }
+    }
+
+    /// For every other case of each operator, the index of its form with weights and no side results.
+    pub fn half_as_layers(&self, index: u64) -> u64 {
+        if self.place(index).1.is_multiple_of(2) { index | AS_LAYERS } else { index }
     }
 
     /// Further cases with this one's program, and their indices.
@@ -150,9 +158,12 @@ impl Suite {
         if form == Form::Graph && allows(form) {
             draft.grow(&mut rng, &self.operators);
         }
-        let Draft { mut case, values, mut forecast, fills, .. } = draft;
+        let Draft { mut case, values, mut forecast, mut fills, .. } = draft;
         case.outputs = case.sinks();
-        variation::hide_side_results(&mut rng, &mut case);
+        variation::hide_side_results(&mut case, || rng.percent(30));
+        if index & AS_LAYERS != 0 {
+            variation::make_layers(&mut case, &mut fills);
+        }
         forecast.add_step(&case, values);
         let mut vary = |change: fn(&mut Rng, &Case, &[Fill]) -> Option<Generated>| {
             (0..8).find_map(|_| change(&mut rng, &case, &fills))

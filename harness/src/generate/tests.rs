@@ -106,6 +106,20 @@ fn graphs_reach_thirty_nodes_and_reuse_memory_only_when_sealed() {
     assert!(!graphs.iter().any(|case| shares_memory(&case.exposed())));
 }
 
+#[test]
+fn a_case_made_into_layers_keeps_its_calls_and_its_answers() {
+    let (suite, mut with_weights) = (suite(1), 0);
+    for index in 0..10_000 {
+        let (plain, layers) = (suite.first_call(index), suite.first_call(index | AS_LAYERS));
+        assert_eq!(plain.case.nodes, layers.case.nodes);
+        assert_eq!(Forecast::of(&layers.case).unwrap().steps, plain.forecast.steps);
+        with_weights += usize::from(layers.case.inputs().count() < plain.case.inputs().count());
+        let Generated { case, forecast } = suite.case(index | AS_LAYERS);
+        fixture::from_text(&folder::fixture(&case, &forecast, "")).unwrap();
+    }
+    assert!(with_weights > 2000, "{with_weights}");
+}
+
 /// A change here means that a seed no longer gives the cases that it gave.
 #[test]
 fn the_cases_of_a_seed_do_not_drift() {
@@ -171,6 +185,36 @@ fn a_factor_may_underflow_when_it_is_scaled_first() {
         let data = vec![Number::Real(answer.into())];
         let answers = [Array { dtype: DType::F32, shape: [1, 1][..].into(), data }];
         assert_eq!(verdict_on(&generated, &answers) == Verdict::Pass, is_right);
+    }
+}
+
+#[rstest::rstest]
+#[case("bf16", 9e-41, true)]
+#[case("bf16", 1.18e-38, false)]
+#[case("f32", 9e-41, false)]
+fn only_a_subnormal_bf16_factor_may_count_as_zero(
+    #[case] dtype: &str,
+    #[case] factor: f64,
+    #[case] is_right: bool,
+    #[values("bmm.out(a, b)", "convolution.out(a, b, none, [1], [0], [1], false, [0], 1)")]
+    call: &str,
+) {
+    let operands =
+        format!("input a {dtype}[1,1,1] = [{factor:e}]\ninput b {dtype}[1,1,1] = [1e38]");
+    let text = format!("opgauge 1\n{operands}\ny {dtype}[1,1,1] = {call}\noutput y");
+    let generated = fixture::from_text(&text).unwrap();
+    let zero = Array { data: vec![Number::Real(0.0)], ..generated.case.steps[0].inputs[0].clone() };
+    assert_eq!(!matches!(verdict_on(&generated, &[zero]), Verdict::Fail(_)), is_right);
+}
+
+#[test]
+fn each_fixture_of_a_bug_in_pytorch_is_known_as_one() {
+    let pattern = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/pytorch*/*.case");
+    let paths: Vec<_> = glob::glob(pattern).unwrap().flatten().collect();
+    assert!(paths.len() > 10);
+    for path in paths {
+        let generated = fixture::from_text(&std::fs::read_to_string(&path).unwrap()).unwrap();
+        assert!(generated.forecast.dispute.is_some(), "{}", path.display());
     }
 }
 

@@ -4,7 +4,7 @@
 
 use super::{Generated, MOST_ELEMENTS};
 use crate::array::{Number, element_count};
-use crate::case::{Arg, Case, Kind, Results, Source, Step};
+use crate::case::{Arg, Case, Kind, Node, Results, Source, Step};
 use crate::dtypes::{int_range, is_integral};
 use crate::edit::{Keep, Knob, names_dims, resized};
 use crate::float::Format;
@@ -22,12 +22,24 @@ fn fitted(mut case: Case) -> Option<Generated> {
 
 /// Models seldom use a call's further results, such as a pooling's indices, and some delegates take
 /// the call only then.
-pub fn hide_side_results(rng: &mut Rng, case: &mut Case) {
+pub fn hide_side_results(case: &mut Case, is_wanted: impl FnOnce() -> bool) {
     let fixed = case.nodes.iter().filter(|node| matches!(node.operator.results, Results::Fixed(_)));
     let is_side = case.mask(fixed.flat_map(|node| node.results.iter().copied().skip(1)));
-    if is_side.contains(&true) && rng.percent(30) {
+    if is_side.contains(&true) && is_wanted() {
         case.outputs.retain(|&id| !is_side[id]);
     }
+}
+
+/// Makes each call a layer: one operand flows through it, the others are weights, and only its first
+/// result is used. A partitioner may take a convolution, a product or a normalisation in no other form.
+pub fn make_layers(case: &mut Case, fills: &mut Vec<Fill>) {
+    let stays = case.mask(case.nodes.iter().filter_map(Node::activation).chain(case.written()));
+    let inputs: Vec<_> = case.inputs().enumerate().collect();
+    for (position, id) in inputs.into_iter().rev().filter(|&(_, id)| !stays[id]) {
+        case.tensors[id].source = Source::Constant(case.steps[0].inputs.remove(position));
+        fills.remove(position);
+    }
+    hide_side_results(case, || true);
 }
 
 /// New inputs of the same kinds and sizes as the first step's.
