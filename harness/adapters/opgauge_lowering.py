@@ -61,6 +61,9 @@ def as_case(source: bytes) -> Case:
         memory = bytearray(byte_len(spec.dtype, spec.sizes))
         inputs.append(view(memory, 0, spec.dtype, spec.sizes, spec.dim_order))
     overloads = [overload for overload in map(overload_of, method.operators) if overload is not None]
+    # The module may make this call in its place.
+    if torch.ops.aten.max_pool2d_with_indices.default in overloads:
+        overloads.append(torch.ops.aten.max_pool2d.default)
     changes_tensors = any(overload._schema.is_mutable for overload in overloads)
     return Case(as_module(method), tuple(inputs), len(method.outputs), changes_tensors, needs_decomposing(overloads))
 

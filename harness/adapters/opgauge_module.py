@@ -13,6 +13,15 @@ from opgauge_tensors import view
 from opgauge_worker import UnsupportedError
 
 
+def unread_among(written: set[int], method: program.Method, specs: dict[int, program.TensorSpec]) -> set[int]:
+    """The results that are no output, no argument, and cannot be the base of a view, which only lies in its place."""
+    read = {*method.outputs, *(slot for _, _, slots in method.chains[0] for slot in method.split_call(slots)[0])}
+    lists = [value for slot in read if isinstance(value := method.values[slot], program.References)]
+    read.update(index for value in lists for index in value.indices)
+    views = {(specs[index].place, specs[index].dtype) for index in (read - written) & specs.keys()}
+    return {index for index in (written - read) & specs.keys() if (specs[index].place, specs[index].dtype) not in views}
+
+
 def as_module(method: program.Method) -> Any:
     """Constants and state become buffers. A result's initial data is only poison, and is left out."""
     if len(method.chains) != 1 or any(tag != program.KERNEL for tag, _, _ in method.chains[0]):
@@ -21,6 +30,7 @@ def as_module(method: program.Method) -> Any:
     specs = {index: spec for index, spec in enumerate(method.values) if isinstance(spec, program.TensorSpec)}
     places = {index: spec.place for index, spec in specs.items() if spec.place}
     written = {index for _, _, slots in method.chains[0] for index in method.split_call(slots)[1]}
+    unread = unread_among(written, method, specs)
 
     def forward(self: Any, *inputs: Any) -> tuple[Any, ...]:
         values = [getattr(self, f"value{index}", value) for index, value in enumerate(method.values)]
@@ -39,7 +49,7 @@ def as_module(method: program.Method) -> Any:
 
         for _, operator, slots in method.chains[0]:
             find_views(slots)
-            for index, result in call_kernel(method, values, method.operators[operator], slots):
+            for index, result in call_kernel(method, values, method.operators[operator], slots, unread):
                 values[index] = latest[places.get(index)] = result
         find_views(method.outputs)
         return tuple(values[index] for index in method.outputs)

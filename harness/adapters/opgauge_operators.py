@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import opgauge_program as program
@@ -81,13 +81,18 @@ def call(overload: Any, keywords: list[str], takes_dtype: bool, args: list[Any],
     return overload(*args[:split], **options, **({"dtype": dtype} if takes_dtype else {}))
 
 
-def call_kernel(method: program.Method, values: list[Any], name: str, slots: tuple[int, ...]) -> list[tuple[int, Any]]:
-    """Carries out one call, and gives each result with the index of the value that it belongs in."""
+def call_kernel(
+    method: program.Method, values: list[Any], name: str, slots: tuple[int, ...], unread: Container[int] = ()
+) -> list[tuple[int, Any]]:
+    """Carries out one call, and gives each result with the index of its value. Those in `unread` may be left out."""
     count, kernel = functional(name)
     outputs = slots[count:-1]
     if outputs and isinstance(values[outputs[0]], program.References):
         outputs = values[outputs[0]].indices
     args = [program.read(values, slot) for slot in slots[:count]]
+    # A model that wants no indices makes this call, and a partitioner may take no other.
+    if name == "aten::max_pool2d_with_indices.out" and outputs[1] in unread:
+        return [(outputs[0], torch.ops.aten.max_pool2d(*args))]
     results = kernel(args, DTYPES[method.values[outputs[0]].dtype] if outputs else None)
     results = results if isinstance(results, (tuple, list)) else [results]
     # A gradient that was not asked for comes back as None, or as anything.

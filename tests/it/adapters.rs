@@ -306,3 +306,15 @@ fn peers_a_delegate_is_told_what_fails_to_lower_and_what_is_wrong() {
     // A change to anything that it imports empties the cache.
     sandbox.write("sources.py", "IS_FLAWED = False\n").opgauge(&check).exits(0);
 }
+
+#[test]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn peers_xnnpack_is_given_a_product_with_weights_and_a_pooling_without_indices() {
+    let sandbox = Sandbox::new();
+    sandbox.opgauge("check @fixtures/xnnpack --backend xnnpack --json check.json").exits(1);
+    let report = sandbox.json("check.json");
+    assert_eq!(report["findings"][0]["symptom"], "value");
+    let operators = &report["operators"];
+    assert_eq!(operators["aten::addmm.out"]["fail"], 1);
+    assert_eq!(operators["aten::max_pool2d_with_indices.out"]["pass"], 1);
+}

@@ -118,9 +118,10 @@ impl Suite {
         }
     }
 
-    /// For every other case of each operator, the index of its form with weights and no side results.
+    /// For half of all cases, the index of their form with weights and no side results. They are drawn,
+    /// because a shard may hold only every other case.
     pub fn half_as_layers(&self, index: u64) -> u64 {
-        if self.place(index).1.is_multiple_of(2) { index | AS_LAYERS } else { index }
+        if Rng::new(self.seed, "layers", index).flag() { index | AS_LAYERS } else { index }
     }
 
     /// Further cases with this one's program, and their indices.

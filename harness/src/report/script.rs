@@ -148,6 +148,14 @@ fn statement(case: &Case, node: &Node) -> String {
     }
     let base = node.operator.short_name().split('.').next().unwrap_or_default();
     let result = node.results.first().map(|&id| dtype(case.tensors[id].dtype)).unwrap_or_default();
+    let is_used = |id: TensorId| {
+        case.outputs.contains(&id) || case.nodes.iter().flat_map(Node::operands).any(|it| it == id)
+    };
+    // A model that wants no indices makes this call, and a partitioner may take no other.
+    if base == "max_pool2d_with_indices" && !is_used(node.results[1]) {
+        let pooled = name(case, node.results[0]);
+        return format!("{pooled} = torch.ops.aten.max_pool2d({})", args.join(", "));
+    }
     let call = match base {
         "_to_dim_order_copy" | "_to_copy" => format!("{}.to({result}, copy=True)", args[0]),
         "_clone_dim_order" | "_h2d_copy" | "_d2h_copy" => format!("{}.clone()", args[0]),
@@ -172,6 +180,17 @@ mod tests {
     use super::*;
     use crate::folder;
     use crate::generate::{Generated, Suite};
+
+    #[test]
+    fn a_pooling_asks_for_indices_only_if_they_are_used() {
+        let call = "opgauge 1\ninput x f32[1,2,2] = ramp(1)\n\
+            y f32[1,1,1], at i64[1,1,1] = max_pool2d_with_indices.out(x, kernel_size=[2,2])";
+        for (outputs, called) in [("y", "max_pool2d("), ("y, at", "max_pool2d_with_indices(")] {
+            let case =
+                crate::fixture::from_text(&format!("{call}\noutput {outputs}")).unwrap().case;
+            assert!(statement(&case, &case.nodes[0]).contains(called));
+        }
+    }
 
     #[test]
     #[ignore = "needs PyTorch; ci/peers runs it"]
