@@ -48,6 +48,16 @@ fn steps_become_test_cases_and_folders() {
     assert!(sandbox.read("b.case").contains("step\ninput x0 = fill(1)\nexpect y = [11, 21"));
 }
 
+#[rstest]
+#[case("@fixtures/pytorch/fmod-overflow.case", "PyTorch has a known bug")]
+#[case("random.case", "no single right answer")]
+fn a_folder_without_an_answer_says_why(#[case] fixture: &str, #[case] reason: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("random.case", "opgauge 1\ny f32[2] = rand.out([2])\noutput y\n");
+    let ran = sandbox.opgauge(&format!("convert {fixture} folder")).exits(0);
+    assert!(ran.stdout.contains(reason), "{}", ran.stdout);
+}
+
 #[test]
 fn what_cannot_be_converted_is_refused_by_name() {
     let sandbox = Sandbox::new();

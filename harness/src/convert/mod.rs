@@ -56,7 +56,8 @@ pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
         (Form::Fixture, Form::Folder, _) => {
             let Generated { case, forecast } = fixture::read(from)?;
             folder::write(to, &case, &forecast, 0, "", None)?;
-            return Ok((!to.join(folder::EXPECTED).exists()).then_some(NO_ANSWER));
+            let reason = if forecast.dispute.is_some() { PYTORCH_IS_WRONG } else { NO_ANSWER };
+            return Ok((!to.join(folder::EXPECTED).exists()).then_some(reason));
         }
         (Form::Fixture, ..) => return write_bundle(&of_fixture(from)?, to),
         (Form::Folder, Form::Bundle, _) => {
@@ -111,6 +112,7 @@ pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
 }
 
 const NO_ANSWER: &str = "there is no single right answer, so none is recorded";
+const PYTORCH_IS_WRONG: &str = "PyTorch has a known bug on this call, so no answer is recorded";
 
 fn forward(program: &[u8]) -> Result<std::sync::Arc<Plan>> {
     Ok(Program::from_bytes(program.to_vec(), Verification::InternalConsistency)?.plan("forward")?)
