@@ -90,7 +90,7 @@ impl Triage<'_> {
                 .map(|(_, alike)| alike.count)
                 .sum();
             known.push(finding.condition.clone());
-            last = Some(merge(findings, finding));
+            last = Some(merge(findings, finding, self.bench.session.is_pytorch()));
         }
         let unexplained: u64 = left.iter().map(|(_, alike)| alike.count).sum();
         match last {
@@ -209,8 +209,14 @@ impl Triage<'_> {
 }
 
 /// Adds a finding, or folds it into one that looks like the same bug. Gives its position.
-fn merge(findings: &mut Vec<Finding>, new: Finding) -> usize {
-    let Some(position) = findings.iter().position(|old| is_same_bug(old, &new)) else {
+fn merge(findings: &mut Vec<Finding>, new: Finding, is_on_pytorch: bool) -> usize {
+    // That PyTorch has one bug on both calls says nothing of another backend.
+    let known_bug = |finding: &Finding| finding.failing.forecast.dispute.filter(|_| is_on_pytorch);
+    let is_known_alike =
+        |old: &Finding| known_bug(old).is_some() && known_bug(old) == known_bug(&new);
+    let Some(position) =
+        findings.iter().position(|old| is_known_alike(old) || is_same_bug(old, &new))
+    else {
         findings.push(new);
         return findings.len() - 1;
     };
@@ -235,11 +241,7 @@ fn instead_of_nan(finding: &Finding) -> Option<Number> {
 fn is_same_bug(old: &Finding, new: &Finding) -> bool {
     let kinds = |finding: &Finding| finding.condition.alternatives[0].kinds();
     let (old_kinds, new_kinds) = (kinds(old), kinds(new));
-    let dispute = old.failing.forecast.dispute;
-    if old.symptom() == Symptom::Flaky
-        || (dispute.is_some() && dispute == new.failing.forecast.dispute)
-        || (old_kinds & new_kinds).contains(INVALID)
-    {
+    if old.symptom() == Symptom::Flaky || (old_kinds & new_kinds).contains(INVALID) {
         return true;
     }
     // Complex calls take a path of their own, so another message from there is another bug.
@@ -292,5 +294,18 @@ mod tests {
         let real = refusal("f32", "the rank is fixed");
         assert!(is_same_bug(&real, &refusal("c64", "the rank is fixed")));
         assert!(!is_same_bug(&real, &refusal("c64", "the shapes differ")));
+    }
+
+    #[test]
+    fn a_known_bug_of_pytorch_joins_findings_only_on_pytorch() {
+        let [first, second] = [("f32", "one"), ("c64", "another")].map(|(dtype, detail)| {
+            move || {
+                let mut finding = refusal(dtype, detail);
+                finding.failing.forecast.dispute = Some("a bug");
+                finding
+            }
+        });
+        assert_eq!(merge(&mut vec![first()], second(), true), 0);
+        assert_eq!(merge(&mut vec![first()], second(), false), 1);
     }
 }

@@ -247,7 +247,8 @@ fn totals(dots: &[Dot], shape: &[usize], factors: &Accepted, parts: Option<usize
 /// PyTorch's bugs on a CPU with AVX-512. The first `activations` arguments are the input and any gradient.
 fn dispute_avx512(c: &Call, geometry: &Geometry, activations: usize) {
     let (dtype, is_backward) = (c.tensor(0).dtype, activations > 1);
-    let mut cells = (0..activations).flat_map(|arg| &c.tensor(arg).data);
+    let operands = (0..activations).map(|arg| c.tensor(arg));
+    let mut cells = operands.filter(|x| is_backward || x.len() > 1).flat_map(|x| &x.data);
     c.dispute(
         dtype == DType::BF16 && !cells.all(|cell| cell.real().is_finite()),
         "with AVX-512, a bf16 value that is not finite turns results beside its own to NaN",
@@ -326,7 +327,8 @@ fn backward(c: &Call) -> Answer {
         for_input[from].add_product(gradient.data[to], weight.data[tap]);
         for_weight[tap].add_product(gradient.data[to], x.data[from]);
     });
-    gradient
+    // A plain sum has no factors to flush.
+    c.tensor(0)
         .data
         .iter()
         .zip(geometry.filters())
