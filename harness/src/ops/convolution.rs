@@ -269,10 +269,27 @@ fn dispute_avx512(c: &Call, geometry: &Geometry, activations: usize) {
     );
 }
 
+/// PyTorch's bugs in a forward `bf16` convolution on a CPU with AMX.
+fn dispute_amx(c: &Call, geometry: &Geometry, has_bias: bool) {
+    if c.tensor(0).dtype != DType::BF16 {
+        return;
+    }
+    c.dispute(
+        geometry.is_cramped(),
+        "with AMX, a bf16 kernel that barely fits gives wrong values or kills the process",
+    );
+    let mut kernels = geometry.axes.iter().zip(&geometry.weight[2..]);
+    c.dispute(
+        geometry.transposed && has_bias && kernels.any(|(axis, &kernel)| axis.stride > kernel),
+        "with AMX, places that no tap of a transposed bf16 kernel reaches lose the bias",
+    );
+}
+
 fn forward(c: &Call) -> Answer {
     let ([x, weight], bias) =
         (&[0, 1].map(|arg| as_factor(c.tensor(arg))), c.optional(2, Call::tensor));
     let geometry = Geometry::new(c, x, weight, 3)?;
+    dispute_amx(c, &geometry, bias.is_some());
     dispute_avx512(c, &geometry, 1);
     same_dtype(x.dtype, bias)?;
     valid(

@@ -153,8 +153,15 @@ fn dots<'a>(
 }
 
 fn product(c: &Call, rank: usize) -> Answer {
-    let (shape, dot) = dots(c.tensor(0), c.tensor(1), rank)?;
-    Ok(vec![tabulate(c.tensor(0).dtype, &shape, |index| dot(index).total())?])
+    let a = c.tensor(0);
+    let (shape, dot) = dots(a, c.tensor(1), rank)?;
+    c.dispute(
+        a.dtype == DType::BF16
+            && matches!(a.shape[..], [_, rows, depth] if rows > 1 && depth % 2 == 1)
+            && !a.data.iter().all(|cell| cell.real().is_finite()),
+        "with AMX, a bf16 value that is not finite turns the row above its own to NaN",
+    );
+    Ok(vec![tabulate(a.dtype, &shape, |index| dot(index).total())?])
 }
 
 fn linear(c: &Call) -> Answer {

@@ -172,7 +172,7 @@ fn gelu(c: &Call) -> Answer {
             m.or_wgsl(inner, m.monotonic(inner, EVERYWHERE, libm::tanh), wgsl::tanh)
         } else {
             c.dispute(
-                [DType::F32, DType::BF16].contains(&c.tensor(0).dtype) && x.hi > F32.max() / 2.0,
+                c.tensor(0).dtype != DType::F64 && x.hi > F32.max() / 2.0,
                 "with AVX-512 it overflows at half the greatest number, and gives NaN for infinity",
             );
             m.erf(m.mul(x, m.constant(FRAC_1_SQRT_2)))
