@@ -7,7 +7,7 @@ use super::call::{
 };
 use super::draw::{Draw, Operand};
 use super::{Operator, args, op};
-use crate::array::{Array, Number, Shape, flatten};
+use crate::array::{Array, Number, Shape, element_count, flatten};
 use crate::bound::{Accepted, Arith, Bound, Cell, Profile, Sum};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS, NUMBERS, WIDE_FLOATS, is_integral};
@@ -152,6 +152,27 @@ fn dots<'a>(
     Ok((shape, dot))
 }
 
+/// `right` has the terms of each sum along its dimension `inner`, and `left` along its last.
+fn dispute_last_term(c: &Call, left: &Accepted, right: &Accepted, inner: usize) {
+    /// PyTorch gives a product to oneDNN only above this many multiplications.
+    const SMALL: usize = 16 * 16 * 16;
+    let depth = right.shape[inner];
+    if left.dtype != DType::BF16 || depth.is_multiple_of(2) {
+        return;
+    }
+    let columns = element_count(&right.shape[right.rank() - 2..]) / depth;
+    let ends_in_infinity = |x: &Accepted, stride: usize| {
+        (x.data.iter().enumerate())
+            .any(|(flat, cell)| flat / stride % depth == depth - 1 && cell.real().has_infinity())
+    };
+    c.dispute(
+        left.data.len() * columns > SMALL
+            && (ends_in_infinity(left, 1)
+                || ends_in_infinity(right, element_count(&right.shape[inner + 1..]))),
+        "with AVX-512, a bf16 sum of an odd number of products is NaN if the last is infinite",
+    );
+}
+
 fn product(c: &Call, rank: usize) -> Answer {
     let a = c.tensor(0);
     let (shape, dot) = dots(a, c.tensor(1), rank)?;
@@ -161,6 +182,7 @@ fn product(c: &Call, rank: usize) -> Answer {
             && !a.data.iter().all(|cell| cell.real().is_finite()),
         "with AMX, a bf16 value that is not finite turns the row above its own to NaN",
     );
+    dispute_last_term(c, a, c.tensor(1), rank - 2);
     Ok(vec![tabulate(a.dtype, &shape, |index| dot(index).total())?])
 }
 
@@ -175,6 +197,7 @@ fn linear(c: &Call) -> Answer {
         bias.is_none_or(|bias| bias.shape[..] == [features]),
         "the bias is not one for each feature",
     )?;
+    dispute_last_term(c, x, weight, 1);
     let m = Arith::new(x.dtype);
     let result = tabulate(x.dtype, &[batch, &[features]].concat(), |index| {
         let (row, feature) = (flatten(index, batch), index[batch.len()]);
@@ -213,6 +236,7 @@ fn addmm(c: &Call) -> Answer {
     same_dtype(dtype, [c.tensor(1)])?;
     let (shape, dot) = dots(c.tensor(1), c.tensor(2), 2)?;
     broadcasts_to(&bias.shape, &shape)?;
+    dispute_last_term(c, c.tensor(1), c.tensor(2), 0);
     let (beta, alpha, m) = (c.scalar_as(3, dtype)?, c.scalar_as(4, dtype)?, Arith::new(dtype));
     defined(c.float(3).is_finite() && c.float(4).is_finite(), "a coefficient is not finite")?;
     let has_real = [3, 4].iter().any(|&arg| matches!(c.number(arg), Number::Real(_)));
