@@ -13,6 +13,7 @@ fn environment(setting: &str) -> [(&str, &str); 2] {
 #[rstest]
 #[case::as_shipped("")]
 #[case::in_tiny_blocks_on_threads("split")]
+#[case::as_on_a_cpu_without_avx512("no-avx512,split")]
 #[case::without_vector_instructions("scalar,split")]
 fn generated_cases_pass_on_every_tuned_operator(#[case] setting: &str) {
     let sandbox = Sandbox::new();
@@ -56,8 +57,10 @@ fn passes(fixture: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("a.case", fixture);
     let check = "check a.case --backend cpu --timeout 60 --json r.json";
-    sandbox.opgauge_with(check, &environment("")).exits(0);
-    assert_eq!(count(&sandbox.json("r.json"), "pass"), 1);
+    for setting in ["", "no-avx512"] {
+        sandbox.opgauge_with(check, &environment(setting)).exits(0);
+        assert_eq!(count(&sandbox.json("r.json"), "pass"), 1);
+    }
 }
 
 /// Sizes that the shipped settings cut into blocks and share among threads, with ragged edges.

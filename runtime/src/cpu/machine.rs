@@ -48,11 +48,12 @@ impl Machine {
         for word in setting.to_string_lossy().split_terminator(',') {
             match word {
                 "scalar" => machine.arch = Arch::Scalar,
+                "no-avx512" => machine.arch = without_avx512(machine.arch),
                 "split" => machine = Self { grain: 1, packed_elements: 80, block: 37, ..machine },
                 _ => {
                     return Err(error!(
                         InvalidArgument,
-                        "{SETTING}: {word:?} is neither \"scalar\" nor \"split\""
+                        "{SETTING}: {word:?} is not \"scalar\", \"no-avx512\" or \"split\""
                     ));
                 }
             }
@@ -94,6 +95,14 @@ impl Machine {
         let (share, threads) = self.shares(len.div_ceil(unit), len.saturating_mul(cost));
         let parts = results.chunks_mut(share * unit).enumerate();
         run_tasks(0..threads, parts, |_, (index, part)| fill(index * share * unit, part));
+    }
+}
+
+pub fn without_avx512(arch: Arch) -> Arch {
+    match arch {
+        #[cfg(target_arch = "x86_64")]
+        Arch::V4(simd) => Arch::V3(*simd),
+        _ => arch,
     }
 }
 

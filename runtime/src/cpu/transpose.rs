@@ -2,7 +2,7 @@
 
 use pulp::Arch;
 
-use super::machine::{LINE, prefetch};
+use super::machine::{LINE, prefetch, without_avx512};
 
 /// The side of a square.
 pub const SIDE: usize = 8;
@@ -14,7 +14,7 @@ type Square = [[f32; SIDE]; SIDE];
 
 /// Fills `target`, whose rows have `columns` elements. Its column `c` starts at `source[c * stride]`.
 pub fn transpose(arch: Arch, source: &[f32], stride: usize, target: &mut [f32], columns: usize) {
-    match arch {
+    match without_avx512(arch) {
         #[cfg(target_arch = "x86_64")]
         Arch::V3(simd) => simd.vectorize(
             #[inline(always)]
