@@ -180,6 +180,19 @@ impl Geometry {
             || (far.last() == Some(&1) && self.axes.last().is_some_and(|axis| axis.stride > 1))
     }
 
+    /// Whether the kernel slides past an element without any tap meeting it.
+    fn skips_a_place(&self) -> bool {
+        let (near, far) = self.ends();
+        (2..).zip(&self.axes).any(|(dim, axis)| {
+            let meets = |place: usize, tap: usize| {
+                (place + axis.padding).checked_sub(tap * axis.dilation).is_some_and(|start| {
+                    start.is_multiple_of(axis.stride) && start / axis.stride < far[dim]
+                })
+            };
+            (0..near[dim]).any(|place| !(0..self.weight[dim]).any(|tap| meets(place, tap)))
+        })
+    }
+
     /// Visits the positions in the input, the weight and the output that each product joins.
     fn for_each_product(&self, mut visit: impl FnMut([usize; 3])) {
         let (near, far) = self.ends();
@@ -278,9 +291,9 @@ fn dispute_amx(c: &Call, geometry: &Geometry, has_bias: bool) {
         geometry.is_cramped(),
         "with AMX, a bf16 kernel that barely fits gives wrong values or kills the process",
     );
-    let mut kernels = geometry.axes.iter().zip(&geometry.weight[2..]);
+    let is_strided = geometry.axes.iter().any(|axis| axis.stride > 1);
     c.dispute(
-        geometry.transposed && has_bias && kernels.any(|(axis, &kernel)| axis.stride > kernel),
+        geometry.transposed && has_bias && is_strided && geometry.skips_a_place(),
         "with AMX, places that no tap of a transposed bf16 kernel reaches lose the bias",
     );
 }
