@@ -3,7 +3,8 @@
 use super::support::Number;
 
 /// The right factor is copied to the stack a panel at a time: this many rows and columns.
-const DEPTH: usize = 256;
+/// Each panel is summed apart, which rounds least when its depth is near the root of the whole depth.
+const DEPTH: usize = 64;
 const WIDTH: usize = 8;
 /// The rows of the left factor that meet a panel together.
 const HEIGHT: usize = 4;
@@ -91,4 +92,21 @@ fn tile<T: Number>(
         }
     }
     products
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Transformers have such sums: each small term that is added straight to the large one is lost.
+    #[test]
+    fn a_large_term_swallows_few_of_the_small_terms_after_it() {
+        let (depth, small) = (768, f32::EPSILON / 2.0);
+        let (ones, mut terms, mut sum) = (vec![1.0; depth], vec![small; depth], [0.0]);
+        terms[0] = 1.0;
+        let (a, b) = (Matrix::row_major(&ones, 1, depth), Matrix::row_major(&terms, depth, 1));
+        add_product(a, b, &mut sum, 1);
+        let kept = (sum[0] - 1.0) / small;
+        assert!((0.9 * depth as f32..=depth as f32).contains(&kept), "{kept}");
+    }
 }
