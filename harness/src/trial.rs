@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use opgauge_runtime::Tensor;
 use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 
 use crate::array::Array;
@@ -16,6 +15,7 @@ use crate::generate::{Generated, invalidity};
 use crate::judge::judge_under;
 use crate::lower::{Lowerer, POISON};
 use crate::oracle::Forecast;
+use crate::spare::{Executions, List, Text, give, list, text};
 use crate::verdict::{Failure, Symptom, Verdict};
 
 /// Limits on one request to a backend.
@@ -56,7 +56,7 @@ impl Bench {
     /// that fusion and the reuse of memory happen.
     pub fn try_case(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
         if let Some(node) = case.nodes.iter().find(|node| !self.session.has(node.operator.name)) {
-            return Ok(Verdict::Unsupported(format!("the backend lacks {}", node.operator.name)));
+            return Ok(Verdict::Unsupported(text!("the backend lacks {}", node.operator.name)));
         }
         if let Some(why) = self.expectations.scope.excludes(case) {
             return Ok(Verdict::Unsupported(why));
@@ -101,7 +101,7 @@ impl Bench {
             generated.case = case;
             return Ok(exposed);
         }
-        let mut made: Vec<Option<Array>> = vec![None; graph.tensors.len()];
+        let mut made = list![None; graph.tensors.len()];
         for (position, node) in graph.nodes.iter().enumerate() {
             let Some(case) = graph.cut_out(position, |id| made[id].clone()) else { break };
             let Ok(forecast) = Forecast::of(&case) else { break };
@@ -135,7 +135,7 @@ impl Bench {
     }
 
     /// Runs the case's program as it stands, and also gives the outputs of each step.
-    fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
+    fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Executions)> {
         let first = self.run_once(case, forecast)?;
         let is_in_doubt = matches!(first.0, Verdict::Fail(_)) && !self.trusts_batch;
         let exporting = self.session.exporting().filter(|_| is_in_doubt);
@@ -146,13 +146,9 @@ impl Bench {
         }
     }
 
-    fn run_once(
-        &mut self,
-        case: &Case,
-        forecast: &Forecast,
-    ) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
-        let executions: Vec<_> =
-            (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
+    fn run_once(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Executions)> {
+        let executions =
+            Executions((0..case.steps.len()).map(|step| case.input_tensors(step)).collect());
         let (program, plan) = self.lowerer.lower(case);
         let request = Request {
             poison: Some(POISON),
@@ -171,7 +167,8 @@ impl Bench {
                 self.hanging.insert(node.operator.index);
             }
         }
-        let Outcome { executions: outputs, ending, stderr, .. } = outcome;
+        let Outcome { executions: outputs, mut ending, stderr, .. } = outcome;
+        let (outputs, stderr) = (Executions(outputs.into()), Text::from(stderr));
         // One of PyTorch's known bugs damages its heap, which would be blamed on a later case.
         if forecast.dispute.is_some() && self.session.is_pytorch() {
             self.session.retire();
@@ -183,10 +180,9 @@ impl Bench {
         };
         let judged = judge_under(self.expectations.profile, case, forecast, &outputs);
         let last = case.nodes.len() - 1;
-        let stray = match &ending {
-            Ending::Finished { memory: Some(arena) } => {
-                plan.stray_write(case, arena, &executions[step])
-            }
+        let stray = match &mut ending {
+            Ending::Finished { memory } => (memory.take().map(List::from))
+                .and_then(|arena| plan.stray_write(case, &arena, &executions[step])),
             _ => None,
         };
         let mut verdict = match (ending, stray) {
@@ -201,10 +197,13 @@ impl Bench {
             _ if matches!(judged, Verdict::Fail(_)) => judged,
             (Ending::Finished { .. }, _) if case.expects_error() => {
                 let why = invalidity(case).unwrap_or("the fixture expects an error");
-                fail(Symptom::Value, last, format!("it gave a result where it must refuse: {why}"))
+                fail(Symptom::Value, last, text!("it gave a result where it must refuse: {why}"))
             }
             (Ending::Finished { .. }, _) => judged,
-            (Ending::Refused(_) | Ending::NotLoaded(_), _) if case.steps[step].expects_error => {
+            (Ending::Refused(why) | Ending::NotLoaded(why), _)
+                if case.steps[step].expects_error =>
+            {
+                give(why.into_bytes());
                 judged
             }
             (other, _) => match other.symptom(&stderr) {

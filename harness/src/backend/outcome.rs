@@ -6,6 +6,7 @@ use opgauge_runtime::Tensor;
 use opgauge_runtime::internal::Exit;
 use opgauge_runtime::internal::worker::{Reply, Request, Stop};
 
+use crate::spare::{Text, text};
 use crate::verdict::Symptom;
 
 /// How a request ended.
@@ -21,7 +22,7 @@ pub enum Ending {
 
 impl Ending {
     /// The failure of a valid program that ended so, or why it is unsupported.
-    pub fn symptom(self, stderr: &str) -> Result<(Symptom, String), String> {
+    pub fn symptom(self, stderr: &str) -> Result<(Symptom, Text), Text> {
         // ExecuTorch gives its reasons only on stderr, behind a time and a place in its source.
         let said = stderr.lines().map(str::trim).find(|line| !line.is_empty());
         let said = said.filter(|line| !line.starts_with("Traceback "));
@@ -30,18 +31,19 @@ impl Ending {
                 .filter(|(place, _)| place.contains(".cpp:") || place.contains(".h:"))
                 .map_or(line, |(_, rest)| rest)
         });
-        let with_reason = |what: String| {
-            format!("{:.400}", said.map_or(what.clone(), |said| format!("{what}: {said}")))
+        let with_reason = |what: &str| {
+            text!("{:.400}", said.map_or_else(|| what.into(), |said| text!("{what}: {said}")))
         };
         match self {
             Self::NotLoaded(why) | Self::Refused(why) => {
-                Ok((Symptom::Refused, with_reason(why.lines().next().unwrap_or("refused").into())))
+                let why = Text::from(why);
+                Ok((Symptom::Refused, with_reason(why.lines().next().unwrap_or("refused"))))
             }
-            Self::Crashed(how) => Ok((Symptom::Crash, with_reason(how))),
+            Self::Crashed(how) => Ok((Symptom::Crash, with_reason(&how))),
             Self::Hung(waited) => {
-                Ok((Symptom::Hang, format!("no answer in {} s", waited.as_secs_f64())))
+                Ok((Symptom::Hang, text!("no answer in {} s", waited.as_secs_f64())))
             }
-            Self::Unsupported(why) => Err(why),
+            Self::Unsupported(why) => Err(why.into()),
             Self::Finished { .. } => Err("it finished".into()),
         }
     }

@@ -4,6 +4,7 @@ use super::Bound;
 use crate::array::{Array, Number};
 use crate::dtypes::{DType, int_range, is_integral, wrap};
 use crate::float::{self, Format};
+use crate::spare::{Text, shelved, text};
 
 /// A tensor of acceptable values.
 pub type Accepted = Array<Cell>;
@@ -16,6 +17,8 @@ pub enum Cell {
     /// Undefined, or not known from what the oracle was given.
     Any,
 }
+
+shelved!(Cell, (usize, Cell), Accepted, Option<Accepted>);
 
 impl From<Number> for Cell {
     #[inline]
@@ -149,14 +152,14 @@ impl Cell {
     }
 
     /// The accepted values, for a message.
-    pub fn text(self, dtype: DType) -> String {
+    pub fn text(self, dtype: DType) -> Text {
         let text = |value| Number::Real(value).text(dtype);
         match (self.number(), self) {
             (Some(number), _) => number.text(dtype),
             (None, Self::Real(Bound { lo, hi, nan })) => {
                 let range =
-                    if lo == hi { text(hi) } else { format!("{} to {}", text(lo + 0.0), text(hi)) };
-                if nan { format!("{range} or nan") } else { range }
+                    if lo == hi { text(hi) } else { text!("{} to {}", text(lo + 0.0), text(hi)) };
+                if nan { text!("{range} or nan") } else { range }
             }
             _ => "anything".into(),
         }

@@ -10,9 +10,11 @@ pub use print::ramp;
 pub use signature::{Kind, Parameter, Results, Signature};
 
 use opgauge_runtime::Tensor;
+use smallvec::smallvec;
 
-use crate::array::{Array, Few, Number, Order, Shape, element_count, row_major};
+use crate::array::{Array, Few, Number, Order, PerNode, Shape, element_count, row_major};
 use crate::dtypes::DType;
+use crate::spare::{List, Text, list, shelved};
 
 /// The most elements that one tensor of a case may have.
 pub const MAX_ELEMENTS: usize = 1 << 26;
@@ -22,12 +24,14 @@ pub type TensorId = usize;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Case {
-    pub tensors: Vec<Declared>,
-    pub nodes: Vec<Node>,
-    pub outputs: Vec<TensorId>,
+    pub tensors: List<Declared>,
+    pub nodes: List<Node>,
+    pub outputs: List<TensorId>,
     /// Executions of one loaded method; at least one.
-    pub steps: Vec<Step>,
+    pub steps: List<Step>,
 }
+
+shelved!(Declared, Node, Step, Arg, (TensorId, Array));
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
@@ -54,16 +58,16 @@ pub enum Source {
 pub struct Node {
     pub operator: &'static Signature,
     /// One for each parameter, of the kind that the signature names.
-    pub args: Vec<Arg>,
-    pub results: Vec<TensorId>,
+    pub args: List<Arg>,
+    pub results: List<TensorId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
     /// In the order in which the inputs are declared.
-    pub inputs: Vec<Array>,
+    pub inputs: List<Array>,
     /// Values that a fixture pins, beside what the oracle accepts.
-    pub expected: Vec<(TensorId, Array)>,
+    pub expected: List<(TensorId, Array)>,
     /// The call is invalid, and the backend must refuse it.
     pub expects_error: bool,
 }
@@ -73,12 +77,12 @@ pub enum Arg {
     None,
     Bool(bool),
     Number(Number),
-    Text(String),
+    Text(Text),
     Tensor(TensorId),
-    Ints(Vec<i64>),
-    Floats(Vec<f64>),
-    Bools(Vec<bool>),
-    Tensors(Vec<Option<TensorId>>),
+    Ints(List<i64>),
+    Floats(List<f64>),
+    Bools(List<bool>),
+    Tensors(List<Option<TensorId>>),
 }
 
 impl Arg {
@@ -174,12 +178,12 @@ impl Case {
         }
     }
 
-    pub fn contents_mut(&mut self, id: TensorId) -> Vec<&mut Array> {
+    pub fn contents_mut(&mut self, id: TensorId) -> Few<&mut Array> {
         let position = self.input_position(id);
         match &mut self.tensors[id].source {
             Source::Input => self.steps.iter_mut().map(|step| &mut step.inputs[position]).collect(),
-            Source::Constant(array) | Source::State(array) => vec![array],
-            Source::Result => Vec::new(),
+            Source::Constant(array) | Source::State(array) => smallvec![array],
+            Source::Result => Few::new(),
         }
     }
 
@@ -194,10 +198,9 @@ impl Case {
 
     /// One step's inputs, each in the dimension order that the program declares.
     pub fn input_tensors(&self, step: usize) -> Vec<Tensor> {
-        self.inputs()
-            .zip(&self.steps[step].inputs)
-            .map(|(id, contents)| contents.to_tensor(&self.tensors[id].order))
-            .collect()
+        let inputs = self.inputs().zip(&self.steps[step].inputs);
+        let tensors = inputs.map(|(id, contents)| contents.to_tensor(&self.tensors[id].order));
+        tensors.collect::<List<_>>().into()
     }
 
     /// Whether a result is a number in the program, and so no operand for a tensor operator.
@@ -212,8 +215,8 @@ impl Case {
     }
 
     /// The written tensors that no later node reads.
-    pub fn sinks(&self) -> Vec<TensorId> {
-        let mut last_reader = Few::from_elem(0, self.tensors.len());
+    pub fn sinks(&self) -> List<TensorId> {
+        let mut last_reader = list![0; self.tensors.len()];
         for (position, node) in self.nodes.iter().enumerate() {
             node.operands().for_each(|id| last_reader[id] = position);
         }
@@ -227,8 +230,8 @@ impl Case {
     }
 
     /// For each tensor, whether it is among `ids`.
-    pub fn mask(&self, ids: impl IntoIterator<Item = TensorId>) -> Few<bool> {
-        let mut mask = Few::from_elem(false, self.tensors.len());
+    pub fn mask(&self, ids: impl IntoIterator<Item = TensorId>) -> PerNode<bool> {
+        let mut mask = PerNode::from_elem(false, self.tensors.len());
         ids.into_iter().for_each(|id| mask[id] = true);
         mask
     }
@@ -256,9 +259,9 @@ impl Case {
     pub fn drop_unused(&mut self) {
         let mentioned = self.nodes.iter().flat_map(|node| node.operands().chain(node.written()));
         let used = self.mask(mentioned.chain(self.outputs.iter().copied()));
-        let kept: Few<_> = (0..used.len()).filter(|&id| used[id]).collect();
+        let kept: List<_> = (0..used.len()).filter(|&id| used[id]).collect();
         let new_id = |id: TensorId| kept.partition_point(|&other| other < id);
-        let inputs: Vec<_> = self.inputs().collect();
+        let inputs: List<_> = self.inputs().collect();
         for step in &mut self.steps {
             let mut ids = inputs.iter();
             step.inputs.retain(|_| ids.next().is_some_and(|&id| used[id]));

@@ -20,6 +20,7 @@ use crate::generate::{Generated, Suite};
 use crate::interrupt::{self, Interrupted};
 use crate::oracle::Forecast;
 use crate::shrink::{Failing, Shrinker};
+use crate::spare::{Text, text};
 use crate::trial::Bench;
 use crate::verdict::{Failure, Symptom};
 
@@ -38,7 +39,7 @@ pub struct Triage<'a> {
 }
 
 impl Triage<'_> {
-    pub fn explain(&mut self, buckets: BTreeMap<String, Bucket>) -> Vec<Finding> {
+    pub fn explain(&mut self, buckets: BTreeMap<Text, Bucket>) -> Vec<Finding> {
         let mut buckets: Vec<_> = buckets.into_values().collect();
         buckets.sort_by_key(|bucket| bucket.sample.0);
         let mut findings = Vec::new();
@@ -198,7 +199,7 @@ impl Triage<'_> {
                 index.min(PREDECESSORS)
             ),
         };
-        let detail = format!("{} ({}); {how}", sample.failure.detail, sample.failure.symptom);
+        let detail = text!("{} ({}); {how}", sample.failure.detail, sample.failure.symptom);
         let failing = Failing {
             failure: Failure { symptom: Symptom::Flaky, detail, ..sample.failure.clone() },
             ..sample.clone()
@@ -283,7 +284,7 @@ mod tests {
         let inputs = format!("input a {dtype}[2] = fill(1)\ninput b {dtype}[1] = fill(1)");
         let text = format!("opgauge 1\n{inputs}\ny {dtype}[2] = add.out(a, b)\noutput y");
         let Generated { case, forecast } = crate::fixture::from_text(&text).unwrap();
-        let failure = Failure::new(Symptom::Refused, 0, detail.into());
+        let failure = Failure::new(Symptom::Refused, 0, detail);
         let failing = Failing { case, forecast, failure };
         let condition = failing.traits().condition();
         Finding { failing, condition, cases: 1, origin: String::new(), is_shrunk: true }

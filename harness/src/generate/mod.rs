@@ -14,6 +14,7 @@ use crate::dtypes::{DType, part_dtype};
 use crate::ops::{Draw, Fill, Operator, Style, with_element_limit};
 use crate::oracle::{Forecast, Values};
 use crate::rng::Rng;
+use crate::spare::{List, list};
 use crate::spelling::suggestion;
 
 /// Draws are filtered by the oracle; no operator comes near to needing this many.
@@ -190,10 +191,10 @@ struct Draft {
     case: Case,
     values: Values,
     forecast: Forecast,
-    fills: Vec<Fill>,
+    fills: List<Fill>,
     style: Style,
     /// The results that a further node may read.
-    pool: Vec<TensorId>,
+    pool: List<TensorId>,
 }
 
 impl Draft {
@@ -206,14 +207,14 @@ impl Draft {
         for _ in 0..MOST_ATTEMPTS {
             let is_plain = form == Form::Invalid || (form == Form::Graph && rng.percent(85));
             let style = if is_plain { Style::plain(rng) } else { Style::any(rng) };
-            let case = Case { steps: vec![Step::default()], ..Case::default() };
+            let case = Case { steps: list![Step::default()], ..Case::default() };
             let mut draft = Self {
                 case,
-                values: Vec::new(),
+                values: List::new(),
                 forecast: Forecast::default(),
-                fills: Vec::new(),
+                fills: List::new(),
                 style,
-                pool: Vec::new(),
+                pool: List::new(),
             };
             let dtype = rng.weighted(&dtypes);
             if draft.add(rng, operator, dtype) {
@@ -255,7 +256,7 @@ impl Draft {
         for id in tensors..self.case.tensors.len() {
             self.values.push(self.case.contents(id).first().map(|&contents| contents.into()));
         }
-        self.case.nodes.push(Node { operator, args, results: Vec::new() });
+        self.case.nodes.push(Node { operator, args, results: List::new() });
         if self.settle(rng, result_dtype) {
             return true;
         }
@@ -305,7 +306,7 @@ impl Draft {
                 usable.push(id);
             }
         }
-        self.pool.extend(usable.iter().rev());
+        self.pool.extend(usable.iter().copied().rev());
         position == 0 || !usable.is_empty()
     }
 }

@@ -5,10 +5,11 @@ use super::draw::Draw;
 use super::fill::{Class, Fill};
 use super::resample::{Taps, blend, cubic, finite_point};
 use super::{Operator, args, op};
-use crate::array::{Few, flatten};
+use crate::array::flatten;
 use crate::bound::{Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::FLOATS;
+use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[op("grid_sampler_2d.out", FLOATS, draw, sample)];
 
@@ -17,7 +18,7 @@ const NEAREST: i64 = 1;
 const BORDER: i64 = 1;
 const REFLECTION: i64 = 2;
 
-fn draw(g: &mut Draw) -> Vec<Arg> {
+fn draw(g: &mut Draw) -> List<Arg> {
     let x = g.subject(4..=4);
     let fill = g.pick(&[
         Fill::Reals(-1.0, 1.0),
@@ -121,7 +122,7 @@ fn sample(c: &Call) -> Answer {
                     x.at(&[index[0], index[1], row, column])
                 })
             };
-            let sources: Few<_> =
+            let sources: List<_> =
                 rows.iter().flat_map(|&row| columns.map(|column| read(row, column))).collect();
             return c.one_of(0, flatten(index, &shape), &sources);
         }
@@ -136,5 +137,5 @@ fn sample(c: &Call) -> Answer {
         });
         blend(x, index, &rows, &columns).into()
     });
-    Ok(vec![result?])
+    Ok(list![result?])
 }

@@ -1,17 +1,18 @@
 //! Walking a tensor along some of its dimensions, for reductions, scans and normalisation.
 
 use super::call::{Checked, tabulate};
-use crate::array::{Array, Few, Order, Shape, element_count};
+use crate::array::{Array, Order, Shape, element_count};
 use crate::bound::{Accepted, Cell};
 use crate::dtypes::DType;
+use crate::spare::{List, list};
 
 /// A tensor regrouped so that the elements that differ only in the chosen dimensions lie together.
 pub struct Lanes {
-    cells: Vec<Cell>,
+    cells: List<Cell>,
     /// The number of elements in each lane.
     pub len: usize,
     shape: Shape,
-    chosen: Few<bool>,
+    chosen: List<bool>,
 }
 
 impl Lanes {
@@ -29,7 +30,7 @@ impl Lanes {
     }
 
     pub fn along(x: &Accepted, dim: usize) -> Self {
-        Self::new(x, &(0..x.rank()).map(|other| other == dim).collect::<Few<_>>())
+        Self::new(x, &(0..x.rank()).map(|other| other == dim).collect::<List<_>>())
     }
 
     fn reduced_shape(&self, keep_dims: bool) -> Shape {
@@ -64,7 +65,7 @@ impl Lanes {
         &self,
         dtype: DType,
         len: usize,
-        mut rewrite: impl FnMut(&[Cell], &[usize]) -> Few<Cell>,
+        mut rewrite: impl FnMut(&[Cell], &[usize]) -> List<Cell>,
     ) -> Accepted {
         let shape: Shape = self
             .shape
@@ -74,9 +75,9 @@ impl Lanes {
             .collect();
         let after = self.chosen.iter().position(|&chosen| chosen).map_or(0, |dim| dim + 1);
         let inner = element_count(&shape[after..]);
-        let mut data = vec![Cell::Any; element_count(&shape)];
+        let mut data = list![Cell::Any; element_count(&shape)];
         for (number, lane) in self.iter().enumerate() {
-            let positions: Few<_> = (0..len)
+            let positions: List<_> = (0..len)
                 .map(|step| (number / inner * len + step) * inner + number % inner)
                 .collect();
             positions

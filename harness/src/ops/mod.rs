@@ -37,6 +37,7 @@ pub use fill::{CLASSES, Class, EDGES, Fill};
 
 use crate::case::{Arg, Signature};
 use crate::dtypes::DTypes;
+use crate::spare::List;
 
 #[derive(Clone, Copy)]
 pub struct Operator {
@@ -44,7 +45,7 @@ pub struct Operator {
     /// The dtypes in which PyTorch takes the call's first operand, or makes its result if it has none.
     pub dtypes: DTypes,
     /// Proposes arguments. It may propose an invalid call: the oracle is the judge of that.
-    pub draw: fn(&mut Draw) -> Vec<Arg>,
+    pub draw: fn(&mut Draw) -> List<Arg>,
     /// Gives what each result may hold, then each buffer that the call changes.
     pub oracle: fn(&Call) -> Answer,
 }
@@ -52,7 +53,7 @@ pub struct Operator {
 const fn op(
     name: &'static str,
     dtypes: DTypes,
-    draw: fn(&mut Draw) -> Vec<Arg>,
+    draw: fn(&mut Draw) -> List<Arg>,
     oracle: fn(&Call) -> Answer,
 ) -> Operator {
     Operator { name, dtypes, draw, oracle }
@@ -122,7 +123,7 @@ impl Operator {
 
 /// A call's arguments, each converted to an [`Arg`].
 macro_rules! args {
-    ($($arg:expr),* $(,)?) => { vec![$($crate::case::Arg::from($arg)),*] };
+    ($($arg:expr),* $(,)?) => { $crate::spare::list![$($crate::case::Arg::from($arg)),*] };
 }
 use args;
 

@@ -158,11 +158,12 @@ fn argument(s: &mut Shrinker, node: usize, arg: usize) -> Result<()> {
             ));
             candidates.extend(
                 (0..items.len())
-                    .map(|item| Arg::Ints([&items[..item], &items[item + 1..]].concat())),
+                    .map(|item| Arg::Ints([&items[..item], &items[item + 1..]].concat().into())),
             );
         }
         Arg::Tensors(ids) => candidates.extend(
-            (0..ids.len()).map(|item| Arg::Tensors([&ids[..item], &ids[item + 1..]].concat())),
+            (0..ids.len())
+                .map(|item| Arg::Tensors([&ids[..item], &ids[item + 1..]].concat().into())),
         ),
         _ => {}
     }
