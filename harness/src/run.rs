@@ -169,7 +169,7 @@ impl Run<'_> {
             .map(|position| self.shard.index(position))
             .take_while(|&index| !self.is_over(index, shared))
             .map(|index| (index, self.suite.case(index)));
-        let mut try_case = |(index, generated): &mut (u64, Generated)| {
+        let mut try_case = |(index, generated): &(u64, Generated)| {
             let index = *index;
             if self.is_over(index, shared) {
                 bail!(Interrupted);
@@ -179,7 +179,7 @@ impl Run<'_> {
         };
         // A job's thread and its worker take turns on one core. With one to spare, cases are made meanwhile.
         if 2 * self.jobs > cores() {
-            return cases.try_for_each(|mut case| try_case(&mut case));
+            return cases.try_for_each(|case| try_case(&case));
         }
         made_meanwhile(cases, CHUNK as usize, try_case)
     }
@@ -194,9 +194,9 @@ impl Run<'_> {
         let steering = || steering.lock().expect("no thread panics with the lock");
         while !self.is_over(0, shared) {
             let Some(index) = steering().next() else { break };
-            let (start, mut generated) = (Instant::now(), self.suite.case(index));
+            let (start, generated) = (Instant::now(), self.suite.case(index));
             let kind = Traits::of(&generated.case, 0);
-            let is_supported = self.try_one(index, &mut generated, bench, shared, counts)?;
+            let is_supported = self.try_one(index, &generated, bench, shared, counts)?;
             steering().learn(index, is_supported.then_some(kind), start.elapsed());
             if shared.next.fetch_add(1, Relaxed).is_multiple_of(CHUNK) {
                 self.show_cases(shared);
@@ -229,14 +229,14 @@ impl Run<'_> {
             for index in batch.into_iter().take_while(|_| !interrupt::is_requested()) {
                 reached.store(index, Release);
                 let is_delegated =
-                    self.try_one(index, &mut self.suite.case(index), bench, shared, counts)?;
+                    self.try_one(index, &self.suite.case(index), bench, shared, counts)?;
                 if adapts {
                     shared.odds.learn(&self.suite.case(index).case, is_delegated);
                 }
                 if adapts && is_delegated {
                     bench.trusts_batch = true;
-                    let tried = self.suite.refills(index).try_for_each(|(index, mut refill)| {
-                        self.try_one(index, &mut refill, bench, shared, counts).map(drop)
+                    let tried = self.suite.refills(index).try_for_each(|(index, refill)| {
+                        self.try_one(index, &refill, bench, shared, counts).map(drop)
                     });
                     bench.trusts_batch = false;
                     tried?;
@@ -251,12 +251,12 @@ impl Run<'_> {
     fn try_one(
         &self,
         index: u64,
-        generated: &mut Generated,
+        generated: &Generated,
         bench: &mut Bench,
         shared: &Shared,
         counts: &mut Coverage,
     ) -> Result<bool> {
-        let verdict = bench.try_and_isolate(generated)?;
+        let (verdict, generated) = bench.try_and_isolate(generated)?;
         let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
         counts.add(&generated.case, guilty, &verdict);
         let is_known = shared.ledger.note(&generated.case, &verdict);
@@ -270,7 +270,7 @@ impl Run<'_> {
                 .pile
                 .lock()
                 .expect("no thread panics with the lock")
-                .add(index, horizon, generated, failure);
+                .add(index, horizon, &generated, failure);
         }
         Ok(is_supported)
     }

@@ -12,7 +12,7 @@ const CHUNKS_IN_FLIGHT: usize = 3;
 pub fn made_meanwhile<T: Send>(
     items: impl Iterator<Item = T> + Send,
     chunk_len: usize,
-    mut work: impl FnMut(&mut T) -> Result<()>,
+    mut work: impl FnMut(&T) -> Result<()>,
 ) -> Result<()> {
     std::thread::scope(|scope| {
         let (to_work, made) = mpsc::sync_channel(CHUNKS_IN_FLIGHT);
@@ -34,8 +34,8 @@ pub fn made_meanwhile<T: Send>(
             }
         };
         std::thread::Builder::new().spawn_scoped(scope, make)?;
-        for mut chunk in made {
-            chunk.iter_mut().try_for_each(&mut work)?;
+        for chunk in made {
+            chunk.iter().try_for_each(&mut work)?;
             // The maker has gone if it has made the last.
             let _ = to_drop.send(chunk);
         }

@@ -1,5 +1,6 @@
 //! Runs one case on a backend and says what came of it.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -85,21 +86,23 @@ impl Bench {
         verdict
     }
 
-    /// Like `try_case`, but a graph that fails is replaced by a node that fails alone, or else by
-    /// the fewest nodes that fail together.
-    pub fn try_and_isolate(&mut self, generated: &mut Generated) -> Result<Verdict> {
-        let verdict = self.try_case(&generated.case, &generated.forecast)?;
-        let graph = &generated.case;
+    /// Like `try_case`, and also gives the case that the verdict is on. For a graph that fails, that is
+    /// a node that fails alone, or else the fewest nodes that fail together.
+    pub fn try_and_isolate<'a>(
+        &mut self,
+        whole: &'a Generated,
+    ) -> Result<(Verdict, Cow<'a, Generated>)> {
+        let verdict = self.try_case(&whole.case, &whole.forecast)?;
+        let graph = &whole.case;
         if !matches!(verdict, Verdict::Fail(_)) || (graph.nodes.len() == 1 && graph.is_exposed()) {
-            return Ok(verdict);
+            return Ok((verdict, Cow::Borrowed(whole)));
         }
         // Other tools run a finding's program as it stands, so a wrong result must be an output.
         if graph.nodes.len() == 1 {
             let case = graph.exposed();
-            let exposed = self.run(&case, &generated.forecast)?.0;
-            let Verdict::Fail(_) = exposed else { return Ok(verdict) };
-            generated.case = case;
-            return Ok(exposed);
+            let exposed = self.run(&case, &whole.forecast)?.0;
+            let Verdict::Fail(_) = exposed else { return Ok((verdict, Cow::Borrowed(whole))) };
+            return Ok((exposed, Cow::Owned(Generated { case, forecast: whole.forecast.clone() })));
         }
         let mut made = list![None; graph.tensors.len()];
         for (position, node) in graph.nodes.iter().enumerate() {
@@ -107,18 +110,21 @@ impl Bench {
             let Ok(forecast) = Forecast::of(&case) else { break };
             let (alone, executions) = self.run(&case, &forecast)?;
             if matches!(alone, Verdict::Fail(_)) {
-                *generated = Generated { case, forecast };
-                return Ok(alone);
+                return Ok((alone, Cow::Owned(Generated { case, forecast })));
             }
             node.written()
                 .zip(executions.iter().flatten())
                 .for_each(|(id, tensor)| made[id] = Some(Array::from_tensor(tensor)));
         }
-        self.prune(generated, verdict)
+        self.prune(whole, verdict)
     }
 
-    fn prune(&mut self, graph: &mut Generated, mut verdict: Verdict) -> Result<Verdict> {
-        let mut position = graph.case.nodes.len();
+    fn prune<'a>(
+        &mut self,
+        whole: &'a Generated,
+        mut verdict: Verdict,
+    ) -> Result<(Verdict, Cow<'a, Generated>)> {
+        let (mut graph, mut position) = (Cow::Borrowed(whole), whole.case.nodes.len());
         while position > 0 {
             position -= 1;
             let mut case = graph.case.clone();
@@ -127,11 +133,11 @@ impl Bench {
                 .filter(|()| !case.nodes.is_empty());
             let Some(forecast) = removed.and_then(|()| Forecast::of(&case).ok()) else { continue };
             if let smaller @ Verdict::Fail(_) = self.try_case(&case, &forecast)? {
-                (position, *graph, verdict) =
-                    (case.nodes.len(), Generated { case, forecast }, smaller);
+                (position, graph, verdict) =
+                    (case.nodes.len(), Cow::Owned(Generated { case, forecast }), smaller);
             }
         }
-        Ok(verdict)
+        Ok((verdict, graph))
     }
 
     /// Runs the case's program as it stands, and also gives the outputs of each step.

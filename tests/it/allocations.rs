@@ -103,12 +103,16 @@ fn no_portable_kernel_allocates_when_it_is_warm() {
 }
 
 #[rstest]
-#[case::every_operator("--jobs 2", 0)]
-#[case::made_meanwhile("--jobs 1", 0)]
+#[case::every_operator("--backend portable", 0)]
 #[case::mostly_unsupported("--backend cpu", 0)]
 #[case::with_wrong_answers("--backend faulty --ops add.out,mul.out,flip.out,sum.*", 1)]
 #[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), ignore = "counts glibc's calls")]
-fn a_warm_harness_seldom_allocates(#[case] options: &str, #[case] status: i32) {
+fn a_warm_harness_seldom_allocates(
+    #[case] options: &str,
+    #[case] status: i32,
+    // With a core to spare for each job, cases are made in another thread.
+    #[values(1, 2)] jobs: usize,
+) {
     const CASES: u64 = 10_000;
     let sandbox = Sandbox::new();
     let counter = sandbox.path("count.so");
@@ -123,12 +127,12 @@ fn a_warm_harness_seldom_allocates(#[case] options: &str, #[case] status: i32) {
             .success()
     );
     let [shorter, longer] = [CASES, 2 * CASES].map(|cases| {
-        let command = format!("run {options} --cases {cases} --out out{cases}");
+        let command = format!("run {options} --jobs {jobs} --cases {cases} --out out{cases}");
         sandbox.opgauge_with(&command, &[("LD_PRELOAD", counter.to_str().unwrap())]).exits(status);
         sandbox.read("allocations").parse::<u64>().unwrap()
     });
     // Its start does allocate, so the counter works.
     assert!(shorter > 1000, "{shorter}");
-    // One allocation in every case would be twice this. What is left is for the largest tensors.
+    // One in every case would be twice this. What is left is for large tensors and wrong answers.
     assert!(longer < shorter + CASES / 2, "{shorter}, then {longer}");
 }

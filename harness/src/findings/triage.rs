@@ -120,12 +120,11 @@ impl Triage<'_> {
     }
 
     fn rerun(&mut self, index: u64) -> Result<Option<Failing>> {
-        let mut generated = self.suite.case(index);
-        let failure = self.bench.try_and_isolate(&mut generated)?.failure();
-        Ok(failure.map(|failure| Failing {
-            case: generated.case,
-            forecast: generated.forecast,
-            failure,
+        let whole = self.suite.case(index);
+        let (verdict, isolated) = self.bench.try_and_isolate(&whole)?;
+        Ok(verdict.failure().map(|failure| {
+            let Generated { case, forecast } = isolated.into_owned();
+            Failing { case, forecast, failure }
         }))
     }
 

@@ -72,7 +72,7 @@ pub fn take<T: Shelved>(capacity: usize) -> Vec<T> {
 #[inline]
 pub fn give<T: Shelved>(mut buffer: Vec<T>) {
     let (capacity, bytes) = (buffer.capacity(), buffer.capacity() * size_of::<T>());
-    if capacity.is_power_of_two() && bytes <= KEPT_BYTES {
+    if capacity >= LEAST_CAPACITY && capacity.is_power_of_two() && bytes <= KEPT_BYTES {
         // First, because the items may hold lists too.
         buffer.clear();
         with_shelf(capacity, |shelf| {
@@ -126,9 +126,10 @@ mod tests {
     }
 
     #[test]
-    fn what_is_kept_is_bounded() {
+    fn only_what_can_be_taken_is_kept_and_no_more_than_a_shelf_holds() {
         give(take::<u8>(KEPT_BYTES + 1));
         give(Vec::<u8>::with_capacity(2 * KEPT_BYTES));
+        give(Vec::<u8>::with_capacity(LEAST_CAPACITY / 2));
         assert_eq!(kept_bytes::<u8>(), 0);
         let many: Vec<Vec<u8>> = (0..1000).map(|_| take(1024)).collect();
         many.into_iter().for_each(give);
