@@ -80,6 +80,17 @@ impl Output {
         self.send();
     }
 
+    /// Gives a lane the memory that was just collected from it, which its thread's core has cached.
+    fn give_back(&mut self, lane: &Lane) {
+        lane.hold(|packets| {
+            if !packets.is_empty() {
+                return FILLED;
+            }
+            std::mem::swap(packets, &mut self.leaving);
+            EMPTY
+        });
+    }
+
     /// Numbers the leaving packets, whose first two words are their size and their id, and writes them.
     fn send(&mut self) {
         let (mut packets, mut id) = (std::mem::take(&mut self.leaving), self.last_id);
@@ -154,7 +165,9 @@ impl Buffer {
         if !is_open {
             self.fail(TOO_LATE);
         } else if is_full {
-            self.output().collect(lane, EMPTY);
+            let mut output = self.output();
+            output.collect(lane, EMPTY);
+            output.give_back(lane);
         }
     }
 
