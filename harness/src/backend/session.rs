@@ -94,7 +94,8 @@ impl Session {
                     // That is no fault of the kernel's.
                     bail!("HL_TRACE_FILE: {why}");
                 }
-                let reply = Reply { stderr: worker.child.take_stderr_as::<Text>().into(), ..reply };
+                let stderr = worker.child.take_stderr_as::<Text>().into_buffer();
+                let reply = Reply { stderr, ..reply };
                 return Ok(Outcome::of(reply, request, timeout));
             }
             Err(Fault::Late) => Ending::Hung(timeout),

@@ -32,6 +32,11 @@ impl Text {
         }
         self.0.push_str(more);
     }
+
+    /// The buffer itself, for a string that will become a `Text` again.
+    pub fn into_buffer(mut self) -> String {
+        std::mem::take(&mut self.0)
+    }
 }
 
 impl Drop for Text {
@@ -87,9 +92,10 @@ impl From<String> for Text {
     }
 }
 
+/// A copy with no room to spare, because a caller may hold one for each element of a tensor.
 impl From<Text> for String {
-    fn from(mut text: Text) -> Self {
-        std::mem::take(&mut text.0)
+    fn from(text: Text) -> Self {
+        text[..].to_owned()
     }
 }
 
@@ -104,5 +110,10 @@ mod tests {
         }
         assert_eq!(format!("{:.4}", ours.clone()), "  1.");
         assert_eq!(String::from(ours), plain);
+    }
+
+    #[test]
+    fn a_string_made_from_it_holds_no_spare_room() {
+        assert_eq!(String::from(formatted!("{}", 1.5)).capacity(), 3);
     }
 }
