@@ -103,13 +103,15 @@ fn no_portable_kernel_allocates_when_it_is_warm() {
 }
 
 #[rstest]
-#[case::every_operator("--backend portable", 0)]
-#[case::mostly_unsupported("--backend cpu", 0)]
-#[case::with_wrong_answers("--backend faulty --ops add.out,mul.out,flip.out,sum.*", 1)]
+#[case::every_operator("--backend portable", 0, 0.25)]
+#[case::mostly_unsupported("--backend cpu", 0, 0.2)]
+#[case::with_wrong_answers("--backend faulty --ops add.out,mul.out,flip.out,sum.*", 1, 0.5)]
 #[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), ignore = "counts glibc's calls")]
 fn a_warm_harness_seldom_allocates(
     #[case] options: &str,
     #[case] status: i32,
+    // Under twice the usual count for each case, which is for large tensors and wrong answers.
+    #[case] most: f64,
     // With a core to spare for each job, cases are made in another thread.
     #[values(1, 2)] jobs: usize,
 ) {
@@ -133,6 +135,6 @@ fn a_warm_harness_seldom_allocates(
     });
     // Its start does allocate, so the counter works.
     assert!(shorter > 1000, "{shorter}");
-    // One in every case would be twice this. What is left is for large tensors and wrong answers.
-    assert!(longer < shorter + CASES / 2, "{shorter}, then {longer}");
+    let each = longer.saturating_sub(shorter) as f64 / CASES as f64;
+    assert!(each < most, "{each} for each case: {shorter}, then {longer}");
 }
