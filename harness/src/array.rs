@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 
 use crate::dtypes::{DType, is_integral, part_dtype, parts, wrap};
 use crate::float::{Format, from_f16_bits, to_f16_bits};
-use crate::spare::{List, Shelved, Text, shelved, text};
 
 pub type Shape = SmallVec<[usize; 6]>;
 /// Dimensions from outermost to innermost in memory.
@@ -15,9 +14,6 @@ pub type Order = SmallVec<[u8; 8]>;
 
 /// A list that is nearly always short, and so is kept off the heap.
 pub type Few<T> = SmallVec<[T; 12]>;
-
-/// A list of numbers or flags that stays off the heap for all but the largest graphs.
-pub type PerNode<T> = SmallVec<[T; 64]>;
 
 pub fn row_major(rank: usize) -> Order {
     (0..rank as u8).collect()
@@ -50,10 +46,6 @@ impl Layout {
             _ => Self::Permuted,
         }
     }
-}
-
-pub fn joined(outer: &[usize], inner: &[usize]) -> Shape {
-    outer.iter().chain(inner).copied().collect()
 }
 
 /// Saturates, so that absurd sizes can be refused.
@@ -116,22 +108,22 @@ impl Number {
     }
 
     /// The shortest text that reads back as the same element of `dtype`.
-    pub fn text(self, dtype: DType) -> Text {
+    pub fn text(self, dtype: DType) -> String {
         let value = match self {
-            Self::Int(value) => return text!("{value}"),
+            Self::Int(value) => return value.to_string(),
             Self::Real(value) if value.is_nan() => return "nan".into(),
-            Self::Real(value) if is_integral(dtype) => return text!("{value}"),
+            Self::Real(value) if is_integral(dtype) => return value.to_string(),
             Self::Real(value) => value,
         };
         let format = Format::of(dtype);
-        let rounded_to = |digits: usize| text!("{value:.digits$e}").parse().unwrap_or(value);
+        let rounded_to = |digits: usize| format!("{value:.digits$e}").parse().unwrap_or(value);
         let is_whole = value.fract() == 0.0 && value.abs() < 1e7;
         let shortest = (0..17).map(rounded_to).find(|&short| format.round(short) == value);
         let short = shortest.filter(|_| !is_whole).unwrap_or(value);
         if short == 0.0 || (1e-4..1e7).contains(&short.abs()) {
-            text!("{short}")
+            format!("{short}")
         } else {
-            text!("{short:e}")
+            format!("{short:e}")
         }
     }
 }
@@ -151,15 +143,13 @@ impl PartialEq for Number {
 
 /// A complex element takes two entries of `data`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Array<T: Shelved = Number> {
+pub struct Array<T = Number> {
     pub dtype: DType,
     pub shape: Shape,
-    pub data: List<T>,
+    pub data: Vec<T>,
 }
 
-shelved!(Number, Shape, Array, Option<Array>, Array<usize>);
-
-impl<T: Copy + Shelved> Array<T> {
+impl<T: Copy> Array<T> {
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
@@ -192,7 +182,7 @@ impl<T: Copy + Shelved> Array<T> {
         )
     }
 
-    pub fn map<U: Shelved>(&self, dtype: DType, convert: impl FnMut(T) -> U) -> Array<U> {
+    pub fn map<U>(&self, dtype: DType, convert: impl FnMut(T) -> U) -> Array<U> {
         Array {
             dtype,
             shape: self.shape.clone(),
@@ -203,10 +193,10 @@ impl<T: Copy + Shelved> Array<T> {
     /// An array of another shape, each element taken from the position that `source` gives.
     pub fn rearranged(&self, shape: &[usize], mut source: impl FnMut(&[usize]) -> usize) -> Self {
         let parts = parts(self.dtype);
-        let mut data = List::with_capacity(element_count(shape) * parts);
+        let mut data = Vec::with_capacity(element_count(shape) * parts);
         for_each_index(shape, |index| match parts {
             1 => data.push(self.data[source(index)]),
-            _ => data.extend(self.data[source(index) * parts..][..parts].iter().copied()),
+            _ => data.extend(&self.data[source(index) * parts..][..parts]),
         });
         Self { dtype: self.dtype, shape: shape.into(), data }
     }
@@ -225,7 +215,7 @@ impl<T: Copy + Shelved> Array<T> {
 impl Array {
     /// The elements as they lie in memory in this dimension order.
     pub fn bytes(&self, order: &[u8]) -> Vec<u8> {
-        let mut bytes = crate::spare::take(self.len() * self.dtype.size());
+        let mut bytes = Vec::with_capacity(self.len() * self.dtype.size());
         self.append_bytes(order, &mut bytes);
         bytes
     }
@@ -261,7 +251,7 @@ impl Array {
 
     /// A `bool` keeps its byte, so that one which is neither 0 nor 1 can be reported.
     pub fn from_bytes(meta: &TensorMeta, bytes: &[u8]) -> Self {
-        fn read<const N: usize>(bytes: &[u8], number: impl Fn([u8; N]) -> Number) -> List<Number> {
+        fn read<const N: usize>(bytes: &[u8], number: impl Fn([u8; N]) -> Number) -> Vec<Number> {
             bytes.as_chunks().0.iter().copied().map(number).collect()
         }
         use Number::{Int, Real};
@@ -305,11 +295,6 @@ impl fmt::Display for Typed<'_> {
 }
 
 /// `[1,2,3]`
-pub fn bracketed<T: fmt::Display>(items: &[T]) -> Text {
-    let mut text = Text::from("[");
-    for (position, item) in items.iter().enumerate() {
-        text.push_str(&text!("{}{item}", if position == 0 { "" } else { "," }));
-    }
-    text.push_str("]");
-    text
+pub fn bracketed<T: ToString>(items: &[T]) -> String {
+    format!("[{}]", items.iter().map(T::to_string).collect::<Vec<_>>().join(","))
 }

@@ -4,7 +4,6 @@ use opgauge_runtime::internal::plan::Value;
 
 use crate::array::Number;
 use crate::case::{Arg, Kind, Results, Signature, TensorId};
-use crate::spare::List;
 
 /// The members of a list of tensors, or else the value itself.
 pub fn spread(values: &[Value], value: usize) -> Vec<usize> {
@@ -43,7 +42,7 @@ pub fn arguments(
     operator: &Signature,
     args: &[usize],
     mut operand: impl FnMut(usize, bool) -> Option<TensorId>,
-) -> Option<List<Arg>> {
+) -> Option<Vec<Arg>> {
     let given = operator.parameters.iter().zip(args.get(..operator.parameters.len())?);
     let args = given.map(|(parameter, &value)| match values[value] {
         Value::None => parameter.optional.then_some(Arg::None),
@@ -74,7 +73,7 @@ fn argument(
         (Kind::Float, &Value::Int(number)) => Arg::Number(Number::Real(number as f64)),
         (Kind::Scalar | Kind::Float, &Value::Double(number)) => Arg::Number(Number::Real(number)),
         (Kind::Scalar | Kind::Bool, &Value::Bool(flag)) => Arg::Bool(flag),
-        (Kind::Text, Value::String(text)) => Arg::Text(text[..].into()),
+        (Kind::Text, Value::String(text)) => Arg::Text(text.clone()),
         (Kind::Ints, Value::Ints(items)) => {
             let number = |&item: &usize| match values[item] {
                 Value::Int(number) => Some(number),
@@ -82,8 +81,8 @@ fn argument(
             };
             Arg::Ints(items.iter().map(number).collect::<Option<_>>()?)
         }
-        (Kind::Floats, Value::Doubles(items)) => Arg::Floats(items[..].into()),
-        (Kind::Bools, Value::Bools(items)) => Arg::Bools(items[..].into()),
+        (Kind::Floats, Value::Doubles(items)) => Arg::Floats(items.clone()),
+        (Kind::Bools, Value::Bools(items)) => Arg::Bools(items.clone()),
         _ => return None,
     })
 }

@@ -15,7 +15,6 @@ use crate::generate::Generated;
 use crate::judge::{Mismatch, compare_plainly};
 use crate::model::Model;
 use crate::shrink::Failing;
-use crate::spare::text;
 use crate::trial::{Bench, Limits};
 use crate::verdict::{Failure, Symptom, Verdict};
 use crate::{fixture, folder, tensor_file};
@@ -142,7 +141,7 @@ fn run_program(
     }
     let mut outcome = model.run(&mut bench.session, Limits { timeout, ..bench.limits })?;
     let fail = |symptom, detail| Failure {
-        stderr: outcome.stderr[..].into(),
+        stderr: outcome.stderr.clone(),
         ..Failure::new(symptom, 0, detail)
     };
     if !matches!(outcome.ending, Ending::Finished { .. }) {
@@ -161,11 +160,14 @@ fn run_program(
         model.positioned(outcome.executions.remove(0)).collect();
     for (position, expected) in expected {
         let Some(got) = outputs.remove(position) else {
-            return Ok(Verdict::Fail(fail(Symptom::Shape, text!("there is no output {position}"))));
+            return Ok(Verdict::Fail(fail(
+                Symptom::Shape,
+                format!("there is no output {position}"),
+            )));
         };
         let got = Array::from_tensor(&tensor_file::storable(got)?);
         if let Err(Mismatch { symptom, detail, evidence, .. }) =
-            compare_plainly(|| text!("output {position}"), &Array::from_tensor(expected), &got)
+            compare_plainly(|| format!("output {position}"), &Array::from_tensor(expected), &got)
         {
             return Ok(Verdict::Fail(Failure { evidence, ..fail(symptom, detail) }));
         }

@@ -4,7 +4,6 @@ use crate::array::{Array, Number, Order, Shape, flatten, row_major};
 use crate::case::{Arg, Case, Kind, Source, TensorId};
 use crate::dtypes::{DType, part_dtype, parts};
 use crate::features::steers;
-use crate::spare::{List, list, shelved};
 
 /// A number that takes part in a case's shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,8 +19,6 @@ pub enum Knob {
         item: usize,
     },
 }
-
-shelved!(Knob, (Knob, i64));
 
 /// Which end of a dimension survives when it gets shorter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,15 +43,15 @@ impl Arg {
 }
 
 impl Case {
-    pub fn leaves(&self) -> List<TensorId> {
+    pub fn leaves(&self) -> Vec<TensorId> {
         (0..self.tensors.len())
             .filter(|&id| !matches!(self.tensors[id].source, Source::Result))
             .collect()
     }
 
     /// Every knob with its value.
-    pub fn knobs(&self) -> List<(Knob, i64)> {
-        let mut knobs = List::new();
+    pub fn knobs(&self) -> Vec<(Knob, i64)> {
+        let mut knobs = Vec::new();
         // An invalid call has no results for the oracle to declare, so their sizes are knobs too.
         for tensor in
             if self.expects_error() { (0..self.tensors.len()).collect() } else { self.leaves() }
@@ -72,7 +69,7 @@ impl Case {
                 if matches!(parameter.kind, Kind::Int | Kind::Ints)
                     && !parameter.name.starts_with("dim")
                 {
-                    let values = List::from(&*call.args[arg].clone().ints_mut());
+                    let values = call.args[arg].clone().ints_mut().to_vec();
                     knobs.extend(
                         values
                             .into_iter()
@@ -109,7 +106,7 @@ impl Case {
     }
 
     /// The operands that hold positions.
-    pub fn index_tensors(&self) -> List<TensorId> {
+    pub fn index_tensors(&self) -> Vec<TensorId> {
         self.steering().filter(|&id| self.tensors[id].dtype != DType::Bool).collect()
     }
 
@@ -197,7 +194,7 @@ impl Case {
             }
         }
         self.outputs.retain(|id| !removed.results.contains(id));
-        let unseen: List<_> =
+        let unseen: Vec<_> =
             self.sinks().into_iter().filter(|id| !self.outputs.contains(id)).collect();
         self.outputs.extend(unseen);
         self.drop_unused();
@@ -212,7 +209,7 @@ impl Case {
     ) -> Option<Self> {
         let node = self.nodes[position].clone();
         let mut alone =
-            Self { outputs: node.written().collect(), nodes: list![node], ..self.clone() };
+            Self { outputs: node.written().collect(), nodes: vec![node], ..self.clone() };
         alone.steps.iter_mut().for_each(|step| step.expected.clear());
         for id in self.nodes[position].operands() {
             if matches!(alone.tensors[id].source, Source::Result) {
@@ -232,7 +229,7 @@ pub fn resized(array: &Array, dim: usize, size: usize, keep: Keep) -> Array {
         let one = Number::Int(1).stored_as(part_dtype(array.dtype));
         return Array {
             dtype: array.dtype,
-            data: list![one; shape.iter().product::<usize>() * parts(array.dtype)],
+            data: vec![one; shape.iter().product::<usize>() * parts(array.dtype)],
             shape,
         };
     }

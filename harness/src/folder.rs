@@ -9,7 +9,6 @@ use crate::case::Case;
 use crate::lower::Lowerer;
 use crate::model::Model;
 use crate::oracle::Forecast;
-use crate::spare::list;
 use crate::{files, tensor_file};
 
 pub const PROGRAM: &str = "program.pte";
@@ -64,7 +63,7 @@ pub fn write(
     ];
     // A folder is run once on a fresh method, so it expects what this step would give as the first.
     // Its readers take that for PyTorch's answer, so there is none where PyTorch has a bug.
-    let alone = Case { steps: list![case.steps[step].clone()], ..case.clone() };
+    let alone = Case { steps: vec![case.steps[step].clone()], ..case.clone() };
     let expected: Option<Vec<_>> = Forecast::of(&alone)
         .ok()
         .filter(|forecast| forecast.dispute.is_none())

@@ -8,7 +8,6 @@ use crate::case::{Case, Source, TensorId};
 use crate::dtypes::{DType, part_dtype, parts};
 use crate::lower::POISON;
 use crate::oracle::{self, Forecast, Values};
-use crate::spare::{List, Text, list, text};
 use crate::tolerance;
 use crate::verdict::{Evidence, Failure, Symptom, Verdict};
 
@@ -18,13 +17,13 @@ const MOST_SHOWN: usize = 64;
 /// What is wrong with one tensor.
 pub struct Mismatch {
     pub symptom: Symptom,
-    pub detail: Text,
+    pub detail: String,
     pub plain: bool,
     pub evidence: Option<Box<Evidence>>,
 }
 
 impl Mismatch {
-    fn new(symptom: Symptom, detail: Text) -> Self {
+    fn new(symptom: Symptom, detail: String) -> Self {
         Self { symptom, detail, plain: true, evidence: None }
     }
 }
@@ -66,7 +65,7 @@ pub fn judge(case: &Case, forecast: &Forecast, executions: &[Vec<Tensor>]) -> Ve
             Ok(values) => before = values,
             Err((node, Mismatch { symptom, detail, plain, evidence })) => {
                 let detail = if case.steps.len() > 1 {
-                    text!("in step {}, {detail}", step + 1)
+                    format!("in step {}, {detail}", step + 1)
                 } else {
                     detail
                 };
@@ -103,10 +102,10 @@ impl<'a> Judge<'a> {
     ) -> Result<Option<Values>, (usize, Mismatch)> {
         let case = self.case;
         if outputs.len() != case.outputs.len() {
-            let detail = text!("there are {} outputs, not {}", outputs.len(), case.outputs.len());
+            let detail = format!("there are {} outputs, not {}", outputs.len(), case.outputs.len());
             return Err((case.nodes.len() - 1, Mismatch::new(Symptom::Shape, detail)));
         }
-        let mut observed = list![None; case.tensors.len()];
+        let mut observed = Few::from_elem(None, case.tensors.len());
         case.outputs
             .iter()
             .zip(outputs)
@@ -117,7 +116,7 @@ impl<'a> Judge<'a> {
             && (case.steps.len() == 1 || !has_state)
             && !self.forecast.wants_witness;
         let mut values = (!is_simple).then(|| oracle::leaves(case, step, before));
-        let mut last_writer = list![None; case.tensors.len()];
+        let mut last_writer = Few::from_elem(None, case.tensors.len());
         case.nodes.iter().enumerate().for_each(|(position, node)| {
             node.written().for_each(|id| last_writer[id] = Some(position))
         });
@@ -142,13 +141,13 @@ impl<'a> Judge<'a> {
         for (id, expected) in &case.steps[step].expected {
             let Some(got) = &observed[*id] else { continue };
             let explain = |mismatch: Mismatch| Mismatch {
-                detail: text!(
+                detail: format!(
                     "{}; the oracle accepts the backend's answer, so check the \"expect\" line",
                     mismatch.detail
                 ),
                 ..mismatch
             };
-            compare_plainly(|| case.name(*id), expected, got)
+            compare_plainly(|| case.names().swap_remove(*id), expected, got)
                 .map_err(|mismatch| (last_writer[*id].unwrap_or(0), explain(mismatch)))?;
         }
         Ok(values)
@@ -188,7 +187,7 @@ impl<'a> Judge<'a> {
             values[id] = Some(seen(id).map_or(accepted, Accepted::from));
         }
         notes.complaint.map_or(Ok(()), |detail| {
-            Err(Mismatch { plain: false, ..Mismatch::new(Symptom::Value, detail.into()) })
+            Err(Mismatch { plain: false, ..Mismatch::new(Symptom::Value, detail) })
         })
     }
 
@@ -199,11 +198,11 @@ impl<'a> Judge<'a> {
         alternative: Option<&Accepted>,
         got: &Array,
     ) -> Result<(), Mismatch> {
-        let name = || self.case.name(id);
+        let name = || self.case.names().swap_remove(id);
         check_form(name, accepted.dtype, &accepted.shape, got)?;
         let dtype = part_dtype(got.dtype);
         let alternative = alternative.filter(|alternative| alternative.shape == got.shape);
-        let mut wrong = List::new();
+        let mut wrong = Vec::new();
         for (position, (cell, &number)) in accepted.data.iter().zip(&got.data).enumerate() {
             let cell = cell.stored_as(dtype);
             self.undecided += usize::from(cell.is_undecided(dtype));
@@ -229,17 +228,17 @@ impl<'a> Judge<'a> {
         let mismatch = describe(
             &name(),
             got,
-            &wrong.iter().map(|(position, _)| *position).collect::<List<_>>(),
+            &wrong.iter().map(|(position, _)| *position).collect::<Vec<_>>(),
             position,
             |at| accepted.data[at].stored_as(dtype),
-            &text!("accepted: {}", cell.text(dtype)),
+            &format!("accepted: {}", cell.text(dtype)),
         );
         Err(Mismatch { plain: shown.is_some(), ..mismatch })
     }
 }
 
 fn check_form(
-    name: impl Fn() -> Text,
+    name: impl Fn() -> String,
     dtype: DType,
     shape: &[usize],
     got: &Array,
@@ -250,7 +249,7 @@ fn check_form(
         () => return Ok(()),
     };
     let (got, wanted) = (Typed(got.dtype, &got.shape), Typed(dtype, shape));
-    Err(Mismatch::new(symptom, text!("{} is {got}, not {wanted}", name())))
+    Err(Mismatch::new(symptom, format!("{} is {got}, not {wanted}", name())))
 }
 
 fn describe(
@@ -263,15 +262,17 @@ fn describe(
 ) -> Mismatch {
     let dtype = part_dtype(got.dtype);
     let is_poison = |position: usize| {
-        let alone = Array { dtype, shape: Default::default(), data: list![got.data[position]] };
-        List::from(alone.bytes(&row_major(0))).iter().all(|&byte| byte == POISON)
+        Array { dtype, shape: Default::default(), data: vec![got.data[position]] }
+            .bytes(&row_major(0))
+            .iter()
+            .all(|&byte| byte == POISON)
     };
     let count = wrong.len();
     // One byte in 256 looks like poison by chance, so there every wrong element must.
     let unwritten =
         if dtype.size() == 1 { wrong.iter().copied().all(is_poison) } else { is_poison(shown) };
     let index = if got.rank() == 0 {
-        Text::default()
+        String::new()
     } else {
         bracketed(&unflatten(shown / parts(got.dtype), &got.shape))
     };
@@ -279,9 +280,9 @@ fn describe(
     let state = if unwritten {
         "was never written".into()
     } else {
-        text!("is {}", got.data[shown].text(dtype))
+        format!("is {}", got.data[shown].text(dtype))
     };
-    let detail = text!(
+    let detail = format!(
         "{name}{index}{part} {state}; {wanted} ({count} of {} elements wrong)",
         got.data.len()
     );
@@ -297,12 +298,12 @@ fn describe(
 
 /// Compares with recorded values, within the plain tolerances.
 pub fn compare_plainly(
-    name: impl Fn() -> Text,
+    name: impl Fn() -> String,
     expected: &Array,
     got: &Array,
 ) -> Result<(), Mismatch> {
     check_form(&name, expected.dtype, &expected.shape, got)?;
-    let wrong: List<_> = (0..got.data.len())
+    let wrong: Vec<_> = (0..got.data.len())
         .filter(|&at| !tolerance::agrees(got.data[at], expected.data[at], got.dtype))
         .collect();
     let Some(&first) = wrong.first() else { return Ok(()) };
@@ -312,6 +313,6 @@ pub fn compare_plainly(
         &wrong,
         first,
         |at| expected.data[at].into(),
-        &text!("expected: {}", expected.data[first].text(part_dtype(got.dtype))),
+        &format!("expected: {}", expected.data[first].text(part_dtype(got.dtype))),
     ))
 }

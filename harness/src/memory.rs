@@ -1,7 +1,7 @@
 //! Keeps a rare large case from raising the memory of the rest of a run.
 
 /// Nearly every case fits in buffers of this size.
-pub const KEPT_BYTES: usize = 64 << 10;
+const KEPT_BYTES: usize = 64 << 10;
 
 /// Empties a buffer. One that an unusually large case has grown gives its memory back.
 pub fn release(buffer: &mut Vec<u8>) {

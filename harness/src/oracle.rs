@@ -9,19 +9,16 @@ use crate::bound::{Accepted, Bound, Cell, Profile};
 use crate::case::{Case, Declared, Node, Source, TensorId};
 use crate::dtypes::{ALL, DType, is_integral, part_dtype};
 use crate::ops::{Call, Notes, Operator, Rejection};
-use crate::spare::{List, shelved};
 use crate::tolerance;
 
 /// What each tensor of a case may hold, as far as the evaluation has got.
-pub type Values = List<Option<Accepted>>;
-
-shelved!(Values);
+pub type Values = Vec<Option<Accepted>>;
 
 /// What the oracle expects of each step that must succeed, before any backend has run.
 #[derive(Clone, Debug, Default)]
 pub struct Forecast {
     /// Only the tensors that are written, state or outputs have values.
-    pub steps: List<Values>,
+    pub steps: Vec<Values>,
     /// Some element has several right answers, so the oracle must see the backend's.
     pub wants_witness: bool,
     /// Only the dtypes and shapes of the results are specified.
@@ -64,7 +61,7 @@ pub fn answer(
     values: &Values,
     result_dtype: DType,
     witnesses: &[Option<&Array>],
-) -> Result<(List<Accepted>, Notes), Rejection> {
+) -> Result<(Vec<Accepted>, Notes), Rejection> {
     let operator = Operator::of(node.operator);
     let dtype_of = |id: TensorId| values[id].as_ref().map_or(result_dtype, |value| value.dtype);
     let subject =
@@ -154,8 +151,8 @@ impl Forecast {
 
     /// Evaluates a case and declares its dynamic sizes and its results to match.
     pub fn fit(case: &mut Case) -> Result<Self, Rejection> {
-        for id in case.inputs().collect::<List<_>>() {
-            let shapes: List<Shape> =
+        for id in case.inputs().collect::<Vec<_>>() {
+            let shapes: Vec<Shape> =
                 case.contents(id).iter().map(|contents| contents.shape.clone()).collect();
             shapes
                 .iter()
@@ -224,7 +221,7 @@ impl Forecast {
         Ok(notes)
     }
 
-    fn record(&mut self, node: &Node, written: List<Accepted>, notes: &Notes, values: &mut Values) {
+    fn record(&mut self, node: &Node, written: Vec<Accepted>, notes: &Notes, values: &mut Values) {
         node.written().zip(written).for_each(|(id, value)| values[id] = Some(value));
         self.wants_witness |= notes.wants_witness;
         self.unspecified |= notes.unspecified;
@@ -241,7 +238,7 @@ impl Forecast {
     }
 
     /// Each output of a step that has one right answer, as a fixture's `expect` lines hold them.
-    pub fn expectations(&self, case: &Case, step: usize) -> List<(TensorId, Array)> {
+    pub fn expectations(&self, case: &Case, step: usize) -> Vec<(TensorId, Array)> {
         case.outputs.iter().filter_map(|&id| Some((id, self.pinned(step, id)?))).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail};
@@ -17,7 +17,6 @@ use crate::interrupt::{self, Interrupted};
 use crate::lookahead::{self, Odds};
 use crate::report::{Coverage, KnownEntry, Shard};
 use crate::steer::Steering;
-use crate::threads::{in_parallel, made_meanwhile};
 use crate::trial::{Bench, Limits};
 use crate::verdict::Verdict;
 
@@ -168,9 +167,9 @@ impl Run<'_> {
             .flat_map(|first| first..first + CHUNK)
             .map(|position| self.shard.index(position))
             .take_while(|&index| !self.is_over(index, shared))
-            .map(|index| (index, self.suite.case(index)));
-        let mut try_case = |(index, generated): &(u64, Generated)| {
-            let index = *index;
+            .map(|index| (index, self.suite.case(index)))
+            .fuse();
+        let try_case = |(index, generated)| {
             if self.is_over(index, shared) {
                 bail!(Interrupted);
             }
@@ -179,9 +178,16 @@ impl Run<'_> {
         };
         // A job's thread and its worker take turns on one core. With one to spare, cases are made meanwhile.
         if 2 * self.jobs > cores() {
-            return cases.try_for_each(|case| try_case(&case));
+            return cases.try_for_each(try_case);
         }
-        made_meanwhile(cases, CHUNK as usize, try_case)
+        let chunks = std::iter::repeat_with(move || cases.by_ref().take(CHUNK as usize).collect());
+        let mut chunks = chunks.take_while(|chunk: &Vec<_>| !chunk.is_empty());
+        std::thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(1);
+            let make = move || chunks.try_for_each(|chunk| sender.send(chunk)).is_ok();
+            std::thread::Builder::new().spawn_scoped(scope, make)?;
+            receiver.into_iter().flatten().try_for_each(try_case)
+        })
     }
 
     fn try_steered(
@@ -196,7 +202,7 @@ impl Run<'_> {
             let Some(index) = steering().next() else { break };
             let (start, generated) = (Instant::now(), self.suite.case(index));
             let kind = Traits::of(&generated.case, 0);
-            let is_supported = self.try_one(index, &generated, bench, shared, counts)?;
+            let is_supported = self.try_one(index, generated, bench, shared, counts)?;
             steering().learn(index, is_supported.then_some(kind), start.elapsed());
             if shared.next.fetch_add(1, Relaxed).is_multiple_of(CHUNK) {
                 self.show_cases(shared);
@@ -229,14 +235,14 @@ impl Run<'_> {
             for index in batch.into_iter().take_while(|_| !interrupt::is_requested()) {
                 reached.store(index, Release);
                 let is_delegated =
-                    self.try_one(index, &self.suite.case(index), bench, shared, counts)?;
+                    self.try_one(index, self.suite.case(index), bench, shared, counts)?;
                 if adapts {
                     shared.odds.learn(&self.suite.case(index).case, is_delegated);
                 }
                 if adapts && is_delegated {
                     bench.trusts_batch = true;
                     let tried = self.suite.refills(index).try_for_each(|(index, refill)| {
-                        self.try_one(index, &refill, bench, shared, counts).map(drop)
+                        self.try_one(index, refill, bench, shared, counts).map(drop)
                     });
                     bench.trusts_batch = false;
                     tried?;
@@ -251,12 +257,12 @@ impl Run<'_> {
     fn try_one(
         &self,
         index: u64,
-        generated: &Generated,
+        mut generated: Generated,
         bench: &mut Bench,
         shared: &Shared,
         counts: &mut Coverage,
     ) -> Result<bool> {
-        let (verdict, generated) = bench.try_and_isolate(generated)?;
+        let verdict = bench.try_and_isolate(&mut generated)?;
         let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
         counts.add(&generated.case, guilty, &verdict);
         let is_known = shared.ledger.note(&generated.case, &verdict);
@@ -270,7 +276,7 @@ impl Run<'_> {
                 .pile
                 .lock()
                 .expect("no thread panics with the lock")
-                .add(index, horizon, &generated, failure);
+                .add(index, horizon, generated, failure);
         }
         Ok(is_supported)
     }
@@ -344,4 +350,21 @@ impl Run<'_> {
         found.sort_by_key(|(order, _)| *order);
         Ok(found.into_iter().flat_map(|(_, findings)| findings).collect())
     }
+}
+
+/// Runs `work` on each item in a thread of its own.
+fn in_parallel<I: Send, T: Send>(
+    items: &mut [I],
+    work: impl Fn(&mut I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items
+            .iter_mut()
+            .map(|item| std::thread::Builder::new().spawn_scoped(scope, || work(item)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
 }

@@ -1,11 +1,11 @@
 //! Runs one case on a backend and says what came of it.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use opgauge_runtime::Tensor;
 use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 
 use crate::array::Array;
@@ -16,7 +16,6 @@ use crate::generate::{Generated, invalidity};
 use crate::judge::judge_under;
 use crate::lower::{Lowerer, POISON};
 use crate::oracle::Forecast;
-use crate::spare::{Executions, List, Text, give, list, text};
 use crate::verdict::{Failure, Symptom, Verdict};
 
 /// Limits on one request to a backend.
@@ -57,7 +56,7 @@ impl Bench {
     /// that fusion and the reuse of memory happen.
     pub fn try_case(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
         if let Some(node) = case.nodes.iter().find(|node| !self.session.has(node.operator.name)) {
-            return Ok(Verdict::Unsupported(text!("the backend lacks {}", node.operator.name)));
+            return Ok(Verdict::Unsupported(format!("the backend lacks {}", node.operator.name)));
         }
         if let Some(why) = self.expectations.scope.excludes(case) {
             return Ok(Verdict::Unsupported(why));
@@ -86,45 +85,40 @@ impl Bench {
         verdict
     }
 
-    /// Like `try_case`, and also gives the case that the verdict is on. For a graph that fails, that is
-    /// a node that fails alone, or else the fewest nodes that fail together.
-    pub fn try_and_isolate<'a>(
-        &mut self,
-        whole: &'a Generated,
-    ) -> Result<(Verdict, Cow<'a, Generated>)> {
-        let verdict = self.try_case(&whole.case, &whole.forecast)?;
-        let graph = &whole.case;
+    /// Like `try_case`, but a graph that fails is replaced by a node that fails alone, or else by
+    /// the fewest nodes that fail together.
+    pub fn try_and_isolate(&mut self, generated: &mut Generated) -> Result<Verdict> {
+        let verdict = self.try_case(&generated.case, &generated.forecast)?;
+        let graph = &generated.case;
         if !matches!(verdict, Verdict::Fail(_)) || (graph.nodes.len() == 1 && graph.is_exposed()) {
-            return Ok((verdict, Cow::Borrowed(whole)));
+            return Ok(verdict);
         }
         // Other tools run a finding's program as it stands, so a wrong result must be an output.
         if graph.nodes.len() == 1 {
             let case = graph.exposed();
-            let exposed = self.run(&case, &whole.forecast)?.0;
-            let Verdict::Fail(_) = exposed else { return Ok((verdict, Cow::Borrowed(whole))) };
-            return Ok((exposed, Cow::Owned(Generated { case, forecast: whole.forecast.clone() })));
+            let exposed = self.run(&case, &generated.forecast)?.0;
+            let Verdict::Fail(_) = exposed else { return Ok(verdict) };
+            generated.case = case;
+            return Ok(exposed);
         }
-        let mut made = list![None; graph.tensors.len()];
+        let mut made: Vec<Option<Array>> = vec![None; graph.tensors.len()];
         for (position, node) in graph.nodes.iter().enumerate() {
             let Some(case) = graph.cut_out(position, |id| made[id].clone()) else { break };
             let Ok(forecast) = Forecast::of(&case) else { break };
             let (alone, executions) = self.run(&case, &forecast)?;
             if matches!(alone, Verdict::Fail(_)) {
-                return Ok((alone, Cow::Owned(Generated { case, forecast })));
+                *generated = Generated { case, forecast };
+                return Ok(alone);
             }
             node.written()
                 .zip(executions.iter().flatten())
                 .for_each(|(id, tensor)| made[id] = Some(Array::from_tensor(tensor)));
         }
-        self.prune(whole, verdict)
+        self.prune(generated, verdict)
     }
 
-    fn prune<'a>(
-        &mut self,
-        whole: &'a Generated,
-        mut verdict: Verdict,
-    ) -> Result<(Verdict, Cow<'a, Generated>)> {
-        let (mut graph, mut position) = (Cow::Borrowed(whole), whole.case.nodes.len());
+    fn prune(&mut self, graph: &mut Generated, mut verdict: Verdict) -> Result<Verdict> {
+        let mut position = graph.case.nodes.len();
         while position > 0 {
             position -= 1;
             let mut case = graph.case.clone();
@@ -133,15 +127,15 @@ impl Bench {
                 .filter(|()| !case.nodes.is_empty());
             let Some(forecast) = removed.and_then(|()| Forecast::of(&case).ok()) else { continue };
             if let smaller @ Verdict::Fail(_) = self.try_case(&case, &forecast)? {
-                (position, graph, verdict) =
-                    (case.nodes.len(), Cow::Owned(Generated { case, forecast }), smaller);
+                (position, *graph, verdict) =
+                    (case.nodes.len(), Generated { case, forecast }, smaller);
             }
         }
-        Ok((verdict, graph))
+        Ok(verdict)
     }
 
     /// Runs the case's program as it stands, and also gives the outputs of each step.
-    fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Executions)> {
+    fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
         let first = self.run_once(case, forecast)?;
         let is_in_doubt = matches!(first.0, Verdict::Fail(_)) && !self.trusts_batch;
         let exporting = self.session.exporting().filter(|_| is_in_doubt);
@@ -152,9 +146,13 @@ impl Bench {
         }
     }
 
-    fn run_once(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Executions)> {
-        let executions =
-            Executions((0..case.steps.len()).map(|step| case.input_tensors(step)).collect());
+    fn run_once(
+        &mut self,
+        case: &Case,
+        forecast: &Forecast,
+    ) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
+        let executions: Vec<_> =
+            (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
         let (program, plan) = self.lowerer.lower(case);
         let request = Request {
             poison: Some(POISON),
@@ -173,8 +171,7 @@ impl Bench {
                 self.hanging.insert(node.operator.index);
             }
         }
-        let Outcome { executions: outputs, mut ending, stderr, .. } = outcome;
-        let (outputs, stderr) = (Executions(outputs.into()), Text::from(stderr));
+        let Outcome { executions: outputs, ending, stderr, .. } = outcome;
         // One of PyTorch's known bugs damages its heap, which would be blamed on a later case.
         if forecast.dispute.is_some() && self.session.is_pytorch() {
             self.session.retire();
@@ -186,9 +183,10 @@ impl Bench {
         };
         let judged = judge_under(self.expectations.profile, case, forecast, &outputs);
         let last = case.nodes.len() - 1;
-        let stray = match &mut ending {
-            Ending::Finished { memory } => (memory.take().map(List::from))
-                .and_then(|arena| plan.stray_write(case, &arena, &executions[step])),
+        let stray = match &ending {
+            Ending::Finished { memory: Some(arena) } => {
+                plan.stray_write(case, arena, &executions[step])
+            }
             _ => None,
         };
         let mut verdict = match (ending, stray) {
@@ -203,13 +201,10 @@ impl Bench {
             _ if matches!(judged, Verdict::Fail(_)) => judged,
             (Ending::Finished { .. }, _) if case.expects_error() => {
                 let why = invalidity(case).unwrap_or("the fixture expects an error");
-                fail(Symptom::Value, last, text!("it gave a result where it must refuse: {why}"))
+                fail(Symptom::Value, last, format!("it gave a result where it must refuse: {why}"))
             }
             (Ending::Finished { .. }, _) => judged,
-            (Ending::Refused(why) | Ending::NotLoaded(why), _)
-                if case.steps[step].expects_error =>
-            {
-                give(why.into_bytes());
+            (Ending::Refused(_) | Ending::NotLoaded(_), _) if case.steps[step].expects_error => {
                 judged
             }
             (other, _) => match other.symptom(&stderr) {

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use crate::array::{Number, Shape};
 use crate::bound::Cell;
 use crate::dtypes::DType;
-use crate::spare::{List, Text, shelved};
 
 /// How a backend failed, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -70,9 +69,9 @@ pub struct Failure {
     pub node: usize,
     pub step: usize,
     /// One line: the first bad element and its accepted range, the signal, or the refusal.
-    pub detail: Text,
+    pub detail: String,
     /// What the backend printed meanwhile.
-    pub stderr: Text,
+    pub stderr: String,
     /// A tool with the plain tolerances would see it too.
     pub plain: bool,
     pub evidence: Option<Box<Evidence>>,
@@ -80,32 +79,29 @@ pub struct Failure {
 
 impl Failure {
     /// A plain failure of the first step, with nothing printed.
-    pub fn new(symptom: Symptom, node: usize, detail: impl Into<Text>) -> Self {
-        let (detail, stderr) = (detail.into(), Text::default());
-        Self { symptom, node, step: 0, detail, stderr, plain: true, evidence: None }
+    pub fn new(symptom: Symptom, node: usize, detail: String) -> Self {
+        Self { symptom, node, step: 0, detail, stderr: String::new(), plain: true, evidence: None }
     }
 }
 
 /// The elements of an output around the first wrong one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Evidence {
-    pub name: Text,
+    pub name: String,
     pub dtype: DType,
     pub shape: Shape,
     /// The row-major position of the first of `elements`.
     pub start: usize,
     /// What the backend gave, what is accepted, and whether it is wrong.
-    pub elements: List<(Number, Cell, bool)>,
+    pub elements: Vec<(Number, Cell, bool)>,
 }
-
-shelved!((Number, Cell, bool));
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     Pass,
     /// Nothing was wrong, but the oracle accepts too much of the output for that to mean a lot.
     Undecided,
-    Unsupported(Text),
+    Unsupported(String),
     Fail(Failure),
 }
 

@@ -178,11 +178,6 @@ impl Tensor {
         &self.bytes
     }
 
-    /// The same bytes, without a copy.
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.bytes
-    }
-
     /// The same tensor, laid out in another dimension order.
     pub fn into_dim_order(self, dim_order: &[u8]) -> Result<Self> {
         if dim_order == self.meta.dim_order() {

@@ -1,4 +1,4 @@
-//! Once warm, a method allocates nothing when it runs again, and the harness seldom for another case.
+//! A method that has run once allocates nothing when it runs again.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -100,41 +100,4 @@ fn no_portable_kernel_allocates_when_it_is_warm() {
     let (quiet, allocating): (Vec<_>, Vec<_>) = counts.partition(|(_, count)| *count == 0);
     assert_eq!(allocating, []);
     assert!(quiet.len() > 630, "only {} cases ran", quiet.len());
-}
-
-#[rstest]
-#[case::every_operator("--backend portable", 0, 0.25)]
-#[case::mostly_unsupported("--backend cpu", 0, 0.2)]
-#[case::with_wrong_answers("--backend faulty --ops add.out,mul.out,flip.out,sum.*", 1, 0.5)]
-#[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), ignore = "counts glibc's calls")]
-fn a_warm_harness_seldom_allocates(
-    #[case] options: &str,
-    #[case] status: i32,
-    // Under twice the usual count for each case, which is for large tensors and wrong answers.
-    #[case] most: f64,
-    // With a core to spare for each job, cases are made in another thread.
-    #[values(1, 2)] jobs: usize,
-) {
-    const CASES: u64 = 10_000;
-    let sandbox = Sandbox::new();
-    let counter = sandbox.path("count.so");
-    let source = repository("tests/drivers/count_allocations.c");
-    let mut compile = std::process::Command::new("cc");
-    assert!(
-        compile
-            .args(["-shared", "-fPIC", "-o"])
-            .args([&counter, &source])
-            .status()
-            .unwrap()
-            .success()
-    );
-    let [shorter, longer] = [CASES, 2 * CASES].map(|cases| {
-        let command = format!("run {options} --jobs {jobs} --cases {cases} --out out{cases}");
-        sandbox.opgauge_with(&command, &[("LD_PRELOAD", counter.to_str().unwrap())]).exits(status);
-        sandbox.read("allocations").parse::<u64>().unwrap()
-    });
-    // Its start does allocate, so the counter works.
-    assert!(shorter > 1000, "{shorter}");
-    let each = longer.saturating_sub(shorter) as f64 / CASES as f64;
-    assert!(each < most, "{each} for each case: {shorter}, then {longer}");
 }

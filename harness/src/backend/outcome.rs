@@ -6,7 +6,6 @@ use opgauge_runtime::Tensor;
 use opgauge_runtime::internal::Exit;
 use opgauge_runtime::internal::worker::{Reply, Request, Stop};
 
-use crate::spare::{Text, text};
 use crate::verdict::Symptom;
 
 /// How a request ended.
@@ -22,7 +21,7 @@ pub enum Ending {
 
 impl Ending {
     /// The failure of a valid program that ended so, or why it is unsupported.
-    pub fn symptom(self, stderr: &str) -> Result<(Symptom, Text), Text> {
+    pub fn symptom(self, stderr: &str) -> Result<(Symptom, String), String> {
         // ExecuTorch gives its reasons only on stderr, behind a time and a place in its source.
         let said = stderr.lines().map(str::trim).find(|line| !line.is_empty());
         let said = said.filter(|line| !line.starts_with("Traceback "));
@@ -31,19 +30,18 @@ impl Ending {
                 .filter(|(place, _)| place.contains(".cpp:") || place.contains(".h:"))
                 .map_or(line, |(_, rest)| rest)
         });
-        let with_reason = |what: &str| {
-            text!("{:.400}", said.map_or_else(|| what.into(), |said| text!("{what}: {said}")))
+        let with_reason = |what: String| {
+            format!("{:.400}", said.map_or(what.clone(), |said| format!("{what}: {said}")))
         };
         match self {
             Self::NotLoaded(why) | Self::Refused(why) => {
-                let why = Text::from(why);
-                Ok((Symptom::Refused, with_reason(why.lines().next().unwrap_or("refused"))))
+                Ok((Symptom::Refused, with_reason(why.lines().next().unwrap_or("refused").into())))
             }
-            Self::Crashed(how) => Ok((Symptom::Crash, with_reason(&how))),
+            Self::Crashed(how) => Ok((Symptom::Crash, with_reason(how))),
             Self::Hung(waited) => {
-                Ok((Symptom::Hang, text!("no answer in {} s", waited.as_secs_f64())))
+                Ok((Symptom::Hang, format!("no answer in {} s", waited.as_secs_f64())))
             }
-            Self::Unsupported(why) => Err(why.into()),
+            Self::Unsupported(why) => Err(why),
             Self::Finished { .. } => Err("it finished".into()),
         }
     }

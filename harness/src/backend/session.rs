@@ -12,7 +12,6 @@ use super::driver::Driver;
 use super::{Backend, Ending, Outcome};
 use crate::interrupt::{self, Interrupted};
 use crate::memory::release;
-use crate::spare::{Spare, Text};
 
 /// Importing PyTorch on a busy machine with a cold disk takes a good part of this.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
@@ -83,7 +82,13 @@ impl Session {
             none => none.insert(Worker::start(&self.backend)?.0),
         };
         request.encode(&mut self.request);
-        let reply = worker.run(&self.request, timeout);
+        let call = Packet::Call { function: worker.run, args: vec![Value::Bytes(&self.request)] };
+        let reply = worker.exchange(&call, timeout).and_then(|values| match values[..] {
+            [_, Value::Bytes(bytes)] => {
+                Reply::decode(bytes).map_err(|error| Fault::Garbled(error.to_string()))
+            }
+            _ => Err(Fault::Garbled("the reply holds no bytes".into())),
+        });
         [&mut self.request, &mut worker.sent, &mut worker.received].into_iter().for_each(release);
         let ending = match reply {
             Ok(reply) => {
@@ -94,8 +99,7 @@ impl Session {
                     // That is no fault of the kernel's.
                     bail!("HL_TRACE_FILE: {why}");
                 }
-                let stderr = worker.child.take_stderr_as::<Text>().into_buffer();
-                let reply = Reply { stderr, ..reply };
+                let reply = Reply { stderr: worker.child.take_stderr(), ..reply };
                 return Ok(Outcome::of(reply, request, timeout));
             }
             Err(Fault::Late) => Ending::Hung(timeout),
@@ -177,31 +181,17 @@ impl Worker {
         }
     }
 
-    fn run(&mut self, request: &[u8], timeout: Duration) -> Result<Reply, Fault> {
-        self.sent.clear();
-        codec::encode_call(self.run, &[Value::Bytes(request)], &mut self.sent);
-        let body = self.await_reply(timeout)?;
-        match codec::returned_bytes(body) {
-            Some(bytes) => Reply::decode_with::<Spare>(bytes).map_err(garbled),
-            None => returned(body).and(Err(garbled("the reply holds no bytes"))),
-        }
-    }
-
     /// Sends a packet and waits for the values of its reply.
     fn exchange(&mut self, packet: &Packet, timeout: Duration) -> Result<Vec<Value<'_>>, Fault> {
+        let garbled = |error: &dyn std::fmt::Display| Fault::Garbled(error.to_string());
         self.sent.clear();
-        packet.encode(&mut self.sent);
-        returned(self.await_reply(timeout)?)
-    }
-
-    /// Sends what is in `sent`, and gives the body of the packet that answers it.
-    fn await_reply(&mut self, timeout: Duration) -> Result<&[u8], Fault> {
         self.received.clear();
+        packet.encode(&mut self.sent);
         let (mut unsent, start, mut progress) = (&self.sent[..], Instant::now(), Progress::Running);
         self.child.offer(&mut unsent);
         loop {
             if let Some((header, body)) = self.received.split_first_chunk()
-                && body.len() >= codec::body_len(*header).map_err(garbled)?
+                && body.len() >= codec::body_len(*header).map_err(|error| garbled(&error))?
             {
                 break;
             }
@@ -215,22 +205,14 @@ impl Worker {
                     progress = self
                         .child
                         .pump(&mut unsent, &mut self.received, start + timeout)
-                        .map_err(garbled)?
+                        .map_err(|error| garbled(&error))?
                 }
             }
         }
-        Ok(&self.received[8..])
+        match Packet::decode(&self.received[8..]).map_err(|error| garbled(&error))? {
+            Packet::Return(values) => Ok(values),
+            Packet::Exception(message) => Err(garbled(&message)),
+            _ => Err(garbled(&"the reply is not a result")),
+        }
     }
-}
-
-fn returned(body: &[u8]) -> Result<Vec<Value<'_>>, Fault> {
-    match Packet::decode(body).map_err(garbled)? {
-        Packet::Return(values) => Ok(values),
-        Packet::Exception(message) => Err(garbled(message)),
-        _ => Err(garbled("the reply is not a result")),
-    }
-}
-
-fn garbled(why: impl ToString) -> Fault {
-    Fault::Garbled(why.to_string())
 }

@@ -4,7 +4,6 @@ use super::Bound;
 use crate::array::{Array, Number};
 use crate::dtypes::{DType, int_range, is_integral, wrap};
 use crate::float::{self, Format};
-use crate::spare::{Text, shelved, text};
 
 /// A tensor of acceptable values.
 pub type Accepted = Array<Cell>;
@@ -17,8 +16,6 @@ pub enum Cell {
     /// Undefined, or not known from what the oracle was given.
     Any,
 }
-
-shelved!(Cell, (usize, Cell), Accepted, Option<Accepted>);
 
 impl From<Number> for Cell {
     #[inline]
@@ -152,14 +149,14 @@ impl Cell {
     }
 
     /// The accepted values, for a message.
-    pub fn text(self, dtype: DType) -> Text {
+    pub fn text(self, dtype: DType) -> String {
         let text = |value| Number::Real(value).text(dtype);
         match (self.number(), self) {
             (Some(number), _) => number.text(dtype),
             (None, Self::Real(Bound { lo, hi, nan })) => {
                 let range =
-                    if lo == hi { text(hi) } else { text!("{} to {}", text(lo + 0.0), text(hi)) };
-                if nan { text!("{range} or nan") } else { range }
+                    if lo == hi { text(hi) } else { format!("{} to {}", text(lo + 0.0), text(hi)) };
+                if nan { format!("{range} or nan") } else { range }
             }
             _ => "anything".into(),
         }

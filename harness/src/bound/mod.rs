@@ -11,8 +11,6 @@ pub use cell::{Accepted, Cell};
 pub use profile::{Precision, Profile};
 pub use sum::Sum;
 
-use crate::spare::shelved;
-
 /// A closed range of the extended reals, and perhaps NaN. Negative zero sorts below zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bound {
@@ -20,8 +18,6 @@ pub struct Bound {
     pub hi: f64,
     pub nan: bool,
 }
-
-shelved!(Bound, (Bound, Bound));
 
 #[inline]
 fn least(a: f64, b: f64) -> f64 {

@@ -10,11 +10,9 @@ pub use print::ramp;
 pub use signature::{Kind, Parameter, Results, Signature};
 
 use opgauge_runtime::Tensor;
-use smallvec::smallvec;
 
-use crate::array::{Array, Few, Number, Order, PerNode, Shape, element_count, row_major};
+use crate::array::{Array, Few, Number, Order, Shape, element_count, row_major};
 use crate::dtypes::DType;
-use crate::spare::{List, Text, list, shelved};
 
 /// The most elements that one tensor of a case may have.
 pub const MAX_ELEMENTS: usize = 1 << 26;
@@ -24,14 +22,12 @@ pub type TensorId = usize;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Case {
-    pub tensors: List<Declared>,
-    pub nodes: List<Node>,
-    pub outputs: List<TensorId>,
+    pub tensors: Vec<Declared>,
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<TensorId>,
     /// Executions of one loaded method; at least one.
-    pub steps: List<Step>,
+    pub steps: Vec<Step>,
 }
-
-shelved!(Declared, Node, Step, Arg, (TensorId, Array));
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
@@ -58,16 +54,16 @@ pub enum Source {
 pub struct Node {
     pub operator: &'static Signature,
     /// One for each parameter, of the kind that the signature names.
-    pub args: List<Arg>,
-    pub results: List<TensorId>,
+    pub args: Vec<Arg>,
+    pub results: Vec<TensorId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
     /// In the order in which the inputs are declared.
-    pub inputs: List<Array>,
+    pub inputs: Vec<Array>,
     /// Values that a fixture pins, beside what the oracle accepts.
-    pub expected: List<(TensorId, Array)>,
+    pub expected: Vec<(TensorId, Array)>,
     /// The call is invalid, and the backend must refuse it.
     pub expects_error: bool,
 }
@@ -77,12 +73,12 @@ pub enum Arg {
     None,
     Bool(bool),
     Number(Number),
-    Text(Text),
+    Text(String),
     Tensor(TensorId),
-    Ints(List<i64>),
-    Floats(List<f64>),
-    Bools(List<bool>),
-    Tensors(List<Option<TensorId>>),
+    Ints(Vec<i64>),
+    Floats(Vec<f64>),
+    Bools(Vec<bool>),
+    Tensors(Vec<Option<TensorId>>),
 }
 
 impl Arg {
@@ -178,12 +174,12 @@ impl Case {
         }
     }
 
-    pub fn contents_mut(&mut self, id: TensorId) -> Few<&mut Array> {
+    pub fn contents_mut(&mut self, id: TensorId) -> Vec<&mut Array> {
         let position = self.input_position(id);
         match &mut self.tensors[id].source {
             Source::Input => self.steps.iter_mut().map(|step| &mut step.inputs[position]).collect(),
-            Source::Constant(array) | Source::State(array) => smallvec![array],
-            Source::Result => Few::new(),
+            Source::Constant(array) | Source::State(array) => vec![array],
+            Source::Result => Vec::new(),
         }
     }
 
@@ -198,9 +194,10 @@ impl Case {
 
     /// One step's inputs, each in the dimension order that the program declares.
     pub fn input_tensors(&self, step: usize) -> Vec<Tensor> {
-        let inputs = self.inputs().zip(&self.steps[step].inputs);
-        let tensors = inputs.map(|(id, contents)| contents.to_tensor(&self.tensors[id].order));
-        tensors.collect::<List<_>>().into()
+        self.inputs()
+            .zip(&self.steps[step].inputs)
+            .map(|(id, contents)| contents.to_tensor(&self.tensors[id].order))
+            .collect()
     }
 
     /// Whether a result is a number in the program, and so no operand for a tensor operator.
@@ -215,8 +212,8 @@ impl Case {
     }
 
     /// The written tensors that no later node reads.
-    pub fn sinks(&self) -> List<TensorId> {
-        let mut last_reader = list![0; self.tensors.len()];
+    pub fn sinks(&self) -> Vec<TensorId> {
+        let mut last_reader = Few::from_elem(0, self.tensors.len());
         for (position, node) in self.nodes.iter().enumerate() {
             node.operands().for_each(|id| last_reader[id] = position);
         }
@@ -230,8 +227,8 @@ impl Case {
     }
 
     /// For each tensor, whether it is among `ids`.
-    pub fn mask(&self, ids: impl IntoIterator<Item = TensorId>) -> PerNode<bool> {
-        let mut mask = PerNode::from_elem(false, self.tensors.len());
+    pub fn mask(&self, ids: impl IntoIterator<Item = TensorId>) -> Few<bool> {
+        let mut mask = Few::from_elem(false, self.tensors.len());
         ids.into_iter().for_each(|id| mask[id] = true);
         mask
     }
@@ -259,9 +256,9 @@ impl Case {
     pub fn drop_unused(&mut self) {
         let mentioned = self.nodes.iter().flat_map(|node| node.operands().chain(node.written()));
         let used = self.mask(mentioned.chain(self.outputs.iter().copied()));
-        let kept: List<_> = (0..used.len()).filter(|&id| used[id]).collect();
+        let kept: Few<_> = (0..used.len()).filter(|&id| used[id]).collect();
         let new_id = |id: TensorId| kept.partition_point(|&other| other < id);
-        let inputs: List<_> = self.inputs().collect();
+        let inputs: Vec<_> = self.inputs().collect();
         for step in &mut self.steps {
             let mut ids = inputs.iter();
             step.inputs.retain(|_| ids.next().is_some_and(|&id| used[id]));

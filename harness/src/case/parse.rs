@@ -12,7 +12,6 @@ use super::{
 };
 use crate::array::{Array, Number, Order, Shape, Typed, channels_last, element_count};
 use crate::dtypes::{self, DType, EVERY, int_range, is_integral, parts};
-use crate::spare::{List, list};
 use crate::spelling::suggestion;
 
 /// The largest fixture file that is read.
@@ -28,7 +27,7 @@ type Parsed<T> = Result<T, SyntaxError>;
 
 /// Gives the case, and where each of its calls stands in the text.
 pub fn parse(text: &str) -> Parsed<(Case, Vec<Position>)> {
-    let case = Case { steps: list![Step::default()], ..Case::default() };
+    let case = Case { steps: vec![Step::default()], ..Case::default() };
     let mut parser = Parser {
         lexer: Lexer::new(text),
         case,
@@ -279,12 +278,12 @@ impl<'a> Parser<'a> {
                 let first = element(&mut self.lexer, dtype)?;
                 self.lexer.expect(')')?;
                 if pattern == "fill" {
-                    list![first; count]
+                    vec![first; count]
                 } else {
                     ramp(first, dtype).take(count).collect()
                 }
             }
-            Token::Mark('[') => self.lexer.list(BRACKETS, |lexer| element(lexer, dtype))?.into(),
+            Token::Mark('[') => self.lexer.list(BRACKETS, |lexer| element(lexer, dtype))?,
             _ => return self.lexer.unexpected("a list of values, fill(...) or ramp(...)"),
         };
         if data.len() != count {
@@ -332,7 +331,7 @@ impl<'a> Parser<'a> {
         self.spend(position, 0)
     }
 
-    fn arguments(&mut self, call: Position, operator: &Signature) -> Parsed<List<Arg>> {
+    fn arguments(&mut self, call: Position, operator: &Signature) -> Parsed<Vec<Arg>> {
         let (parameters, name) = (&operator.parameters, operator.short_name());
         let mut given: Vec<Option<Arg>> = vec![None; parameters.len()];
         let mut next = 0;
@@ -440,13 +439,11 @@ fn argument(
     Ok(match parameter.kind {
         Kind::Tensor | Kind::Buffer => Arg::Tensor(tensor(lexer, names)?),
         Kind::Tensors => {
-            Arg::Tensors(lexer.list(BRACKETS, |lexer| tensor(lexer, names).map(Some))?.into())
+            Arg::Tensors(lexer.list(BRACKETS, |lexer| tensor(lexer, names).map(Some))?)
         }
-        Kind::Indices => {
-            let index =
-                |lexer: &mut Lexer| (!none(lexer)).then(|| tensor(lexer, names)).transpose();
-            Arg::Tensors(lexer.list(BRACKETS, index)?.into())
-        }
+        Kind::Indices => Arg::Tensors(lexer.list(BRACKETS, |lexer| {
+            if none(lexer) { Ok(None) } else { tensor(lexer, names).map(Some) }
+        })?),
         Kind::Scalar => lexer.word("a number", |word| {
             let number = word.parse().map(Number::Int).or_else(|_| word.parse().map(Number::Real));
             flag(word).map(Arg::Bool).or(number.ok().map(Arg::Number))
@@ -455,9 +452,9 @@ fn argument(
         Kind::Float => Arg::Number(Number::Real(real(lexer)?)),
         Kind::Bool => Arg::Bool(boolean(lexer)?),
         Kind::DType => Arg::Number(Number::Int(dtype(lexer)? as i64)),
-        Kind::Ints => Arg::Ints(lexer.list(BRACKETS, int)?.into()),
-        Kind::Floats => Arg::Floats(lexer.list(BRACKETS, real)?.into()),
-        Kind::Bools => Arg::Bools(lexer.list(BRACKETS, boolean)?.into()),
+        Kind::Ints => Arg::Ints(lexer.list(BRACKETS, int)?),
+        Kind::Floats => Arg::Floats(lexer.list(BRACKETS, real)?),
+        Kind::Bools => Arg::Bools(lexer.list(BRACKETS, boolean)?),
         Kind::Text => match lexer.token {
             Token::Quoted(text) => {
                 lexer.advance();

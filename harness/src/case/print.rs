@@ -5,7 +5,6 @@ use std::fmt::Write;
 use super::{Arg, Case, Kind, Node, Parameter, Source, Step, TensorId};
 use crate::array::{Array, Layout, Number, Typed, bracketed};
 use crate::dtypes::DType;
-use crate::spare::{Text, text};
 
 /// The version of the fixture format.
 pub const VERSION: u32 = 1;
@@ -24,30 +23,23 @@ pub fn ramp(first: Number, dtype: DType) -> impl Iterator<Item = Number> {
 impl Case {
     /// The name of each tensor: its own, or one made up.
     pub fn names(&self) -> Vec<String> {
-        self.naming().map(|name| name.to_string()).collect()
-    }
-
-    pub fn name(&self, id: TensorId) -> Text {
-        self.naming().nth(id).expect("the tensor is the case's")
-    }
-
-    fn naming(&self) -> impl Iterator<Item = Text> {
         let results =
             self.tensors.iter().filter(|tensor| matches!(tensor.source, Source::Result)).count();
         let leaves = self.tensors.len() - results;
         let (mut results_seen, mut leaves_seen) = (0, 0);
-        self.tensors.iter().map(move |tensor| {
+        let names = self.tensors.iter().map(|tensor| {
             let (letter, count, seen) = match tensor.source {
                 Source::Result => ("y", results, &mut results_seen),
                 _ => ("x", leaves, &mut leaves_seen),
             };
             *seen += 1;
             match tensor.name.as_str() {
-                "" if count == 1 => letter.into(),
-                "" => text!("{letter}{}", *seen - 1),
-                name => name.into(),
+                "" if count == 1 => letter.to_owned(),
+                "" => format!("{letter}{}", *seen - 1),
+                name => name.to_owned(),
             }
-        })
+        });
+        names.collect()
     }
 
     /// The fixture's text, with each line of `comment` as a comment under the header.
@@ -129,7 +121,7 @@ impl Printer<'_> {
         } else {
             format!("sized{} ", bracketed(shape))
         };
-        let text = |number: Number| String::from(number.text(*dtype));
+        let text = |number: Number| number.text(*dtype);
         if data.len() > 3 && data.iter().all(|number| *number == data[0]) {
             return format!("{sizes}fill({})", text(data[0]));
         }
@@ -173,9 +165,9 @@ impl Printer<'_> {
             Arg::Number(Number::Real(value)) => real(*value),
             Arg::Text(text) => format!("\"{text}\""),
             Arg::Tensor(id) => self.names[*id].clone(),
-            Arg::Ints(items) => bracketed(items).into(),
+            Arg::Ints(items) => bracketed(items),
             Arg::Floats(items) => format!("[{}]", self.joined(items, real)),
-            Arg::Bools(items) => bracketed(items).into(),
+            Arg::Bools(items) => bracketed(items),
             Arg::Tensors(ids) => format!(
                 "[{}]",
                 self.joined(ids, |id| id.map_or("none".into(), |id| self.names[id].clone()))

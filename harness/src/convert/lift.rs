@@ -11,7 +11,6 @@ use crate::calls::{arguments, written};
 use crate::case::{Arg, Case, Declared, Node, Signature, Source, Step, TensorId};
 use crate::model::Model;
 use crate::oracle::Forecast;
-use crate::spare::{List, list};
 
 /// In a case each tensor has memory of its own, so a view becomes a copy.
 const VIEW: &str = "aten::view_copy.out";
@@ -47,7 +46,7 @@ pub fn lift(model: &Model, executions: &[Execution]) -> Result<Case> {
         }
     }
     let outputs = plan.passed(&plan.outputs).map(|(at, _)| lifter.operand(plan.outputs[at]));
-    let outputs: List<_> = outputs.collect::<Option<_>>().context("an output is not a tensor")?;
+    let outputs: Vec<_> = outputs.collect::<Option<_>>().context("an output is not a tensor")?;
     let steps = executions.iter().map(|Execution { inputs, expected }| Step {
         inputs: inputs.iter().map(Array::from_tensor).collect(),
         expected: outputs.iter().copied().zip(expected.iter().map(Array::from_tensor)).collect(),
@@ -84,8 +83,8 @@ impl Lifter<'_> {
         {
             let sizes = spec.meta.sizes().iter().map(|&size| size as i64).collect();
             let (operator, id) = (Signature::named(VIEW)?, self.declare(value, Source::Result)?);
-            let args = list![Arg::Tensor(base), Arg::Ints(sizes)];
-            self.case.nodes.push(Node { operator, args, results: list![id] });
+            let args = vec![Arg::Tensor(base), Arg::Ints(sizes)];
+            self.case.nodes.push(Node { operator, args, results: vec![id] });
             return Some(id);
         }
         let contents = match self.model.contents(spec) {
@@ -102,7 +101,7 @@ impl Lifter<'_> {
         let name = if name == "executorch_prim::et_view.default" { VIEW } else { name };
         let operator = Signature::named(name).filter(|operator| !operator.is_primitive())?;
         let args = arguments(values, operator, args, |value, _| self.operand(value))?;
-        let mut node = Node { operator, args, results: List::new() };
+        let mut node = Node { operator, args, results: Vec::new() };
         for &value in &results[..results.len().checked_sub(node.written().count())?] {
             node.results.push(self.declare(value, Source::Result)?);
         }

@@ -4,7 +4,6 @@ use crate::array::Layout;
 use crate::case::{Case, Signature};
 use crate::dtypes::{DType, DTypes};
 use crate::features::{Features, Traits};
-use crate::spare::{Text, text};
 
 /// `None` sets no limit.
 #[derive(Clone, Debug, Default)]
@@ -20,20 +19,20 @@ pub struct Scope {
 
 impl Scope {
     /// Why an operator is out of scope, if it is.
-    pub fn excludes_operator(&self, operator: &Signature) -> Option<Text> {
+    pub fn excludes_operator(&self, operator: &Signature) -> Option<String> {
         let is_outside = self.operators.as_ref().is_some_and(|chosen| !chosen[operator.index]);
         is_outside.then(|| outside(operator.name))
     }
 
     /// Why a tensor is out of scope, if it is.
-    pub fn excludes_tensor(&self, dtype: DType, order: &[u8]) -> Option<Text> {
+    pub fn excludes_tensor(&self, dtype: DType, order: &[u8]) -> Option<String> {
         let what = match () {
-            () if self.dtypes.is_some_and(|dtypes| !dtypes.contains(dtype)) => text!("{dtype}"),
+            () if self.dtypes.is_some_and(|dtypes| !dtypes.contains(dtype)) => dtype.to_string(),
             () if self.max_rank.is_some_and(|most| order.len() > most) => {
-                text!("rank {}", order.len())
+                format!("rank {}", order.len())
             }
             () if self.layouts.as_ref().is_some_and(|all| !all.contains(&Layout::of(order))) => {
-                text!("dimension order {order:?}")
+                format!("dimension order {order:?}")
             }
             () => return None,
         };
@@ -41,7 +40,7 @@ impl Scope {
     }
 
     /// Why a case is out of scope, if it is.
-    pub fn excludes(&self, case: &Case) -> Option<Text> {
+    pub fn excludes(&self, case: &Case) -> Option<String> {
         let operator = case.nodes.iter().find_map(|node| self.excludes_operator(node.operator));
         let by_traits = || {
             let nodes = if self.without.is_empty() { 0 } else { case.nodes.len() };
@@ -56,6 +55,6 @@ impl Scope {
     }
 }
 
-fn outside(what: &str) -> Text {
-    text!("{what} is outside the backend's scope")
+fn outside(what: &str) -> String {
+    format!("{what} is outside the backend's scope")
 }

@@ -134,7 +134,7 @@ fn entry(finding: &Finding) -> Known {
         operator: finding.operator(),
         symptom: finding.symptom(),
         condition: finding.condition.clone(),
-        reason: finding.failing.failure.detail.to_string(),
+        reason: finding.failing.failure.detail.clone(),
         is_flaky: finding.symptom() == Symptom::Flaky,
         example: Some(Generated { case, forecast }),
         line: 0,

@@ -7,7 +7,6 @@ use crate::case::{Arg, Case, Node, Source, TensorId};
 use crate::condition::Condition;
 use crate::dtypes::{DType, DTypes, int_range, is_integral};
 use crate::ops::{Operator, promote};
-use crate::spare::list;
 
 /// The traits of one call, and the dtype that stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -80,10 +79,10 @@ pub fn usual_value(parameter: &Parameter, arg: &Arg) -> Option<Arg> {
             .contains(&parameter.name))
         .then_some(Arg::None),
         (Kind::Bool, _) => Some(Arg::Bool(parameter.name == "onesided")),
-        (Kind::Bools, Arg::Bools(items)) => Some(Arg::Bools(list![true; items.len()])),
+        (Kind::Bools, Arg::Bools(items)) => Some(Arg::Bools(vec![true; items.len()])),
         (Kind::Int, _) if neutral >= 0 => Some(Arg::Number(Number::Int(neutral))),
         (Kind::Ints, Arg::Ints(items)) if neutral >= 0 => {
-            Some(Arg::Ints(list![neutral; items.len()]))
+            Some(Arg::Ints(vec![neutral; items.len()]))
         }
         _ => None,
     }

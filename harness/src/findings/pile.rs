@@ -7,27 +7,24 @@ use crate::case::{Case, Signature};
 use crate::dtypes::{self, DType};
 use crate::features::{INVALID, Traits, UNUSUAL_ORDER};
 use crate::generate::Generated;
-use crate::spare::Text;
 use crate::verdict::{Failure, Symptom};
 
 /// A bucket with this many sets of traits takes only those that could lead to another finding.
 const FULL: usize = 400;
 
 /// What tells one kind of refusal or crash from another: its message without numbers, addresses or dtypes.
-pub fn cause(failure: &Failure) -> Text {
+pub fn cause(failure: &Failure) -> String {
     if !matches!(failure.symptom, Symptom::Refused | Symptom::Crash) {
-        return Text::default();
+        return String::new();
     }
     let is_dtype = |word: &str| dtypes::parse(word).is_some() || ["Byte", "Char"].contains(&word);
     let words = failure.detail.split(|c: char| !c.is_alphanumeric());
-    let mut cause = Text::default();
-    for word in words.filter(|word| {
-        !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()) && !is_dtype(word)
-    }) {
-        cause.push_str(if cause.is_empty() { "" } else { " " });
-        cause.push_str(word);
-    }
-    cause
+    words
+        .filter(|word| {
+            !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()) && !is_dtype(word)
+        })
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Orders failures by how good a start for shrinking they are. It does not depend on the order of arrival.
@@ -92,7 +89,7 @@ impl Bucket {
 pub type Topic = (Symptom, usize);
 
 #[derive(Debug, Default)]
-pub struct Pile(pub BTreeMap<Topic, BTreeMap<Text, Bucket>>);
+pub struct Pile(pub BTreeMap<Topic, BTreeMap<String, Bucket>>);
 
 /// Each distinct way in which a run's cases failed.
 pub type Tally = Vec<(&'static Signature, Symptom, Traits)>;
@@ -113,10 +110,10 @@ impl Pile {
         &mut self,
         index: u64,
         horizon: u64,
-        Generated { case, forecast }: &Generated,
+        Generated { case, forecast }: Generated,
         failure: Failure,
     ) {
-        let traits = Traits::of(case, failure.node);
+        let traits = Traits::of(&case, failure.node);
         let merit = Merit {
             is_invalid: traits.features.contains(INVALID),
             is_disputed: forecast.dispute.is_some(),
@@ -137,13 +134,15 @@ impl Pile {
             .0
             .entry((failure.symptom.family(), case.nodes[failure.node].operator.index))
             .or_default();
-        let bucket = buckets.entry(cause(&failure)).or_insert_with(|| Bucket {
+        let cause = cause(&failure);
+        let mut sample = Some((merit, case, failure));
+        let bucket = buckets.entry(cause).or_insert_with(|| Bucket {
             alike: HashMap::new(),
             waiting: BTreeMap::new(),
-            sample: (merit, case.clone(), failure.clone()),
+            sample: sample.take().expect("it is taken once"),
         });
-        if merit < bucket.sample.0 {
-            bucket.sample = (merit, case.clone(), failure);
+        if let Some(sample) = sample.filter(|_| merit < bucket.sample.0) {
+            bucket.sample = sample;
         }
         bucket.waiting.insert(index, (traits, merit));
         bucket.settle(horizon);
@@ -167,9 +166,9 @@ mod tests {
         for index in 0..30_000 {
             let generated = suite.case(index);
             all.insert(Traits::of(&generated.case, 0));
-            pile.add(index, index + 1, &generated, Failure::new(Symptom::Value, 0, String::new()));
+            pile.add(index, index + 1, generated, Failure::new(Symptom::Value, 0, String::new()));
         }
-        let kept = &pile.0.values().next().unwrap()[&Text::default()].alike;
+        let kept = &pile.0.values().next().unwrap()[""].alike;
         assert_eq!(kept.values().map(|alike| alike.count).sum::<u64>(), 30_000);
         assert!(kept.len() < 2 * FULL && all.len() > 10 * FULL, "{} of {}", kept.len(), all.len());
         for traits in all {

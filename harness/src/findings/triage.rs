@@ -20,7 +20,6 @@ use crate::generate::{Generated, Suite};
 use crate::interrupt::{self, Interrupted};
 use crate::oracle::Forecast;
 use crate::shrink::{Failing, Shrinker};
-use crate::spare::{Text, text};
 use crate::trial::Bench;
 use crate::verdict::{Failure, Symptom};
 
@@ -39,7 +38,7 @@ pub struct Triage<'a> {
 }
 
 impl Triage<'_> {
-    pub fn explain(&mut self, buckets: BTreeMap<Text, Bucket>) -> Vec<Finding> {
+    pub fn explain(&mut self, buckets: BTreeMap<String, Bucket>) -> Vec<Finding> {
         let mut buckets: Vec<_> = buckets.into_values().collect();
         buckets.sort_by_key(|bucket| bucket.sample.0);
         let mut findings = Vec::new();
@@ -120,11 +119,12 @@ impl Triage<'_> {
     }
 
     fn rerun(&mut self, index: u64) -> Result<Option<Failing>> {
-        let whole = self.suite.case(index);
-        let (verdict, isolated) = self.bench.try_and_isolate(&whole)?;
-        Ok(verdict.failure().map(|failure| {
-            let Generated { case, forecast } = isolated.into_owned();
-            Failing { case, forecast, failure }
+        let mut generated = self.suite.case(index);
+        let failure = self.bench.try_and_isolate(&mut generated)?.failure();
+        Ok(failure.map(|failure| Failing {
+            case: generated.case,
+            forecast: generated.forecast,
+            failure,
         }))
     }
 
@@ -198,7 +198,7 @@ impl Triage<'_> {
                 index.min(PREDECESSORS)
             ),
         };
-        let detail = text!("{} ({}); {how}", sample.failure.detail, sample.failure.symptom);
+        let detail = format!("{} ({}); {how}", sample.failure.detail, sample.failure.symptom);
         let failing = Failing {
             failure: Failure { symptom: Symptom::Flaky, detail, ..sample.failure.clone() },
             ..sample.clone()
@@ -283,7 +283,7 @@ mod tests {
         let inputs = format!("input a {dtype}[2] = fill(1)\ninput b {dtype}[1] = fill(1)");
         let text = format!("opgauge 1\n{inputs}\ny {dtype}[2] = add.out(a, b)\noutput y");
         let Generated { case, forecast } = crate::fixture::from_text(&text).unwrap();
-        let failure = Failure::new(Symptom::Refused, 0, detail);
+        let failure = Failure::new(Symptom::Refused, 0, detail.into());
         let failing = Failing { case, forecast, failure };
         let condition = failing.traits().condition();
         Finding { failing, condition, cases: 1, origin: String::new(), is_shrunk: true }

@@ -14,7 +14,6 @@ use crate::dtypes::{DType, part_dtype};
 use crate::ops::{Draw, Fill, Operator, Style, with_element_limit};
 use crate::oracle::{Forecast, Values};
 use crate::rng::Rng;
-use crate::spare::{List, list};
 use crate::spelling::suggestion;
 
 /// Draws are filtered by the oracle; no operator comes near to needing this many.
@@ -191,10 +190,10 @@ struct Draft {
     case: Case,
     values: Values,
     forecast: Forecast,
-    fills: List<Fill>,
+    fills: Vec<Fill>,
     style: Style,
     /// The results that a further node may read.
-    pool: List<TensorId>,
+    pool: Vec<TensorId>,
 }
 
 impl Draft {
@@ -207,14 +206,14 @@ impl Draft {
         for _ in 0..MOST_ATTEMPTS {
             let is_plain = form == Form::Invalid || (form == Form::Graph && rng.percent(85));
             let style = if is_plain { Style::plain(rng) } else { Style::any(rng) };
-            let case = Case { steps: list![Step::default()], ..Case::default() };
+            let case = Case { steps: vec![Step::default()], ..Case::default() };
             let mut draft = Self {
                 case,
-                values: List::new(),
+                values: Vec::new(),
                 forecast: Forecast::default(),
-                fills: List::new(),
+                fills: Vec::new(),
                 style,
-                pool: List::new(),
+                pool: Vec::new(),
             };
             let dtype = rng.weighted(&dtypes);
             if draft.add(rng, operator, dtype) {
@@ -256,7 +255,7 @@ impl Draft {
         for id in tensors..self.case.tensors.len() {
             self.values.push(self.case.contents(id).first().map(|&contents| contents.into()));
         }
-        self.case.nodes.push(Node { operator, args, results: List::new() });
+        self.case.nodes.push(Node { operator, args, results: Vec::new() });
         if self.settle(rng, result_dtype) {
             return true;
         }
@@ -306,7 +305,7 @@ impl Draft {
                 usable.push(id);
             }
         }
-        self.pool.extend(usable.iter().copied().rev());
+        self.pool.extend(usable.iter().rev());
         position == 0 || !usable.is_empty()
     }
 }

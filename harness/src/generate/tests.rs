@@ -13,7 +13,6 @@ use crate::features::{self, Features, Traits};
 use crate::judge::judge;
 use crate::lower::{Lowerer, MemoryPlan};
 use crate::rng::Rng;
-use crate::spare::list;
 use crate::verdict::Verdict;
 use crate::{fixture, folder};
 
@@ -145,10 +144,8 @@ fn recorded() -> impl Iterator<Item = (Generated, Vec<Array>)> {
     texts.into_iter().map(|text| {
         let mut generated =
             fixture::from_text(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
-        let answers = std::mem::take(&mut generated.case.steps[0].expected)
-            .into_iter()
-            .map(|(_, answer)| answer)
-            .collect();
+        let answers =
+            generated.case.steps[0].expected.drain(..).map(|(_, answer)| answer).collect();
         (generated, answers)
     })
 }
@@ -185,7 +182,7 @@ fn a_factor_may_underflow_when_it_is_scaled_first() {
     let generated = fixture::from_text(&text).unwrap();
     // PyTorch gives the first.
     for (answer, is_right) in [(0.0, true), (1.1920929e-7f32, true), (1e-6, false)] {
-        let data = list![Number::Real(answer.into())];
+        let data = vec![Number::Real(answer.into())];
         let answers = [Array { dtype: DType::F32, shape: [1, 1][..].into(), data }];
         assert_eq!(verdict_on(&generated, &answers) == Verdict::Pass, is_right);
     }
@@ -206,8 +203,7 @@ fn only_a_subnormal_bf16_factor_may_count_as_zero(
         format!("input a {dtype}[1,1,1] = [{factor:e}]\ninput b {dtype}[1,1,1] = [1e38]");
     let text = format!("opgauge 1\n{operands}\ny {dtype}[1,1,1] = {call}\noutput y");
     let generated = fixture::from_text(&text).unwrap();
-    let zero =
-        Array { data: list![Number::Real(0.0)], ..generated.case.steps[0].inputs[0].clone() };
+    let zero = Array { data: vec![Number::Real(0.0)], ..generated.case.steps[0].inputs[0].clone() };
     assert_eq!(!matches!(verdict_on(&generated, &[zero]), Verdict::Fail(_)), is_right);
 }
 

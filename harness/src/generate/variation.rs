@@ -11,7 +11,6 @@ use crate::float::Format;
 use crate::ops::{CLASSES, Class, EDGES, Fill, Rejection};
 use crate::oracle::Forecast;
 use crate::rng::Rng;
-use crate::spare::{List, list};
 
 fn fitted(mut case: Case) -> Option<Generated> {
     let forecast = Forecast::fit(&mut case).ok()?;
@@ -33,9 +32,9 @@ pub fn hide_side_results(case: &mut Case, is_wanted: impl FnOnce() -> bool) {
 
 /// Makes each call a layer: one operand flows through it, the others are weights, and only its first
 /// result is used. A partitioner may take a convolution, a product or a normalisation in no other form.
-pub fn make_layers(case: &mut Case, fills: &mut List<Fill>) {
+pub fn make_layers(case: &mut Case, fills: &mut Vec<Fill>) {
     let stays = case.mask(case.nodes.iter().filter_map(Node::activation).chain(case.written()));
-    let inputs: List<_> = case.inputs().enumerate().collect();
+    let inputs: Vec<_> = case.inputs().enumerate().collect();
     for (position, id) in inputs.into_iter().rev().filter(|&(_, id)| !stays[id]) {
         case.tensors[id].source = Source::Constant(case.steps[0].inputs.remove(position));
         fills.remove(position);
@@ -63,8 +62,8 @@ pub fn refilled(rng: &mut Rng, case: &Case, fills: &[Fill], refill: u64) -> Opti
     let any = |fill: &Fill| {
         if matches!(fill, Fill::Class(_)) { Fill::Class(class) } else { fill.clone() }
     };
-    let step = fresh_step(rng, case, &fills.iter().map(any).collect::<List<_>>());
-    let case = Case { steps: list![step], ..case.clone() };
+    let step = fresh_step(rng, case, &fills.iter().map(any).collect::<Vec<_>>());
+    let case = Case { steps: vec![step], ..case.clone() };
     Some(Generated { forecast: Forecast::of(&case).ok()?, case })
 }
 
@@ -74,15 +73,15 @@ pub fn repeated(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Generated>
     varied.steps.extend((0..rng.size(1..=2)).map(|_| fresh_step(rng, case, fills)));
     for id in case.nodes[0].written() {
         let Some(position) = varied.inputs().position(|input| input == id) else { continue };
-        let mut contents: List<_> =
+        let mut contents: Vec<_> =
             varied.steps.iter_mut().map(|step| step.inputs.remove(position)).collect();
-        varied.tensors[id].source = Source::State(contents.remove(0));
+        varied.tensors[id].source = Source::State(contents.swap_remove(0));
     }
     fitted(varied)
 }
 
 /// Some of the knobs that share a value: the likeliest way to keep a call's shapes in agreement.
-fn related(rng: &mut Rng, knobs: &[(Knob, i64)]) -> Option<(List<Knob>, i64)> {
+fn related(rng: &mut Rng, knobs: &[(Knob, i64)]) -> Option<(Vec<Knob>, i64)> {
     let &(first, value) = knobs.get(rng.below(knobs.len()))?;
     let chance = rng.pick(&[100, 100, 50]);
     let chosen = knobs
@@ -93,7 +92,7 @@ fn related(rng: &mut Rng, knobs: &[(Knob, i64)]) -> Option<(List<Knob>, i64)> {
 
 /// One method run at its full size and at smaller ones, in any order.
 pub fn dynamic(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Generated> {
-    let inputs: List<_> = case.inputs().collect();
+    let inputs: Vec<_> = case.inputs().collect();
     let input_of = |knob: Knob| match knob {
         Knob::Size { tensor, dim } => {
             inputs.iter().position(|&input| input == tensor).map(|input| (input, dim))
@@ -170,9 +169,9 @@ pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
         }
         1 => {
             let knobs = case.knobs();
-            let sizes: List<_> =
-                knobs.iter().copied().filter(|it| matches!(it.0, Knob::Size { .. })).collect();
-            let &(_, limit) = sizes.get(rng.below(sizes.len()))?;
+            let sizes: Vec<_> =
+                knobs.iter().filter(|it| matches!(it.0, Knob::Size { .. })).collect();
+            let &&(_, limit) = sizes.get(rng.below(sizes.len()))?;
             let (knob, old) = rng.pick(&knobs);
             let new = match knob {
                 // A size of 1 is wrong where a kernel may broadcast it all the same.

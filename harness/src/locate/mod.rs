@@ -22,7 +22,6 @@ use crate::lookahead::BATCH;
 use crate::lower::Lowerer;
 use crate::model::Model;
 use crate::shrink::{Failing, Shrinker};
-use crate::spare::text;
 use crate::trial::{Bench, Limits};
 use crate::verdict::{Failure, Symptom};
 
@@ -147,7 +146,7 @@ fn shrink(bench: &mut Bench, finding: &mut Finding) -> Result<()> {
         Some(alone) => *failure = alone,
         None => {
             let Failure { detail, symptom, .. } = failure;
-            *detail = text!("{detail} ({symptom}); the call passes when it is run alone");
+            *detail = format!("{detail} ({symptom}); the call passes when it is run alone");
             *symptom = Symptom::Flaky;
             return Ok(());
         }

@@ -12,7 +12,6 @@ use crate::case::{Case, Declared, Kind, Node, Results, Signature, Source, Step, 
 use crate::dtypes::DType;
 use crate::model::Model;
 use crate::oracle::Forecast;
-use crate::spare::{List, list};
 
 /// A method that loops is followed this far.
 const MOST_INSTRUCTIONS: usize = 1_000_000;
@@ -40,7 +39,7 @@ pub struct Draft {
 
 impl Default for Draft {
     fn default() -> Self {
-        let case = Case { steps: list![Step::default()], ..Case::default() };
+        let case = Case { steps: vec![Step::default()], ..Case::default() };
         Self { case, ids: HashMap::new() }
     }
 }
@@ -253,7 +252,7 @@ impl<'a> State<'a> {
         let args = arguments(&self.values, operator, call.args, |value, is_read_only| {
             self.operand(&mut draft, value, is_read_only)
         })?;
-        let mut node = Node { operator, args, results: List::new() };
+        let mut node = Node { operator, args, results: Vec::new() };
         let count = call.written.len().checked_sub(node.written().count())?;
         // The oracle declares a primitive's result.
         for &value in call.written[..count].iter().filter(|_| !operator.is_primitive()) {

@@ -20,7 +20,6 @@ use crate::lower::{Lowerer, POISON};
 use crate::oracle::Forecast;
 use crate::report::Coverage;
 use crate::shrink::Failing;
-use crate::spare::Text;
 use crate::trial::Bench;
 use crate::verdict::{Symptom, Verdict};
 
@@ -38,7 +37,7 @@ pub struct Survey {
     pub coverage: Coverage,
     /// How many calls there were of each operator that the oracle lacks.
     pub unknown: BTreeMap<String, u64>,
-    suspects: HashMap<(usize, Symptom, Text, Traits), Suspect>,
+    suspects: HashMap<(usize, Symptom, String, Traits), Suspect>,
     pub calls: usize,
     /// The method's outputs, if it was followed to its end.
     pub outputs: Option<Vec<Tensor>>,
@@ -165,7 +164,7 @@ impl Locate<'_> {
                         }
                         Err(_) => (Forecast::default(), Verdict::Undecided),
                     },
-                    _ => (Forecast::default(), Verdict::Unsupported(Text::default())),
+                    _ => (Forecast::default(), Verdict::Unsupported(String::new())),
                 };
                 note(call.number, case, forecast, verdict);
                 Ok(if let Ran::Gave(results) = ran { Some(results) } else { None })

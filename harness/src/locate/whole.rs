@@ -55,12 +55,12 @@ impl Locate<'_> {
         let failed = match outcome.ending {
             Ending::Finished { .. } => difference(outputs, &outcome.executions[0])
                 .filter(|_| is_repeatable)
-                .map(|how| (Symptom::Value, how.into())),
+                .map(|how| (Symptom::Value, how)),
             other => other.symptom(&outcome.stderr).ok(),
         };
         Ok(failed.map(|(symptom, detail)| {
             let detail = format!("no call fails alone, but in the whole model {detail}");
-            Failure { stderr: outcome.stderr.into(), ..Failure::new(symptom, 0, detail) }
+            Failure { stderr: outcome.stderr, ..Failure::new(symptom, 0, detail) }
         }))
     }
 

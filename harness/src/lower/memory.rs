@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::POISON;
+use crate::array::Few;
 use crate::case::{Case, Source, TensorId};
-use crate::spare::{List, Text, list, shelved, text};
 
 /// Untouched bytes on both sides of each tensor: one vector of the widest kind.
 const GUARD: usize = 64;
@@ -14,11 +14,9 @@ const ALIGNMENT: usize = 16;
 #[derive(Debug, Default)]
 pub struct MemoryPlan {
     /// The bytes of each tensor that is not a constant.
-    pub places: List<Option<Range<usize>>>,
+    pub places: Few<Option<Range<usize>>>,
     pub arena_len: usize,
 }
-
-shelved!(Range<usize>, Option<Range<usize>>);
 
 impl MemoryPlan {
     /// A case that shows all its results gets guards between its tensors. One that hides some has
@@ -26,8 +24,8 @@ impl MemoryPlan {
     /// long as the tensor lives.
     pub fn new(case: &Case) -> Self {
         let is_planned = |id: &TensorId| !matches!(case.tensors[*id].source, Source::Constant(_));
-        let mut planned: List<TensorId> = (0..case.tensors.len()).filter(is_planned).collect();
-        let mut plan = Self { places: list![None; case.tensors.len()], arena_len: GUARD };
+        let mut planned: Few<TensorId> = (0..case.tensors.len()).filter(is_planned).collect();
+        let mut plan = Self { places: Few::from_elem(None, case.tensors.len()), arena_len: GUARD };
         if case.is_exposed() {
             for id in planned {
                 plan.place(id, plan.arena_len, case.tensors[id].byte_len());
@@ -41,7 +39,7 @@ impl MemoryPlan {
                 lifetimes[id].start < lifetimes[**other].end
                     && lifetimes[**other].start < lifetimes[id].end
             };
-            let mut taken: List<_> = planned[..placed]
+            let mut taken: Vec<_> = planned[..placed]
                 .iter()
                 .filter(meets)
                 .filter_map(|&other| plan.places[other].clone())
@@ -67,7 +65,7 @@ impl MemoryPlan {
 
     /// The stretches of the arena that belong to no tensor, in order.
     fn gaps(&self) -> impl Iterator<Item = Range<usize>> {
-        let mut places: List<_> = self.places.iter().flatten().cloned().collect();
+        let mut places: Few<_> = self.places.iter().flatten().cloned().collect();
         places.sort_unstable_by_key(|place| place.start);
         places.push(self.arena_len..self.arena_len);
         places.into_iter().scan(0, |end, place| {
@@ -83,7 +81,7 @@ impl MemoryPlan {
         case: &Case,
         arena: &[u8],
         last_inputs: &[opgauge_runtime::Tensor],
-    ) -> Option<(TensorId, Text)> {
+    ) -> Option<(TensorId, String)> {
         let arena = arena.get(..self.arena_len)?;
         let places =
             || self.places.iter().enumerate().filter_map(|(id, place)| Some((id, place.clone()?)));
@@ -99,15 +97,15 @@ impl MemoryPlan {
             };
             let written = places().filter(|&(id, _)| is_written[id]);
             let (id, place) = written.min_by_key(|(_, place)| distance(place))?;
-            let (name, count) = (case.name(id), strays().count());
+            let (name, count) = (&case.names()[id], strays().count());
             let side = if stray >= place.end {
-                text!("at offset {} after the end", stray - place.end)
+                format!("at offset {} after the end", stray - place.end)
             } else {
-                text!("{} bytes before the start", place.start - stray)
+                format!("{} bytes before the start", place.start - stray)
             };
             return Some((
                 id,
-                text!(
+                format!(
                     "{count} bytes outside every tensor were written, the first {side} of {name}"
                 ),
             ));
@@ -119,14 +117,14 @@ impl MemoryPlan {
         let (id, _) = inputs.find(|(id, sent)| {
             self.places[*id].clone().is_some_and(|place| !arena[place].starts_with(sent.bytes()))
         })?;
-        Some((id, text!("the input {} was changed", case.name(id))))
+        Some((id, format!("the input {} was changed", case.names()[id])))
     }
 }
 
 /// The nodes during which each tensor must keep its memory.
-fn lifetimes(case: &Case) -> List<Range<usize>> {
+fn lifetimes(case: &Case) -> Vec<Range<usize>> {
     let whole = 0..case.nodes.len() + 1;
-    let mut lifetimes: List<_> = case
+    let mut lifetimes: Vec<_> = case
         .tensors
         .iter()
         .map(|tensor| if matches!(tensor.source, Source::State(_)) { whole.clone() } else { 0..1 })

@@ -7,7 +7,7 @@ pub use memory::MemoryPlan;
 use opgauge_runtime::internal::field;
 use smallvec::smallvec;
 
-use crate::array::{Few, Number, PerNode};
+use crate::array::{Few, Number};
 use crate::case::{Arg, Case, Declared, Kind, Node, Results, Source, TensorId};
 use crate::dtypes::DType;
 use crate::flat::{Offset, Tables, slot};
@@ -233,7 +233,7 @@ impl Lowerer {
     /// Every vector is written, even an empty one: some releases of ExecuTorch crash on a missing one.
     fn method(&mut self, case: &Case, arena_len: usize) -> Offset {
         use field::method::*;
-        let (mut names, mut instructions) = (PerNode::new(), PerNode::new());
+        let (mut names, mut instructions) = (Few::new(), Few::new());
         for node in &case.nodes {
             for (name, args) in self.calls(case, node) {
                 let known = names.iter().position(|&other| other == name);
@@ -241,13 +241,12 @@ impl Lowerer {
                 names.extend(known.is_none().then_some(name));
             }
         }
-        let operators: PerNode<_> = names
+        let operators: Few<_> = names
             .iter()
             .map(|name| name.split_once('.').unwrap_or((name, "")))
             .map(|(name, overload)| self.strings(name, overload))
             .collect();
-        let inputs =
-            self.builder.create_vector(&case.inputs().map(|id| id as i32).collect::<PerNode<_>>());
+        let inputs = self.builder.create_vector(&indices(&case.inputs().collect::<Few<_>>()));
         let outputs = self.builder.create_vector(&indices(&case.outputs));
         let instructions = self.builder.create_vector(&instructions);
         let chain = self.builder.table(|table| {
@@ -331,6 +330,6 @@ impl Lowerer {
     }
 }
 
-fn indices(ids: &[TensorId]) -> PerNode<i32> {
+fn indices(ids: &[TensorId]) -> Few<i32> {
     ids.iter().map(|&id| id as i32).collect()
 }

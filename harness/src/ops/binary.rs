@@ -12,7 +12,6 @@ use crate::array::Number;
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::{ALL, BITS, COMPLEX, DType, EVERY, INTS, NUMBERS, int_range, is_integral};
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("add.out", EVERY, |g| with_alpha(g, pair), |c| add_tensors(c, 1)),
@@ -94,26 +93,26 @@ pub const OPERATORS: &[Operator] = &[
 
 pub const TRAPS: &str = "it is killed by SIGFPE when the least integer is divided by -1";
 
-fn pair(g: &mut Draw) -> List<Arg> {
+fn pair(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let other = if g.percent(3) { x.clone() } else { g.partner(&x) };
     if g.percent(25) { args![other, x] } else { args![x, other] }
 }
 
-fn with_scalar(g: &mut Draw) -> List<Arg> {
+fn with_scalar(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     args![&x, g.scalar_for(&x)]
 }
 
-fn with_alpha(g: &mut Draw, operands: fn(&mut Draw) -> List<Arg>) -> List<Arg> {
-    operands(g).and(args![g.coefficient(g.dtype)])
+fn with_alpha(g: &mut Draw, operands: fn(&mut Draw) -> Vec<Arg>) -> Vec<Arg> {
+    [operands(g), args![g.coefficient(g.dtype)]].concat()
 }
 
-fn with_mode(g: &mut Draw, operands: fn(&mut Draw) -> List<Arg>) -> List<Arg> {
-    operands(g).and(args![g.maybe(85, |g| g.pick(&["floor", "trunc"]))])
+fn with_mode(g: &mut Draw, operands: fn(&mut Draw) -> Vec<Arg>) -> Vec<Arg> {
+    [operands(g), args![g.maybe(85, |g| g.pick(&["floor", "trunc"]))]].concat()
 }
 
-fn with_divisor(g: &mut Draw) -> List<Arg> {
+fn with_divisor(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let (dtype, shape, class) = (g.partner_dtype(x.dtype), g.partner_shape(&x.shape), g.class());
     args![
@@ -130,36 +129,36 @@ fn bits(dtype: DType) -> i64 {
     dtype.size() as i64 * 8
 }
 
-fn with_shifts(g: &mut Draw) -> List<Arg> {
+fn with_shifts(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let (dtype, shape, beyond) =
         (g.partner_dtype(x.dtype), g.partner_shape(&x.shape), i64::from(g.style.odd));
     args![&x, g.filled(dtype, &shape, Fill::Ints(-beyond, bits(x.dtype) - 1 + beyond))]
 }
 
-fn with_shift(g: &mut Draw) -> List<Arg> {
+fn with_shift(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let beyond = i64::from(g.style.odd && g.percent(25));
     args![&x, g.int(-beyond..=bits(x.dtype) - 1 + beyond)]
 }
 
-fn with_limits<'a>(g: &mut Draw<'a>, limit: fn(&mut Draw<'a>, &Operand) -> Arg) -> List<Arg> {
+fn with_limits<'a>(g: &mut Draw<'a>, limit: fn(&mut Draw<'a>, &Operand) -> Arg) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     args![&x, g.maybe(75, |g| limit(g, &x)), g.maybe(75, |g| limit(g, &x))]
 }
 
-fn draw_hardtanh(g: &mut Draw) -> List<Arg> {
+fn draw_hardtanh(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     if g.percent(25) { args![x, -1, 1] } else { args![&x, g.scalar_for(&x), g.scalar_for(&x)] }
 }
 
-fn draw_where(g: &mut Draw) -> List<Arg> {
+fn draw_where(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let shape = g.partner_shape(&x.shape);
     args![g.tensor(DType::Bool, &shape), &x, g.partner(&x)]
 }
 
-fn draw_masked_fill(g: &mut Draw) -> List<Arg> {
+fn draw_masked_fill(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let shape = g.narrower(&x.shape);
     args![&x, g.tensor(DType::Bool, &shape), g.scalar(x.dtype)]
@@ -428,7 +427,7 @@ fn clamp_scalars(c: &Call, dtype: DType) -> Answer {
     };
     let (lower, upper) = (limit(1)?, limit(2)?);
     defined(lower.is_some() || upper.is_some(), "there is no limit")?;
-    Ok(list![c.cast(0, dtype).map(dtype, |cell| {
+    Ok(vec![c.cast(0, dtype).map(dtype, |cell| {
         let raised = lower.map_or(cell, |lower| greater(cell, lower));
         upper.map_or(raised, |upper| lesser(raised, upper))
     })])

@@ -6,12 +6,11 @@ use std::fmt;
 
 use opgauge_runtime::MAX_RANK;
 
-use crate::array::{Array, Few, Number, Order, Shape, element_count, for_each_index};
+use crate::array::{Array, Number, Order, Shape, element_count, for_each_index};
 use crate::bound::{Accepted, Cell};
 use crate::case::{Arg, Declared, MAX_ELEMENTS, TensorId};
 use crate::dtypes::{ALL, DType, int_range, is_integral};
 use crate::float::Format;
-use crate::spare::{List, list};
 
 /// Why a call has no right answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +29,7 @@ impl fmt::Display for Rejection {
 }
 
 pub type Checked<T> = Result<T, Rejection>;
-pub type Answer = Checked<List<Accepted>>;
+pub type Answer = Checked<Vec<Accepted>>;
 
 pub fn valid(holds: bool, otherwise: &'static str) -> Checked<()> {
     if holds { Ok(()) } else { Err(Rejection::Invalid(otherwise)) }
@@ -103,12 +102,12 @@ impl<'a> Call<'a> {
         self.args.iter().flat_map(Arg::tensors).any(|id| self.declared[id].dynamic)
     }
 
-    pub fn indices(&self, arg: usize) -> Few<Option<&'a Accepted>> {
+    pub fn indices(&self, arg: usize) -> Vec<Option<&'a Accepted>> {
         let Arg::Tensors(ids) = &self.args[arg] else { self.wrong_kind(arg) };
         ids.iter().map(|id| id.map(|id| self.value(id))).collect()
     }
 
-    pub fn tensors(&self, arg: usize) -> Few<&'a Accepted> {
+    pub fn tensors(&self, arg: usize) -> Vec<&'a Accepted> {
         self.args[arg].tensors().map(|id| self.value(id)).collect()
     }
 
@@ -246,8 +245,8 @@ pub fn dim(dim: i64, rank: usize) -> Checked<usize> {
 }
 
 /// For each dimension, whether the list names it.
-pub fn dim_mask(dims: &[i64], rank: usize) -> Checked<List<bool>> {
-    let mut mask = list![false; rank.max(1)];
+pub fn dim_mask(dims: &[i64], rank: usize) -> Checked<Vec<bool>> {
+    let mut mask = vec![false; rank.max(1)];
     for &named in dims {
         defined(
             !std::mem::replace(&mut mask[dim(named, rank)?], true),
@@ -286,7 +285,7 @@ pub fn tabulate(
     mut element: impl FnMut(&[usize]) -> Cell,
 ) -> Checked<Accepted> {
     affordable(shape)?;
-    let mut data = List::with_capacity(element_count(shape));
+    let mut data = Vec::with_capacity(element_count(shape));
     for_each_index(shape, |index| data.push(element(index)));
     Ok(Array { dtype, shape: shape.into(), data })
 }
@@ -294,7 +293,7 @@ pub fn tabulate(
 /// The only result of a call that just moves elements: `source` maps an index to a position in `x`.
 pub fn moved(x: &Accepted, shape: &[usize], source: impl FnMut(&[usize]) -> usize) -> Answer {
     affordable(shape)?;
-    Ok(list![x.rearranged(shape, source)])
+    Ok(vec![x.rearranged(shape, source)])
 }
 
 pub fn broadcast_shape(a: &[usize], b: &[usize]) -> Checked<Shape> {
@@ -316,7 +315,7 @@ pub fn same_dtype<'a>(dtype: DType, others: impl IntoIterator<Item = &'a Accepte
 }
 
 /// The elements of a tensor on which the result's shape or the call's validity depends.
-pub fn known_ints(x: &Accepted) -> Checked<List<i64>> {
+pub fn known_ints(x: &Accepted) -> Checked<Vec<i64>> {
     x.data
         .iter()
         .map(|cell| cell.int().ok_or(Rejection::Undefined("an index is not known")))

@@ -8,7 +8,6 @@ use crate::array::{Array, Number, for_each_index};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::part_dtype;
-use crate::spare::{List, list};
 
 /// The real part, then the imaginary.
 type Parts = [f64; 2];
@@ -27,7 +26,7 @@ fn zip(c: &Call, element: impl Fn(Arith, Parts, Parts) -> Option<[Bound; 2]>) ->
     same_dtype(a.dtype, [b])?;
     let (shape, m) = (broadcast_shape(&a.shape, &b.shape)?, Arith::new(a.dtype));
     affordable(&shape)?;
-    let mut data = List::new();
+    let mut data = Vec::new();
     for_each_index(&shape, |index| {
         let parts = |x: &Accepted| {
             let start = 2 * x.broadcast_position(index);
@@ -36,7 +35,7 @@ fn zip(c: &Call, element: impl Fn(Arith, Parts, Parts) -> Option<[Bound; 2]>) ->
         let result = parts(a).zip(parts(b)).and_then(|(a, b)| element(m, a, b));
         data.extend(result.map_or([Cell::Any; 2], |parts| parts.map(Cell::from)));
     });
-    Ok(list![Array { dtype: a.dtype, shape, data }])
+    Ok(vec![Array { dtype: a.dtype, shape, data }])
 }
 
 /// `a + sign * alpha * b`

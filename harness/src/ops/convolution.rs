@@ -9,7 +9,6 @@ use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS, NUMBERS};
 use crate::float::Format;
-use crate::spare::{List, list, shelved};
 
 pub const OPERATORS: &[Operator] = &[
     op("convolution.out", NUMBERS, draw_forward, forward),
@@ -24,8 +23,6 @@ struct Axis {
     dilation: usize,
     output_padding: usize,
 }
-
-shelved!(Axis);
 
 impl Axis {
     /// It may be zero or less, when the kernel does not fit.
@@ -43,10 +40,10 @@ impl Axis {
 }
 
 /// The operands and the six arguments that follow them, and the shape of the result.
-fn draw_geometry(g: &mut Draw) -> (Operand, Operand, List<Arg>, Shape) {
+fn draw_geometry(g: &mut Draw) -> (Operand, Operand, Vec<Arg>, Shape) {
     let x = g.subject(3..=5);
     let (channels, transposed) = (x.size(1), g.percent(30));
-    let divisors: List<_> =
+    let divisors: Vec<_> =
         (1..=channels.clamp(1, 9)).filter(|groups| channels % groups == 0).collect();
     let groups = if g.flag() { 1 } else { g.pick(&divisors) };
     let filters = if groups == 1 { g.extent() } else { g.size(1..=2) };
@@ -56,7 +53,7 @@ fn draw_geometry(g: &mut Draw) -> (Operand, Operand, List<Arg>, Shape) {
         [filters * groups, channels / groups]
     });
     let mut output = Shape::from_slice(&[x.size(0), filters * groups]);
-    let mut axes: List<Axis> = List::new();
+    let mut axes: Vec<Axis> = Vec::new();
     let is_uniform = g.percent(35);
     for &size in &x.shape[2..] {
         let (stride, dilation) = (g.pick(&[1, 1, 1, 2, 2, 3]), g.pick(&[1, 1, 1, 2, 3]));
@@ -84,22 +81,21 @@ fn draw_geometry(g: &mut Draw) -> (Operand, Operand, List<Arg>, Shape) {
     (x, weight, settings, output)
 }
 
-fn draw_forward(g: &mut Draw) -> List<Arg> {
+fn draw_forward(g: &mut Draw) -> Vec<Arg> {
     let (x, weight, settings, output) = draw_geometry(g);
-    args![&x, weight, g.maybe(60, |g| g.tensor(x.dtype, &output[1..2]))].and(settings)
+    [args![&x, weight, g.maybe(60, |g| g.tensor(x.dtype, &output[1..2]))], settings].concat()
 }
 
-fn draw_backward(g: &mut Draw) -> List<Arg> {
+fn draw_backward(g: &mut Draw) -> Vec<Arg> {
     let (x, weight, settings, output) = draw_geometry(g);
     let mask = Arg::Bools((0..3).map(|_| g.percent(94)).collect());
-    args![g.tensor(x.dtype, &output), x, weight, Shape::from(&output[1..2])]
-        .and(settings)
-        .and(list![mask])
+    [args![g.tensor(x.dtype, &output), x, weight, Shape::from(&output[1..2])], settings, vec![mask]]
+        .concat()
 }
 
 /// A checked convolution. A transposed one is an ordinary one with its two ends exchanged.
 struct Geometry {
-    axes: List<Axis>,
+    axes: Vec<Axis>,
     transposed: bool,
     groups: usize,
     input: Shape,
@@ -140,7 +136,7 @@ impl Geometry {
             )?;
             Ok(Axis { stride, padding, dilation, output_padding })
         });
-        let axes: List<Axis> = axes.collect::<Checked<_>>()?;
+        let axes: Vec<Axis> = axes.collect::<Checked<_>>()?;
         let (channels, filters) = match transposed {
             true => (weight.shape[0], weight.shape[1] * groups),
             false => (weight.shape[1] * groups, weight.shape[0]),
@@ -202,7 +198,7 @@ impl Geometry {
         let (near, far) = self.ends();
         let [near_area, kernel_area, far_area] =
             [near, &self.weight, far].map(|shape| element_count(&shape[2..]));
-        let mut taps = List::new();
+        let mut taps = Vec::new();
         let mut far_position = 0;
         for_each_index(&far[2..], |at| {
             let mut kernel_position = 0;
@@ -313,7 +309,7 @@ fn forward(c: &Call) -> Answer {
         bias.is_none_or(|bias| bias.shape[..] == geometry.output[1..2]),
         "the bias does not fit the filters",
     )?;
-    let mut dots = list![Dot::new(x.dtype); element_count(&geometry.output)];
+    let mut dots = vec![Dot::new(x.dtype); element_count(&geometry.output)];
     if let Some(bias) = bias {
         dots.iter_mut()
             .zip(geometry.filters())
@@ -321,7 +317,7 @@ fn forward(c: &Call) -> Answer {
     }
     geometry
         .for_each_product(|[from, tap, to]| dots[to].add_product(x.data[from], weight.data[tap]));
-    Ok(list![totals(
+    Ok(vec![totals(
         &dots,
         &geometry.output,
         weight,
@@ -356,7 +352,7 @@ fn backward(c: &Call) -> Answer {
         && [x, weight].iter().any(|tensor| tensor.shape.contains(&1));
     c.dispute(is_ambiguous, "it can take permuted operands with dimensions of size 1 for channels-last, and then refuses its own buffer");
     let [mut for_input, mut for_weight, mut for_bias] =
-        [x.len(), weight.len(), bias_shape[0]].map(|len| list![Dot::new(dtype); len]);
+        [x.len(), weight.len(), bias_shape[0]].map(|len| vec![Dot::new(dtype); len]);
     geometry.for_each_product(|[from, tap, to]| {
         for_input[from].add_product(gradient.data[to], weight.data[tap]);
         for_weight[tap].add_product(gradient.data[to], x.data[from]);
@@ -367,7 +363,7 @@ fn backward(c: &Call) -> Answer {
         .iter()
         .zip(geometry.filters())
         .for_each(|(&cell, filter)| for_bias[filter].add(cell));
-    let mut results = list![
+    let mut results = vec![
         totals(
             &for_input,
             &x.shape,

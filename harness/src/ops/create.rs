@@ -11,7 +11,6 @@ use crate::array::{Number, Order, Shape, channels_last, row_major};
 use crate::bound::{Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::{ALL, DType, NUMBERS, int_range, is_integral};
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("alias_copy.out", ALL, one, same),
@@ -85,7 +84,7 @@ pub const OPERATORS: &[Operator] = &[
     op(
         "arange.out",
         NUMBERS,
-        |g| args![draw_progression(g, true).remove(1)],
+        |g| args![draw_progression(g, true).swap_remove(1)],
         |c| arange(c, [Number::Int(0), c.number(0), Number::Int(1)]),
     ),
     op(
@@ -112,36 +111,36 @@ fn draw_format(g: &mut Draw, rank: usize) -> Arg {
 
 fn draw_order(g: &mut Draw, rank: usize) -> Arg {
     let order = channels_last(rank).filter(|_| g.flag()).unwrap_or(row_major(rank));
-    g.percent(80).then(|| order.iter().map(|&dim| i64::from(dim)).collect::<List<_>>()).into()
+    g.percent(80).then(|| order.iter().map(|&dim| i64::from(dim)).collect::<Vec<_>>()).into()
 }
 
-fn draw_conversion(g: &mut Draw, x: &Operand, layout: fn(&mut Draw, usize) -> Arg) -> List<Arg> {
+fn draw_conversion(g: &mut Draw, x: &Operand, layout: fn(&mut Draw, usize) -> Arg) -> Vec<Arg> {
     g.result_dtype = if g.percent(20) { x.dtype } else { g.any_dtype(ALL) };
     args![g.style.odd && g.percent(15), layout(g, x.rank())]
 }
 
-fn draw_source(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_source(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let (dtype, shape) = (g.partner_dtype(x.dtype), g.narrower(&x.shape));
     args![g.tensor(dtype, &shape), g.style.odd && g.percent(15)]
 }
 
-fn draw_fill_value(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_fill_value(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let dtype = g.partner_dtype(x.dtype);
     args![g.tensor(dtype, &[])]
 }
 
-fn draw_full_like(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_full_like(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     g.result_dtype = g.partner_dtype(x.dtype);
     args![g.scalar(g.result_dtype), draw_format(g, x.rank())]
 }
 
-fn draw_empty(g: &mut Draw, layout: fn(&mut Draw, usize) -> Arg) -> List<Arg> {
+fn draw_empty(g: &mut Draw, layout: fn(&mut Draw, usize) -> Arg) -> Vec<Arg> {
     let shape = g.shape(ANY_RANK);
     args![shape.clone(), layout(g, shape.len())]
 }
 
 /// `start`, `end` and `step`.
-fn draw_progression(g: &mut Draw, from_zero: bool) -> List<Arg> {
+fn draw_progression(g: &mut Draw, from_zero: bool) -> Vec<Arg> {
     let count = g.shape(1..=1)[0].min(if g.dtype.size() == 1 { 40 } else { 900 }) as i64;
     if is_integral(g.dtype) || g.percent(30) {
         let far = if g.style.odd && g.dtype.size() >= 4 {
@@ -166,7 +165,7 @@ fn draw_progression(g: &mut Draw, from_zero: bool) -> List<Arg> {
 }
 
 fn same(c: &Call) -> Answer {
-    Ok(list![c.tensor(0).clone()])
+    Ok(vec![c.tensor(0).clone()])
 }
 
 fn real_result(c: &Call) -> Checked<DType> {
@@ -174,11 +173,11 @@ fn real_result(c: &Call) -> Checked<DType> {
 }
 
 fn converted(c: &Call) -> Answer {
-    Ok(list![c.cast(0, real_result(c)?).into_owned()])
+    Ok(vec![c.cast(0, real_result(c)?).into_owned()])
 }
 
 /// Demands of the result the dimension order that a memory format stands for.
-fn in_format(c: &Call, arg: usize, results: List<crate::bound::Accepted>) -> Answer {
+fn in_format(c: &Call, arg: usize, results: Vec<crate::bound::Accepted>) -> Answer {
     let rank = results[0].rank();
     c.notes.borrow_mut().order = match c.optional(arg, Call::int) {
         None => None,
@@ -191,7 +190,7 @@ fn in_format(c: &Call, arg: usize, results: List<crate::bound::Accepted>) -> Ans
 }
 
 /// Demands of the result the order that the argument gives; without one, that of the input.
-fn in_order(c: &Call, arg: usize, results: List<crate::bound::Accepted>) -> Answer {
+fn in_order(c: &Call, arg: usize, results: Vec<crate::bound::Accepted>) -> Answer {
     let rank = results[0].rank();
     let order: Order = match c.optional(arg, Call::ints) {
         None if matches!(c.args[0], Arg::Tensor(_)) => c.order(0),
@@ -210,11 +209,11 @@ fn in_order(c: &Call, arg: usize, results: List<crate::bound::Accepted>) -> Answ
 fn copy(c: &Call) -> Answer {
     let (x, source) = (c.tensor(0), c.cast(1, c.tensor(0).dtype));
     broadcasts_to(&source.shape, &x.shape)?;
-    Ok(list![tabulate(x.dtype, &x.shape, |index| source.broadcast_at(index))?])
+    Ok(vec![tabulate(x.dtype, &x.shape, |index| source.broadcast_at(index))?])
 }
 
 fn full(c: &Call, shape: &[usize], value: Cell) -> Answer {
-    Ok(list![tabulate(real_result(c)?, shape, |_| value)?])
+    Ok(vec![tabulate(real_result(c)?, shape, |_| value)?])
 }
 
 /// PyTorch lets a single 16-bit float overflow, which the masks of attention rely on.
@@ -228,7 +227,7 @@ fn filling(c: &Call, arg: usize, dtype: DType, count: usize) -> Checked<Cell> {
 fn like(c: &Call, dtype: DType) -> Answer {
     defined(ALL.contains(dtype), "the result is not a real dtype")?;
     let value = filling(c, 1, dtype, c.tensor(0).len())?;
-    Ok(list![c.tensor(0).map(dtype, |_| value)])
+    Ok(vec![c.tensor(0).map(dtype, |_| value)])
 }
 
 fn empty(c: &Call) -> Answer {
@@ -258,7 +257,7 @@ fn arange(c: &Call, numbers: [Number; 3]) -> Answer {
         )?;
         let count =
             size(i64::try_from(start.abs_diff(end).div_ceil(step.unsigned_abs())).unwrap_or(-1))?;
-        return Ok(list![tabulate(dtype, &[count], |index| {
+        return Ok(vec![tabulate(dtype, &[count], |index| {
             Cell::Int(start.wrapping_add(step.wrapping_mul(index[0] as i64)))
         })?]);
     }
@@ -280,5 +279,5 @@ fn arange(c: &Call, numbers: [Number; 3]) -> Answer {
         };
         Bound::from(start + travelled).widen(error).into()
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }

@@ -10,7 +10,6 @@ use crate::case::{Arg, Case, Declared, Source, TensorId};
 use crate::dtypes::{ALL, DType, DTypes, int_range, is_integral};
 use crate::float::Format;
 use crate::rng::Rng;
-use crate::spare::{List, shelved};
 
 pub const ANY_RANK: RangeInclusive<usize> = 0..=6;
 pub const SOME_RANK: RangeInclusive<usize> = 1..=6;
@@ -120,8 +119,6 @@ pub struct Operand {
     pub shape: Shape,
 }
 
-shelved!(Operand);
-
 impl Operand {
     pub fn rank(&self) -> usize {
         self.shape.len()
@@ -150,7 +147,7 @@ pub struct Draw<'a> {
     pub style: Style,
     pub case: &'a mut Case,
     /// How each input was filled.
-    pub fills: &'a mut List<Fill>,
+    pub fills: &'a mut Vec<Fill>,
     /// Tensors of the graph so far, which may serve as operands.
     pub pool: &'a [TensorId],
     /// The dtypes that the operator takes.
@@ -247,7 +244,7 @@ impl Draw<'_> {
 
     /// The newest tensor is favoured, so that graphs are chains with a few branches.
     fn reuse(&mut self, fits: impl Fn(&Declared) -> bool) -> Option<Operand> {
-        let fitting: List<_> =
+        let fitting: Few<_> =
             self.pool.iter().copied().filter(|&id| fits(&self.case.tensors[id])).collect();
         let newest = *fitting.last()?;
         let id = if self.percent(60) { newest } else { self.pick(&fitting) };
@@ -361,7 +358,7 @@ impl Draw<'_> {
     }
 
     /// Distinct dimensions, in any order; sometimes none.
-    pub fn dims(&mut self, rank: usize) -> List<i64> {
+    pub fn dims(&mut self, rank: usize) -> Vec<i64> {
         let mut dims: Few<_> = (0..rank.max(1)).collect();
         self.shuffle(&mut dims);
         dims.truncate(if self.percent(8) {
@@ -447,8 +444,8 @@ impl From<Operand> for Arg {
     }
 }
 
-impl From<List<Operand>> for Arg {
-    fn from(operands: List<Operand>) -> Self {
+impl From<Vec<Operand>> for Arg {
+    fn from(operands: Vec<Operand>) -> Self {
         Self::Tensors(operands.iter().map(|operand| Some(operand.id)).collect())
     }
 }
@@ -478,7 +475,7 @@ conversions! {
     DType: |dtype| (dtype as i64).into();
     f64: |value| Arg::Number(Number::Real(value));
     &'static str: |text| Arg::Text(text.into());
-    List<i64>: Arg::Ints;
-    List<f64>: Arg::Floats;
+    Vec<i64>: Arg::Ints;
+    Vec<f64>: Arg::Floats;
     Shape: |sizes| Arg::Ints(sizes.iter().map(|&size| size as i64).collect());
 }

@@ -7,7 +7,6 @@ use crate::array::{Array, Number, Shape};
 use crate::bound::{Accepted, Cell, Profile};
 use crate::case::Arg;
 use crate::dtypes::{DType, is_integral};
-use crate::spare::list;
 
 /// The smallest dtype that PyTorch makes two dtypes meet in.
 pub fn promote(a: DType, b: DType) -> DType {
@@ -33,7 +32,7 @@ impl<'a> Call<'a> {
             Arg::Number(Number::Real(_)) => DType::F64,
             _ => return Cow::Borrowed(self.tensor(arg)),
         };
-        Cow::Owned(Array { dtype, shape: Shape::new(), data: list![self.number(arg).into()] })
+        Cow::Owned(Array { dtype, shape: Shape::new(), data: vec![self.number(arg).into()] })
     }
 
     /// PyTorch's result type. Tensors with dimensions outrank those without, which outrank scalars;
@@ -97,5 +96,5 @@ pub fn zip<const N: usize>(
     let result = tabulate(dtype, &shape?, |index| {
         element(operands.map(|operand| operand.broadcast_at(index)))
     })?;
-    Ok(list![result])
+    Ok(vec![result])
 }

@@ -4,7 +4,6 @@ use crate::array::{Array, Number, element_count};
 use crate::dtypes::{DType, int_range, is_integral, parts};
 use crate::float::{Format, power_of_two};
 use crate::rng::Rng;
-use crate::spare::{List, shelved};
 
 /// A kind of data. Each is there for the kind of bug that it shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,10 +87,8 @@ pub enum Fill {
     Sorted(Class),
     Ints(i64, i64),
     Reals(f64, f64),
-    Given(List<Number>),
+    Given(Vec<Number>),
 }
-
-shelved!(Fill);
 
 impl Fill {
     pub fn array(&self, rng: &mut Rng, dtype: DType, shape: &[usize]) -> Array {
@@ -127,7 +124,7 @@ impl Fill {
 }
 
 impl Class {
-    fn numbers(self, rng: &mut Rng, dtype: DType, count: usize) -> List<Number> {
+    fn numbers(self, rng: &mut Rng, dtype: DType, count: usize) -> Vec<Number> {
         if dtype == DType::Bool {
             let chance = if self == Self::Constant {
                 rng.pick(&[0, 100])
@@ -139,7 +136,7 @@ impl Class {
         if self == Self::Distinct {
             let first =
                 if dtype == DType::U8 || rng.flag() { rng.int(1..=4) } else { -(count as i64) / 2 };
-            let mut numbers: List<_> = (first..).take(count).map(Number::Int).collect();
+            let mut numbers: Vec<_> = (first..).take(count).map(Number::Int).collect();
             rng.shuffle(&mut numbers);
             return numbers;
         }

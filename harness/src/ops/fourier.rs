@@ -12,7 +12,6 @@ use crate::bound::{Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::{COMPLEX, DType, EVERY, WIDE_FLOATS, part_dtype};
 use crate::float::Format;
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("_fft_r2c.out", WIDE_FLOATS, draw, transform),
@@ -23,10 +22,10 @@ pub const OPERATORS: &[Operator] = &[
 /// The oracle's work grows with the square of the length.
 const MOST_PRODUCTS: usize = 1 << 24;
 
-fn draw(g: &mut Draw) -> List<Arg> {
+fn draw(g: &mut Draw) -> Vec<Arg> {
     let x = g
         .subject_with(1..=4, |_, shape| shape.iter_mut().for_each(|size| *size = (*size).min(130)));
-    let dims: List<_> = g.dims(x.rank()).into_iter().map(|dim| x.axis(dim) as i64).collect();
+    let dims: Vec<_> = g.dims(x.rank()).into_iter().map(|dim| x.axis(dim) as i64).collect();
     args![x, dims, g.int(0..=2), g.percent(75)]
 }
 
@@ -49,9 +48,9 @@ fn transform(c: &Call) -> Answer {
     }
     affordable(&shape)?;
     let scale = [1.0, (count as f64).sqrt().recip(), (count as f64).recip()][scaling as usize];
-    let turns: List<_> =
+    let turns: Vec<_> =
         (0..count).map(|step| libm::sincos(-TAU * step as f64 / count as f64)).collect();
-    let (format, mut data) = (Format::of(x.dtype), List::new());
+    let (format, mut data) = (Format::of(x.dtype), Vec::new());
     for_each_index(&shape, |frequency| {
         let (mut source, mut total) = (Shape::from(frequency), Some([0.0; 3]));
         for_each_index(&lengths, |time| {
@@ -77,7 +76,7 @@ fn transform(c: &Call) -> Answer {
         );
         data.extend(bounded.unwrap_or([Cell::Any; 2]));
     });
-    Ok(list![Array {
+    Ok(vec![Array {
         dtype: if x.dtype == DType::F32 { DType::C64 } else { DType::C128 },
         shape,
         data,
@@ -89,12 +88,12 @@ fn conjugate(c: &Call) -> Answer {
     if x.dtype.is_complex() {
         x.data.iter_mut().skip(1).step_by(2).for_each(|cell| *cell = cell.real().neg().into());
     }
-    Ok(list![x])
+    Ok(vec![x])
 }
 
 fn as_real(c: &Call) -> Answer {
     let x = c.tensor(0);
     let shape: Shape = x.shape.iter().copied().chain([2]).collect();
     affordable(&shape)
-        .map(|()| list![Array { dtype: part_dtype(x.dtype), shape, data: x.data.clone() }])
+        .map(|()| vec![Array { dtype: part_dtype(x.dtype), shape, data: x.data.clone() }])
 }

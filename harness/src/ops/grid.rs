@@ -5,11 +5,10 @@ use super::draw::Draw;
 use super::fill::{Class, Fill};
 use super::resample::{Taps, blend, cubic, finite_point};
 use super::{Operator, args, op};
-use crate::array::flatten;
+use crate::array::{Few, flatten};
 use crate::bound::{Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::FLOATS;
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[op("grid_sampler_2d.out", FLOATS, draw, sample)];
 
@@ -18,7 +17,7 @@ const NEAREST: i64 = 1;
 const BORDER: i64 = 1;
 const REFLECTION: i64 = 2;
 
-fn draw(g: &mut Draw) -> List<Arg> {
+fn draw(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(4..=4);
     let fill = g.pick(&[
         Fill::Reals(-1.0, 1.0),
@@ -122,7 +121,7 @@ fn sample(c: &Call) -> Answer {
                     x.at(&[index[0], index[1], row, column])
                 })
             };
-            let sources: List<_> =
+            let sources: Few<_> =
                 rows.iter().flat_map(|&row| columns.map(|column| read(row, column))).collect();
             return c.one_of(0, flatten(index, &shape), &sources);
         }
@@ -137,5 +136,5 @@ fn sample(c: &Call) -> Answer {
         });
         blend(x, index, &rows, &columns).into()
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }

@@ -10,11 +10,10 @@ use super::fill::Fill;
 use super::matrix::Dot;
 use super::view::{taken, with};
 use super::{Operator, args, op};
-use crate::array::{Array, Number, Shape, element_count, flatten, for_each_index, unflatten};
+use crate::array::{Array, Few, Number, Shape, element_count, flatten, for_each_index, unflatten};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::dtypes::{ALL, DType, INDICES, INTS};
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("index_select.out", ALL, |g| with(g, SOME_RANK, draw_index_select), index_select),
@@ -22,7 +21,7 @@ pub const OPERATORS: &[Operator] = &[
     op(
         "gather.out",
         ALL,
-        |g| with(g, ANY_RANK, |g, x| draw_places(g, x).0.and(args![false])),
+        |g| with(g, ANY_RANK, |g, x| [draw_places(g, x).0, args![false]].concat()),
         gather,
     ),
     op("scatter.src_out", ALL, |g| with(g, ANY_RANK, draw_scatter), |c| scatter(c, false)),
@@ -30,10 +29,10 @@ pub const OPERATORS: &[Operator] = &[
     op(
         "scatter.value_out",
         ALL,
-        |g| with(g, ANY_RANK, |g, x| draw_places(g, x).0.and(args![g.scalar(x.dtype)])),
+        |g| with(g, ANY_RANK, |g, x| [draw_places(g, x).0, args![g.scalar(x.dtype)]].concat()),
         scatter_value,
     ),
-    op("index.Tensor_out", ALL, |g| with(g, SOME_RANK, |g, x| list![draw_indices(g, x).0]), index),
+    op("index.Tensor_out", ALL, |g| with(g, SOME_RANK, |g, x| vec![draw_indices(g, x).0]), index),
     op("index_put.out", ALL, |g| with(g, SOME_RANK, draw_index_put), index_put),
     op("index_put_", ALL, |g| with(g, SOME_RANK, draw_index_put), index_put),
     op("masked_select.out", ALL, |g| with(g, ANY_RANK, draw_mask), masked_select),
@@ -43,7 +42,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// The positions in an index tensor, which must lie in `0..limit`, or count from the end if `wraps`.
-fn positions(index: &Accepted, limit: usize, wraps: bool) -> Checked<List<usize>> {
+fn positions(index: &Accepted, limit: usize, wraps: bool) -> Checked<Vec<usize>> {
     defined(INDICES.contains(index.dtype), "the indices are neither i64 nor i32")?;
     let (limit, numbers) = (limit as i64, known_ints(index)?);
     valid(
@@ -54,9 +53,9 @@ fn positions(index: &Accepted, limit: usize, wraps: bool) -> Checked<List<usize>
     Ok(numbers.into_iter().map(|number| number.rem_euclid(limit) as usize).collect())
 }
 
-fn draw_index_select(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_index_select(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let dim = g.dim(x.rank());
-    let shape = if g.percent(10) { list![] } else { list![g.extent()] };
+    let shape = if g.percent(10) { vec![] } else { vec![g.extent()] };
     args![dim, g.positions(&shape, x.size(dim))]
 }
 
@@ -65,10 +64,10 @@ fn index_select(c: &Call) -> Answer {
     defined(x.rank() > 0, "the input has no dimensions")?;
     let dim = dim(c.int(1), x.rank())?;
     valid(index.rank() <= 1, "the indices are not a vector")?;
-    Ok(list![taken(x, dim, &positions(index, x.shape[dim], false)?)?])
+    Ok(vec![taken(x, dim, &positions(index, x.shape[dim], false)?)?])
 }
 
-fn draw_embedding(g: &mut Draw, table: &Operand) -> List<Arg> {
+fn draw_embedding(g: &mut Draw, table: &Operand) -> Vec<Arg> {
     let shape: Shape = (0..g.pick(&[0, 1, 1, 2, 2, 3])).map(|_| g.extent().min(4)).collect();
     let padding = if g.flag() { -1 } else { g.below(table.size(0)) as i64 };
     args![g.positions(&shape, table.size(0)), padding, g.percent(15), g.percent(15)]
@@ -79,11 +78,11 @@ fn embedding(c: &Call) -> Answer {
     valid(table.rank() == 2, "the table is not a matrix")?;
     let rows = taken(table, 0, &positions(index, table.shape[0], false)?)?;
     let shape: Shape = index.shape.iter().copied().chain([table.shape[1]]).collect();
-    affordable(&shape).map(|()| list![Array { shape, ..rows }])
+    affordable(&shape).map(|()| vec![Array { shape, ..rows }])
 }
 
 /// `dim`, and an index tensor no larger than `x` in the other dimensions.
-fn draw_places(g: &mut Draw, x: &Operand) -> (List<Arg>, Shape) {
+fn draw_places(g: &mut Draw, x: &Operand) -> (Vec<Arg>, Shape) {
     let dim = g.dim(x.rank());
     let mut shape: Shape = x
         .shape
@@ -97,7 +96,7 @@ fn draw_places(g: &mut Draw, x: &Operand) -> (List<Arg>, Shape) {
     }
     let index = if is_distinct {
         // Each lane gets its own rotation of one permutation.
-        let (mut order, mut places): (List<usize>, _) = ((0..limit).collect(), List::new());
+        let (mut order, mut places): (Vec<usize>, _) = ((0..limit).collect(), Vec::new());
         g.shuffle(&mut order);
         for_each_index(&shape, |index| {
             places.push(Number::Int(order[index.iter().sum::<usize>() % limit] as i64))
@@ -110,10 +109,10 @@ fn draw_places(g: &mut Draw, x: &Operand) -> (List<Arg>, Shape) {
     (args![dim, index], shape)
 }
 
-fn draw_scatter(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_scatter(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let (args, mut shape) = draw_places(g, x);
     shape.iter_mut().filter(|_| g.percent(15)).for_each(|size| *size += 1);
-    args.and(args![g.tensor(x.dtype, &shape)])
+    [args, args![g.tensor(x.dtype, &shape)]].concat()
 }
 
 /// PyTorch does not check the shapes when there are no indices.
@@ -122,7 +121,7 @@ fn fit(index: &Accepted, fits: bool, otherwise: &'static str) -> Checked<()> {
 }
 
 /// For each element of the index tensor, the position in the first operand that it names.
-fn places(c: &Call) -> Checked<List<usize>> {
+fn places(c: &Call) -> Checked<Vec<usize>> {
     let (x, index) = (c.tensor(0), c.tensor(2));
     let dim = dim(c.int(1), x.rank())?;
     defined(x.rank() == index.rank(), "the indices have another rank than the input")?;
@@ -144,10 +143,10 @@ fn gather(c: &Call) -> Answer {
 
 /// The first operand after these writes. Where several meet, they add up, or any one of them wins.
 fn written(c: &Call, writes: impl Iterator<Item = (usize, Cell)>, accumulates: bool) -> Answer {
-    let (mut result, mut writes): (_, List<_>) = (c.tensor(0).clone(), writes.collect());
+    let (mut result, mut writes): (_, Vec<_>) = (c.tensor(0).clone(), writes.collect());
     writes.sort_by_key(|(place, _)| *place);
     for group in writes.chunk_by(|a, b| a.0 == b.0) {
-        let (place, values): (usize, List<Cell>) =
+        let (place, values): (usize, Few<Cell>) =
             (group[0].0, group.iter().rev().map(|(_, value)| *value).collect());
         result.data[place] = if accumulates {
             let mut sum = Dot::stored(result.dtype);
@@ -157,7 +156,7 @@ fn written(c: &Call, writes: impl Iterator<Item = (usize, Cell)>, accumulates: b
             c.one_of(0, place, &values)
         };
     }
-    Ok(list![result])
+    Ok(vec![result])
 }
 
 fn scatter(c: &Call, accumulates: bool) -> Answer {
@@ -188,22 +187,22 @@ fn indexed_shape(shape: &[usize], indexed: &[usize], indices: &[usize]) -> (Shap
 
 fn draw_indices(g: &mut Draw, x: &Operand) -> (Arg, Shape) {
     let first = g.below(x.rank());
-    let mut list = list![None; first];
+    let mut list = vec![None; first];
     if g.percent(20) {
         let dims = first..=g.size(first..=x.rank() - 1);
-        let flags: List<_> = (0..element_count(&x.shape[dims.clone()])).map(|_| g.flag()).collect();
+        let flags: Vec<_> = (0..element_count(&x.shape[dims.clone()])).map(|_| g.flag()).collect();
         let fill = Fill::Given(flags.iter().map(|&flag| Number::Int(flag.into())).collect());
         list.push(Some(g.filled(DType::Bool, &x.shape[dims.clone()], fill).id));
         let count = flags.iter().filter(|&&flag| flag).count();
         return (
             Arg::Tensors(list),
-            indexed_shape(&x.shape, &dims.collect::<List<_>>(), &[count]).0,
+            indexed_shape(&x.shape, &dims.collect::<Vec<_>>(), &[count]).0,
         );
     }
     let shape: Shape = (0..g.pick(&[0, 1, 1, 1, 1, 2])).map(|_| g.extent().min(4)).collect();
-    let indexed: List<_> = (first..x.rank()).filter(|&dim| dim == first || g.percent(40)).collect();
+    let indexed: Vec<_> = (first..x.rank()).filter(|&dim| dim == first || g.percent(40)).collect();
     for &dim in &indexed {
-        list.extend(std::iter::repeat_n(None, dim - list.len()));
+        list.resize(dim, None);
         let (own, size) =
             (if dim == first { shape.clone() } else { g.narrower(&shape) }, x.shape[dim] as i64);
         let index = if g.style.odd {
@@ -216,15 +215,15 @@ fn draw_indices(g: &mut Draw, x: &Operand) -> (Arg, Shape) {
     (Arg::Tensors(list), indexed_shape(&x.shape, &indexed, &shape).0)
 }
 
-fn draw_index_put(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_index_put(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let (indices, shape) = draw_indices(g, x);
     let shape = if g.percent(60) { shape } else { g.narrower(&shape) };
     args![indices, g.tensor(x.dtype, &shape), g.percent(40)]
 }
 
 /// The positions of a mask's true elements.
-fn true_places(mask: &Accepted) -> Checked<List<usize>> {
-    let truths: Option<List<bool>> = mask.data.iter().map(|cell| cell.truth()).collect();
+fn true_places(mask: &Accepted) -> Checked<Vec<usize>> {
+    let truths: Option<Vec<bool>> = mask.data.iter().map(|cell| cell.truth()).collect();
     let truths = truths.ok_or(Rejection::Undefined("the result's shape is not known"))?;
     Ok((0..truths.len()).filter(|&place| truths[place]).collect())
 }
@@ -232,8 +231,8 @@ fn true_places(mask: &Accepted) -> Checked<List<usize>> {
 /// For each element of the indexing's result, its position in the first operand.
 fn advanced(c: &Call) -> Checked<Array<usize>> {
     let x = c.tensor(0);
-    let (mut indexed, mut lists, mut dim): (List<usize>, List<Array<usize>>, usize) =
-        (List::new(), List::new(), 0);
+    let (mut indexed, mut lists, mut dim): (Vec<usize>, Vec<Array<usize>>, usize) =
+        (Vec::new(), Vec::new(), 0);
     for index in c.indices(1) {
         let covered = index.filter(|index| index.dtype == DType::Bool).map_or(1, Accepted::rank);
         defined(covered > 0, "a mask has no dimensions")?;
@@ -267,7 +266,7 @@ fn advanced(c: &Call) -> Checked<Array<usize>> {
     defined(!lists.is_empty(), "there is no index")?;
     let common =
         lists.iter().try_fold(Shape::new(), |shape, list| broadcast_shape(&shape, &list.shape))?;
-    let ((shape, start), mut data) = (indexed_shape(&x.shape, &indexed, &common), List::new());
+    let ((shape, start), mut data) = (indexed_shape(&x.shape, &indexed, &common), Vec::new());
     affordable(&shape)?;
     for_each_index(&shape, |index| {
         let (chosen, mut others) = (
@@ -294,19 +293,19 @@ fn index_put(c: &Call) -> Answer {
     same_dtype(c.tensor(0).dtype, [values])?;
     defined(values.rank() <= places.rank(), "the values have too many dimensions")?;
     broadcasts_to(&values.shape, &places.shape)?;
-    let mut writes = List::new();
+    let mut writes = Vec::new();
     for_each_index(&places.shape, |index| {
         writes.push((places.at(index), values.broadcast_at(index)))
     });
     written(c, writes.into_iter(), c.flag(3))
 }
 
-fn draw_mask(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_mask(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let shape = g.partner_shape(&x.shape);
     args![g.tensor(DType::Bool, &shape)]
 }
 
-fn draw_masked_scatter(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_masked_scatter(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let mask = g.narrower(&x.shape);
     let source = if g.flag() {
         x.shape.clone()
@@ -317,7 +316,7 @@ fn draw_masked_scatter(g: &mut Draw, x: &Operand) -> List<Arg> {
 }
 
 /// The first operand broadcast with the mask, and the positions in it that the mask chooses.
-fn masked(c: &Call) -> Checked<(Accepted, List<usize>)> {
+fn masked(c: &Call) -> Checked<(Accepted, Vec<usize>)> {
     let (x, mask) = (c.tensor(0), c.tensor(1));
     defined(mask.dtype == DType::Bool, "the mask is not bool")?;
     let places = true_places(&zip([x, mask], DType::Bool, |[_, flag]| flag)?[0])?;
@@ -336,7 +335,7 @@ fn masked_scatter(c: &Call) -> Answer {
     defined(x.shape == c.tensor(0).shape, "the mask is larger than the tensor")?;
     valid(places.len() <= source.len(), "the source has too few elements")?;
     places.iter().zip(&source.data).for_each(|(&place, &value)| x.data[place] = value);
-    Ok(list![x])
+    Ok(vec![x])
 }
 
 fn nonzero(c: &Call) -> Answer {
@@ -346,15 +345,15 @@ fn nonzero(c: &Call) -> Answer {
         .iter()
         .flat_map(|&place| unflatten(place, &x.shape))
         .map(|position| Cell::Int(position as i64));
-    Ok(list![Array {
+    Ok(vec![Array {
         dtype: DType::I64,
         shape: Shape::from_slice(&[places.len(), x.rank()]),
         data: data.collect(),
     }])
 }
 
-fn draw_repeats(g: &mut Draw) -> List<Arg> {
-    let counts: List<i64> = (0..g.shape(1..=1)[0].min(100)).map(|_| g.int(0..=3)).collect();
+fn draw_repeats(g: &mut Draw) -> Vec<Arg> {
+    let counts: Vec<i64> = (0..g.shape(1..=1)[0].min(100)).map(|_| g.int(0..=3)).collect();
     let fill = Fill::Given(counts.iter().copied().map(Number::Int).collect());
     args![g.filled(g.dtype, &[counts.len()], fill), g.flag().then(|| counts.iter().sum::<i64>())]
 }
@@ -362,7 +361,7 @@ fn draw_repeats(g: &mut Draw) -> List<Arg> {
 fn repeat_interleave(c: &Call) -> Answer {
     let x = c.tensor(0);
     valid(x.rank() == 1, "the counts are not a vector")?;
-    let counts: List<usize> = known_ints(x)?.into_iter().map(size).collect::<Checked<_>>()?;
+    let counts: Vec<usize> = known_ints(x)?.into_iter().map(size).collect::<Checked<_>>()?;
     let shape = Shape::from_slice(&[counts.iter().sum()]);
     affordable(&shape)?;
     match c.optional(1, Call::int) {
@@ -375,5 +374,5 @@ fn repeat_interleave(c: &Call) -> Answer {
         .iter()
         .enumerate()
         .flat_map(|(position, &count)| std::iter::repeat_n(Cell::Int(position as i64), count));
-    Ok(list![Array { dtype: x.dtype, shape, data: data.collect() }])
+    Ok(vec![Array { dtype: x.dtype, shape, data: data.collect() }])
 }

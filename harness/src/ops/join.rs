@@ -9,7 +9,6 @@ use crate::array::{Number, Shape};
 use crate::bound::Accepted;
 use crate::case::Arg;
 use crate::dtypes::ALL;
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("cat.out", ALL, draw_cat, cat),
@@ -30,8 +29,8 @@ pub const OPERATORS: &[Operator] = &[
 const MOST_PARTS: usize = 64;
 
 /// The subject among up to three others.
-fn company(g: &mut Draw, x: &Operand, mut shape: impl FnMut(&mut Draw) -> Shape) -> List<Operand> {
-    let mut tensors = list![x.clone()];
+fn company(g: &mut Draw, x: &Operand, mut shape: impl FnMut(&mut Draw) -> Shape) -> Vec<Operand> {
+    let mut tensors = vec![x.clone()];
     for _ in 0..g.pick(&[0, 1, 1, 1, 2, 3]) {
         let (dtype, shape) = (g.partner_dtype(x.dtype), shape(g));
         tensors.push(g.tensor(dtype, &shape));
@@ -40,7 +39,7 @@ fn company(g: &mut Draw, x: &Operand, mut shape: impl FnMut(&mut Draw) -> Shape)
     tensors
 }
 
-fn draw_cat(g: &mut Draw) -> List<Arg> {
+fn draw_cat(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(SOME_RANK);
     let dim = g.dim(x.rank());
     args![
@@ -53,7 +52,7 @@ fn draw_cat(g: &mut Draw) -> List<Arg> {
     ]
 }
 
-fn draw_stack(g: &mut Draw) -> List<Arg> {
+fn draw_stack(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(0..=5);
     args![company(g, &x, |_| x.shape.clone()), g.dim(x.rank() + 1)]
 }
@@ -65,20 +64,21 @@ fn joined(tensors: &[Accepted], dim: usize) -> Answer {
             || (0..shape.len()).any(|other| other != dim && tensor.shape[other] != shape[other])
     };
     valid(!tensors.iter().any(differs), "the shapes differ outside the joined dimension")?;
-    let sources: List<_> = (0..tensors.len())
-        .flat_map(|member| (0..tensors[member].shape[dim]).map(move |position| (member, position)))
+    let sources: Vec<_> = tensors
+        .iter()
+        .flat_map(|tensor| (0..tensor.shape[dim]).map(move |position| (tensor, position)))
         .collect();
     shape[dim] = sources.len();
     let result = tabulate(tensors[0].dtype, &shape, |index| {
-        let ((member, position), mut source) = (sources[index[dim]], Shape::from(index));
+        let ((tensor, position), mut source) = (sources[index[dim]], Shape::from(index));
         source[dim] = position;
-        tensors[member].at(&source)
+        tensor.at(&source)
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 /// The list of tensors, in the dtype that they promote to.
-fn members(c: &Call) -> Checked<List<Accepted>> {
+fn members(c: &Call) -> Checked<Vec<Accepted>> {
     let tensors = c.tensors(0);
     defined(
         !tensors.is_empty() && tensors.iter().all(|tensor| ALL.contains(tensor.dtype)),
@@ -106,12 +106,12 @@ fn stack(c: &Call) -> Answer {
     joined(&tensors, dim)
 }
 
-fn draw_split(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_split(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let dim = g.dim(x.rank());
     args![g.size(x.size(dim).div_ceil(5).max(1)..=x.size(dim) + 1), dim]
 }
 
-fn draw_split_sizes(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_split_sizes(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let dim = g.dim(x.rank());
     let (mut sizes, mut left, least) = (Shape::new(), x.size(dim), usize::from(!g.style.odd));
     while sizes.len() < 3 && left > 1 && g.percent(75) {
@@ -134,7 +134,7 @@ fn parts(c: &Call, sizes: &[usize]) -> Answer {
     let mut positions = 0..;
     sizes
         .iter()
-        .map(|&size| taken(x, dim, &positions.by_ref().take(size).collect::<List<_>>()))
+        .map(|&size| taken(x, dim, &positions.by_ref().take(size).collect::<Vec<_>>()))
         .collect()
 }
 
@@ -143,7 +143,7 @@ fn split(c: &Call) -> Answer {
     defined(part > 0, "the parts have size zero")?;
     parts(
         c,
-        &(0..whole.max(1)).step_by(part).map(|start| part.min(whole - start)).collect::<List<_>>(),
+        &(0..whole.max(1)).step_by(part).map(|start| part.min(whole - start)).collect::<Vec<_>>(),
     )
 }
 
@@ -153,17 +153,17 @@ fn unbind(c: &Call) -> Answer {
     (0..x.shape[dim]).map(|position| picked(x, dim, position)).collect()
 }
 
-fn draw_slice_scatter(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_slice_scatter(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let (settings, shape) = draw_slice(g, x);
-    args![g.tensor(x.dtype, &shape)].and(settings)
+    [args![g.tensor(x.dtype, &shape)], settings].concat()
 }
 
-fn draw_select_scatter(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_select_scatter(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let (settings, mut shape) = (draw_select(g, x), x.shape.clone());
     if let Arg::Number(Number::Int(dim)) = settings[0] {
         shape.remove(x.axis(dim));
     }
-    args![g.tensor(x.dtype, &shape)].and(settings)
+    [args![g.tensor(x.dtype, &shape)], settings].concat()
 }
 
 /// The first operand, with `part` written over these positions of one dimension.
@@ -180,7 +180,7 @@ fn overwritten(c: &Call, part: &Accepted, dim: usize, positions: &[usize]) -> An
         source[dim] = position;
         part.at(&source)
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 fn slice_scatter(c: &Call) -> Answer {

@@ -1,18 +1,17 @@
 //! Walking a tensor along some of its dimensions, for reductions, scans and normalisation.
 
 use super::call::{Checked, tabulate};
-use crate::array::{Array, Order, Shape, element_count};
+use crate::array::{Array, Few, Order, Shape, element_count};
 use crate::bound::{Accepted, Cell};
 use crate::dtypes::DType;
-use crate::spare::{List, list};
 
 /// A tensor regrouped so that the elements that differ only in the chosen dimensions lie together.
 pub struct Lanes {
-    cells: List<Cell>,
+    cells: Vec<Cell>,
     /// The number of elements in each lane.
     pub len: usize,
     shape: Shape,
-    chosen: List<bool>,
+    chosen: Few<bool>,
 }
 
 impl Lanes {
@@ -30,7 +29,7 @@ impl Lanes {
     }
 
     pub fn along(x: &Accepted, dim: usize) -> Self {
-        Self::new(x, &(0..x.rank()).map(|other| other == dim).collect::<List<_>>())
+        Self::new(x, &(0..x.rank()).map(|other| other == dim).collect::<Few<_>>())
     }
 
     fn reduced_shape(&self, keep_dims: bool) -> Shape {
@@ -65,7 +64,7 @@ impl Lanes {
         &self,
         dtype: DType,
         len: usize,
-        mut rewrite: impl FnMut(&[Cell], &[usize]) -> List<Cell>,
+        mut rewrite: impl FnMut(&[Cell], &[usize]) -> Few<Cell>,
     ) -> Accepted {
         let shape: Shape = self
             .shape
@@ -75,9 +74,9 @@ impl Lanes {
             .collect();
         let after = self.chosen.iter().position(|&chosen| chosen).map_or(0, |dim| dim + 1);
         let inner = element_count(&shape[after..]);
-        let mut data = list![Cell::Any; element_count(&shape)];
+        let mut data = vec![Cell::Any; element_count(&shape)];
         for (number, lane) in self.iter().enumerate() {
-            let positions: List<_> = (0..len)
+            let positions: Few<_> = (0..len)
                 .map(|step| (number / inner * len + step) * inner + number % inner)
                 .collect();
             positions

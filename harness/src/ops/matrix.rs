@@ -7,11 +7,10 @@ use super::call::{
 };
 use super::draw::{Draw, Operand};
 use super::{Operator, args, op};
-use crate::array::{Array, Number, Shape, element_count, flatten, joined};
+use crate::array::{Array, Number, Shape, element_count, flatten};
 use crate::bound::{Accepted, Arith, Bound, Cell, Profile, Sum};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS, NUMBERS, WIDE_FLOATS, is_integral};
-use crate::spare::{List, list, shelved};
 
 pub const OPERATORS: &[Operator] = &[
     op("mm.out", NUMBERS, |g| factors(g, 2).map(Arg::from).into(), |c| product(c, 2)),
@@ -35,13 +34,13 @@ fn factors(g: &mut Draw, rank: usize) -> [Operand; 2] {
     [a, b]
 }
 
-fn draw_addmm(g: &mut Draw) -> List<Arg> {
+fn draw_addmm(g: &mut Draw) -> Vec<Arg> {
     let [a, b] = factors(g, 2);
     let shape = g.narrower(&[a.size(0), b.size(1)]);
     args![g.tensor(a.dtype, &shape), &a, b, g.coefficient(a.dtype), g.coefficient(a.dtype)]
 }
 
-fn draw_linear(g: &mut Draw) -> List<Arg> {
+fn draw_linear(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(2..=4);
     let features = g.extent();
     args![
@@ -61,7 +60,7 @@ fn few_rows(_: &mut Draw, shape: &mut Shape) {
     shape[rows] = shape[rows].min(33);
 }
 
-fn draw_cdist(g: &mut Draw) -> List<Arg> {
+fn draw_cdist(g: &mut Draw) -> Vec<Arg> {
     let a = g.subject_with(2..=4, few_rows);
     let mut shape = g.partner_shape(&a.shape[..a.rank() - 2]);
     shape.extend([g.extent(), a.size(-1)]);
@@ -74,8 +73,6 @@ pub enum Dot {
     Int(Option<i64>),
     Real(Sum),
 }
-
-shelved!(Dot);
 
 impl Dot {
     pub fn new(dtype: DType) -> Self {
@@ -186,7 +183,7 @@ fn product(c: &Call, rank: usize) -> Answer {
         "with AMX, a bf16 value that is not finite turns the row above its own to NaN",
     );
     dispute_last_term(c, a, c.tensor(1), rank - 2);
-    Ok(list![tabulate(a.dtype, &shape, |index| dot(index).total())?])
+    Ok(vec![tabulate(a.dtype, &shape, |index| dot(index).total())?])
 }
 
 fn linear(c: &Call) -> Answer {
@@ -202,7 +199,7 @@ fn linear(c: &Call) -> Answer {
     )?;
     dispute_last_term(c, x, weight, 1);
     let m = Arith::new(x.dtype);
-    let result = tabulate(x.dtype, &joined(batch, &[features]), |index| {
+    let result = tabulate(x.dtype, &[batch, &[features]].concat(), |index| {
         let (row, feature) = (flatten(index, batch), index[batch.len()]);
         let mut dot = Dot::new(x.dtype);
         for step in 0..depth {
@@ -214,7 +211,7 @@ fn linear(c: &Call) -> Answer {
         dot.add(bias);
         afterwards.hull(dot.total().real()).into()
     })?;
-    Ok(list![result])
+    Ok(vec![result])
 }
 
 /// BLAS may multiply either factor by `alpha` first. One that becomes subnormal loses digits, which its partner magnifies.
@@ -291,7 +288,7 @@ fn addmm(c: &Call) -> Answer {
             }
         }
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 fn distance(m: Arith, a: &[Cell], b: &[Cell], p: f64) -> Bound {
@@ -342,7 +339,7 @@ fn cdist(c: &Call) -> Answer {
         let shape: Shape = x.shape[..x.rank() - 2].iter().copied().chain(tail).collect();
         Array {
             dtype: DType::I64,
-            data: (0..shape.iter().product()).collect::<List<usize>>(),
+            data: (0..shape.iter().product()).collect::<Vec<usize>>(),
             shape,
         }
     };
@@ -356,7 +353,7 @@ fn cdist(c: &Call) -> Answer {
             .hull(if uses_product { distance_by_product(m, a, b) } else { Bound::NOTHING })
             .into()
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 fn pdist(c: &Call) -> Answer {
@@ -370,5 +367,5 @@ fn pdist(c: &Call) -> Answer {
         let (first, second) = pairs.next().expect("there is a pair for each element");
         distance(Arith::new(x.dtype), row(x, first), row(x, second), p).into()
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }

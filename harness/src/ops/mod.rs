@@ -37,7 +37,6 @@ pub use fill::{CLASSES, Class, EDGES, Fill};
 
 use crate::case::{Arg, Signature};
 use crate::dtypes::DTypes;
-use crate::spare::List;
 
 #[derive(Clone, Copy)]
 pub struct Operator {
@@ -45,7 +44,7 @@ pub struct Operator {
     /// The dtypes in which PyTorch takes the call's first operand, or makes its result if it has none.
     pub dtypes: DTypes,
     /// Proposes arguments. It may propose an invalid call: the oracle is the judge of that.
-    pub draw: fn(&mut Draw) -> List<Arg>,
+    pub draw: fn(&mut Draw) -> Vec<Arg>,
     /// Gives what each result may hold, then each buffer that the call changes.
     pub oracle: fn(&Call) -> Answer,
 }
@@ -53,7 +52,7 @@ pub struct Operator {
 const fn op(
     name: &'static str,
     dtypes: DTypes,
-    draw: fn(&mut Draw) -> List<Arg>,
+    draw: fn(&mut Draw) -> Vec<Arg>,
     oracle: fn(&Call) -> Answer,
 ) -> Operator {
     Operator { name, dtypes, draw, oracle }
@@ -123,7 +122,7 @@ impl Operator {
 
 /// A call's arguments, each converted to an [`Arg`].
 macro_rules! args {
-    ($($arg:expr),* $(,)?) => { $crate::spare::list![$($crate::case::Arg::from($arg)),*] };
+    ($($arg:expr),* $(,)?) => { vec![$($crate::case::Arg::from($arg)),*] };
 }
 use args;
 

@@ -6,15 +6,14 @@ use super::fill::Fill;
 use super::lanes::Lanes;
 use super::reduce::{along_dim, moments, reals};
 use super::{Operator, args, op};
-use crate::array::{Array, Shape, element_count};
+use crate::array::{Array, Few, Shape, element_count};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS};
-use crate::spare::{List, list, shelved};
 
 pub const OPERATORS: &[Operator] = &[
-    op("_softmax.out", FLOATS, |g| along_dim(g).and(args![false]), |c| softmax(c, false)),
-    op("_log_softmax.out", FLOATS, |g| along_dim(g).and(args![false]), |c| softmax(c, true)),
+    op("_softmax.out", FLOATS, |g| [along_dim(g), args![false]].concat(), |c| softmax(c, false)),
+    op("_log_softmax.out", FLOATS, |g| [along_dim(g), args![false]].concat(), |c| softmax(c, true)),
     op("native_layer_norm.out", FLOATS, draw_layer_norm, layer_norm),
     op("native_group_norm.out", FLOATS, draw_group_norm, group_norm),
     op(
@@ -41,29 +40,29 @@ fn eps(g: &mut Draw) -> f64 {
     g.pick(&[1e-5, 1e-5, 1e-3, 0.5])
 }
 
-fn affine(g: &mut Draw, x: &Operand, shape: &[usize]) -> List<Arg> {
+fn affine(g: &mut Draw, x: &Operand, shape: &[usize]) -> Vec<Arg> {
     args![g.maybe(65, |g| g.tensor(x.dtype, shape)), g.maybe(65, |g| g.tensor(x.dtype, shape))]
 }
 
-fn draw_layer_norm(g: &mut Draw) -> List<Arg> {
+fn draw_layer_norm(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(SOME_RANK);
     let shape = Shape::from(&x.shape[if g.flag() { x.rank() - 1 } else { g.below(x.rank()) }..]);
-    args![&x, shape.clone()].and(affine(g, &x, &shape)).and(args![eps(g)])
+    [args![&x, shape.clone()], affine(g, &x, &shape), args![eps(g)]].concat()
 }
 
-fn draw_group_norm(g: &mut Draw) -> List<Arg> {
+fn draw_group_norm(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(2..=5);
-    let divisors: List<_> =
+    let divisors: Vec<_> =
         (1..=x.size(1).max(1)).filter(|groups| x.size(1).is_multiple_of(*groups)).collect();
     let sizes =
         args![x.size(0), x.size(1), element_count(&x.shape[2..]), g.pick(&divisors), eps(g)];
-    args![&x].and(affine(g, &x, &[x.size(1)])).and(sizes)
+    [args![&x], affine(g, &x, &[x.size(1)]), sizes].concat()
 }
 
 /// `training` is the chance that the flag is set, for the forms that have one.
-fn draw_batch_norm(g: &mut Draw, has_statistics: bool, training: Option<usize>) -> List<Arg> {
+fn draw_batch_norm(g: &mut Draw, has_statistics: bool, training: Option<usize>) -> Vec<Arg> {
     let x = g.subject(2..=5);
-    let mut args = args![&x].and(affine(g, &x, &[x.size(1)]));
+    let mut args = [args![&x], affine(g, &x, &[x.size(1)])].concat();
     if has_statistics {
         args.extend(args![
             g.tensor(x.dtype, &[x.size(1)]),
@@ -71,17 +70,17 @@ fn draw_batch_norm(g: &mut Draw, has_statistics: bool, training: Option<usize>) 
         ]);
     }
     args.extend(training.map(|chance| g.percent(chance).into()));
-    args.and(args![g.pick(&[0.1, 0.5]), eps(g)])
+    [args, args![g.pick(&[0.1, 0.5]), eps(g)]].concat()
 }
 
 fn softmax(c: &Call, logarithmic: bool) -> Answer {
     let x = c.tensor(0);
     defined(!c.flag(2), "PyTorch lacks half_to_float on the CPU")?;
     let (lanes, m) = (Lanes::along(x, dim(c.int(1), x.rank())?), Arith::new(x.dtype));
-    Ok(list![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
+    Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
         let top = reals(lane).reduce(Bound::max).unwrap_or(Bound::ZERO);
-        let shifted: List<_> = reals(lane).map(|value| m.sub(value, top)).collect();
-        let powers: List<_> = shifted.iter().map(|&value| m.exp(value)).collect();
+        let shifted: Few<_> = reals(lane).map(|value| m.sub(value, top)).collect();
+        let powers: Few<_> = shifted.iter().map(|&value| m.exp(value)).collect();
         let total = m.rounded(m.sum().of(powers.iter().copied()));
         if logarithmic {
             let logarithm = m.log(total);
@@ -100,8 +99,6 @@ struct Statistics {
     squares: Bound,
     inverse_deviation: Bound,
 }
-
-shelved!(Statistics);
 
 impl Statistics {
     fn of(m: Arith, (mean, squares): (Bound, Bound), count: usize, eps: f64) -> Self {
@@ -167,7 +164,7 @@ fn normalised(
     groups: &[Statistics],
     shape: &[usize],
     place: impl Fn(usize) -> (usize, usize),
-) -> List<Accepted> {
+) -> Vec<Accepted> {
     let m = Arith::new(x.dtype);
     let data = x.data.iter().enumerate().map(|(position, &cell)| {
         affine.apply(m, cell, groups[place(position).0], place(position).1)
@@ -177,7 +174,7 @@ fn normalised(
         shape: shape.into(),
         data: groups.iter().take(element_count(shape)).map(|group| pick(group).into()).collect(),
     };
-    list![
+    vec![
         Array { data: data.collect(), ..x.clone() },
         statistic(|group| group.mean),
         statistic(|group| group.inverse_deviation),
@@ -189,7 +186,7 @@ fn positive_eps(eps: f64) -> Checked<f64> {
 }
 
 /// Statistics of consecutive runs of `len` elements.
-fn runs(x: &Accepted, len: usize, eps: f64) -> Checked<List<Statistics>> {
+fn runs(x: &Accepted, len: usize, eps: f64) -> Checked<Vec<Statistics>> {
     defined(len > 0, "there is nothing to normalise over")?;
     let (m, eps) = (Arith::new(x.dtype), positive_eps(eps)?);
     Ok(x.data.chunks(len).map(|run| Statistics::of(m, moments(m.wide(), run), len, eps)).collect())
@@ -267,12 +264,12 @@ fn batch_norm_running(c: &Call, eps: f64) -> Answer {
         squares: variance,
         inverse_deviation: inverse_deviation(m, variance, eps),
     });
-    by_channel(c, &statistics.collect::<List<_>>(), 0)
+    by_channel(c, &statistics.collect::<Vec<_>>(), 0)
 }
 
-fn batch_statistics(c: &Call, eps: f64) -> Checked<List<Statistics>> {
+fn batch_statistics(c: &Call, eps: f64) -> Checked<Vec<Statistics>> {
     let (x, eps) = (c.tensor(0), channels(c).and(positive_eps(eps))?);
-    let lanes = Lanes::new(x, &(0..x.rank()).map(|dim| dim != 1).collect::<List<_>>());
+    let lanes = Lanes::new(x, &(0..x.rank()).map(|dim| dim != 1).collect::<Vec<_>>());
     let m = Arith::new(x.dtype);
     // Here PyTorch works with the mean as it saves it, in the tensor's own format.
     Ok(lanes.iter().map(|lane| Statistics::of(m, moments(m, lane), lanes.len, eps)).collect())
@@ -287,7 +284,7 @@ fn batch_norm_without_buffers(c: &Call) -> Answer {
 fn batch_norm_with_buffers(c: &Call) -> Answer {
     let (buffers, dtype): ([&Accepted; 2], DType) = (running(c)?, c.tensor(0).dtype);
     if !c.flag(5) {
-        return Ok(batch_norm_running(c, c.float(7))?.and(buffers.map(Clone::clone)));
+        return Ok([batch_norm_running(c, c.float(7))?, buffers.map(Clone::clone).into()].concat());
     }
     let (statistics, m) = (batch_statistics(c, c.float(7))?, Arith::new(dtype));
     let count = c.tensor(0).len() / statistics.len();
@@ -305,11 +302,11 @@ fn batch_norm_with_buffers(c: &Call) -> Answer {
             .into()
         })
     };
-    let updated = list![
+    let updated = vec![
         update(buffers[0], &|channel| channel.mean)?,
         update(buffers[1], &|channel| {
             m.ratio(m.rounded(channel.squares), m.sub(m.constant(count as f64), Bound::ONE))
         })?,
     ];
-    Ok(by_channel(c, &statistics, statistics.len())?.and(updated))
+    Ok([by_channel(c, &statistics, statistics.len())?, updated].concat())
 }

@@ -7,7 +7,6 @@ use super::{Operator, args, op};
 use crate::array::Shape;
 use crate::case::Arg;
 use crate::dtypes::{ALL, NUMBERS};
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("constant_pad_nd.out", ALL, |g| with(g, SOME_RANK, draw_constant), constant),
@@ -20,7 +19,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Two amounts for each of the last `dims` dimensions, the last dimension first.
-fn draw_amounts(g: &mut Draw, x: &Operand, dims: usize, reflects: bool) -> List<i64> {
+fn draw_amounts(g: &mut Draw, x: &Operand, dims: usize, reflects: bool) -> Vec<i64> {
     let sizes = x.shape.iter().rev().take(dims).flat_map(|&size| [size as i64; 2]);
     let (least, most) = (if g.style.odd { -2 } else { 0 }, if dims > 2 { 2 } else { 3 });
     sizes
@@ -34,20 +33,20 @@ fn draw_amounts(g: &mut Draw, x: &Operand, dims: usize, reflects: bool) -> List<
         .collect()
 }
 
-fn draw_constant(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_constant(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let dims = g.size(1..=x.rank().min(4));
     args![draw_amounts(g, x, dims, false), if g.percent(30) { 0.into() } else { g.scalar(x.dtype) }]
 }
 
-fn draw_edges(g: &mut Draw, dims: usize, reflects: bool) -> List<Arg> {
+fn draw_edges(g: &mut Draw, dims: usize, reflects: bool) -> Vec<Arg> {
     with(g, dims + 1..=dims + 2, |g, x| args![draw_amounts(g, x, dims, reflects)])
 }
 
 /// The amount before each dimension, and the result's shape.
-fn amounts(c: &Call) -> Checked<(List<i64>, Shape)> {
+fn amounts(c: &Call) -> Checked<(Vec<i64>, Shape)> {
     let (x, pads) = (c.tensor(0), c.ints(1));
     valid(pads.len() % 2 == 0 && pads.len() <= 2 * x.rank(), "the padding does not fit the rank")?;
-    let (mut before, mut shape) = (list![0; x.rank()], x.shape.clone());
+    let (mut before, mut shape) = (vec![0; x.rank()], x.shape.clone());
     for (dim, pair) in (0..x.rank()).rev().zip(pads.chunks(2)) {
         size(pair[0].saturating_abs()).and(size(pair[1].saturating_abs()))?;
         defined(
@@ -70,7 +69,7 @@ fn constant(c: &Call) -> Answer {
         };
         (0..x.rank()).map(place).collect::<Option<Shape>>().map_or(value, |source| x.at(&source))
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 fn from_edges(c: &Call, dims: usize, reflects: bool) -> Answer {

@@ -10,18 +10,17 @@ use super::fill::Fill;
 use super::matrix::Dot;
 use super::select::{any_place, extreme, winners};
 use super::{Operator, args, op};
-use crate::array::{Array, Number, Shape, element_count, flatten, for_each_index};
+use crate::array::{Array, Few, Number, Shape, element_count, flatten, for_each_index};
 use crate::bound::{Accepted, Arith, Cell};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS, NUMBERS};
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("avg_pool2d.out", FLOATS.with(DType::I64), draw_average, average),
     op(
         "_adaptive_avg_pool2d.out",
         FLOATS,
-        |g| args![g.subject(3..=4), list![g.int(1..=6), g.int(1..=6)]],
+        |g| args![g.subject(3..=4), vec![g.int(1..=6), g.int(1..=6)]],
         adaptive_average,
     ),
     op("max_pool2d_with_indices.out", NUMBERS, |g| draw_windows(g, true).1, maximum),
@@ -67,7 +66,7 @@ impl Slide {
 }
 
 /// The positions within a plane of the window at an index of the result.
-fn window([rows, columns]: [Slide; 2], index: &[usize]) -> List<usize> {
+fn window([rows, columns]: [Slide; 2], index: &[usize]) -> Few<usize> {
     let (row, column) = (index[index.len() - 2], index[index.len() - 1]);
     rows.places(row)
         .flat_map(|y| columns.places(column).map(move |x| y * columns.size + x))
@@ -85,7 +84,7 @@ fn plane<'a>(x: &'a Accepted, index: &[usize]) -> &'a [Cell] {
 }
 
 /// Gives the input, then `kernel_size`, `stride`, `padding`, `dilation` if the operator has it, and `ceil_mode`.
-fn draw_windows(g: &mut Draw, dilated: bool) -> (Operand, List<Arg>, [Slide; 2]) {
+fn draw_windows(g: &mut Draw, dilated: bool) -> (Operand, Vec<Arg>, [Slide; 2]) {
     let x = g.subject(3..=4);
     let (ceil, is_uniform, omits_stride) = (g.percent(35), g.percent(35), g.percent(15));
     let mut slides = [x.size(-2), x.size(-1)].map(|size| {
@@ -113,27 +112,31 @@ fn draw_windows(g: &mut Draw, dilated: bool) -> (Operand, List<Arg>, [Slide; 2])
     let mut args = args![
         &x,
         list(|s| s.kernel),
-        if omits_stride { Arg::Ints(List::new()) } else { list(|s| s.stride) },
+        if omits_stride { Arg::Ints(Vec::new()) } else { list(|s| s.stride) },
         list(|s| s.padding)
     ];
     args.extend(dilated.then(|| list(|s| s.dilation)).into_iter().chain([ceil.into()]));
     (x, args, slides)
 }
 
-fn draw_average(g: &mut Draw) -> List<Arg> {
+fn draw_average(g: &mut Draw) -> Vec<Arg> {
     let least = if g.style.odd { -3 } else { 1 };
-    draw_windows(g, false).1.and(args![g.flag(), g.maybe(25, |g| g.int(least..=5))])
+    [draw_windows(g, false).1, args![g.flag(), g.maybe(25, |g| g.int(least..=5))]].concat()
 }
 
-fn draw_backward(g: &mut Draw) -> List<Arg> {
+fn draw_backward(g: &mut Draw) -> Vec<Arg> {
     let (x, settings, slides) = draw_windows(g, true);
-    let (shape, mut places) = (with_plane(&x.shape, slides.map(Slide::count)), List::new());
+    let (shape, mut places) = (with_plane(&x.shape, slides.map(Slide::count)), Vec::new());
     for_each_index(&shape, |index| {
         let window = window(slides, index);
         places.push(Number::Int(if window.is_empty() { 0 } else { g.pick(&window) as i64 }));
     });
-    let leading = args![g.tensor(x.dtype, &shape)].and(settings);
-    leading.and(args![g.filled(DType::I64, &shape, Fill::Given(places))])
+    [
+        args![g.tensor(x.dtype, &shape)],
+        settings,
+        args![g.filled(DType::I64, &shape, Fill::Given(places))],
+    ]
+    .concat()
 }
 
 fn check_planes(x: &Accepted) -> Checked<()> {
@@ -200,7 +203,7 @@ fn average(c: &Call) -> Answer {
         c.dispute(mean == Cell::Any, super::binary::TRAPS);
         mean
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 fn adaptive_average(c: &Call) -> Answer {
@@ -224,7 +227,7 @@ fn adaptive_average(c: &Call) -> Answer {
             count as i64,
         )
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 fn maximum(c: &Call) -> Answer {
@@ -235,16 +238,16 @@ fn maximum(c: &Call) -> Answer {
         is_countable || c.order(0).is_sorted(),
         "PyTorch counts a channels-last plane in an integer as narrow as the dtype",
     )?;
-    let mut indices = List::new();
+    let mut indices = Vec::new();
     let values = tabulate(x.dtype, &shape, |index| {
         let (plane, places) = (plane(x, index), window(slides, index));
-        let cells: List<_> = places.iter().map(|&place| plane[place]).collect();
+        let cells: Few<_> = places.iter().map(|&place| plane[place]).collect();
         let best = winners(&cells, Ordering::Greater)
             .map(|best| best.into_iter().map(|member| places[member]).collect());
         indices.push(any_place(c, 1, indices.len(), best));
         extreme(&cells, Ordering::Greater)
     })?;
-    Ok(list![values, Array { dtype: DType::I64, shape, data: indices }])
+    Ok(vec![values, Array { dtype: DType::I64, shape, data: indices }])
 }
 
 fn maximum_backward(c: &Call) -> Answer {
@@ -257,7 +260,7 @@ fn maximum_backward(c: &Call) -> Answer {
     )?;
     let (places, area, outer) =
         (known_ints(indices)?, slides[0].size * slides[1].size, x.rank() - 2);
-    let (mut sums, mut in_windows) = (list![Dot::stored(x.dtype); x.len()], true);
+    let (mut sums, mut in_windows) = (vec![Dot::stored(x.dtype); x.len()], true);
     for_each_index(&shape, |index| {
         let (position, start) =
             (flatten(index, &shape), flatten(&index[..outer], &shape[..outer]) * area);
@@ -267,7 +270,7 @@ fn maximum_backward(c: &Call) -> Answer {
         }
     });
     defined(in_windows, "an index lies outside its window")?;
-    Ok(list![Array {
+    Ok(vec![Array {
         dtype: x.dtype,
         shape: x.shape.clone(),
         data: sums.iter().map(Dot::total).collect(),

@@ -10,7 +10,6 @@ use crate::array::{Array, Number, Shape, row_major};
 use crate::bound::Cell;
 use crate::case::Arg;
 use crate::dtypes::{ALL, DType, DTypes};
-use crate::spare::{List, list};
 
 const NUMBER: DTypes = DTypes::of(&[DType::I64, DType::F64, DType::Bool]);
 /// Sizes are far below this, and sums and products of two such numbers are exact as doubles.
@@ -52,8 +51,8 @@ pub const OPERATORS: &[Operator] = &[
     op(
         "sym_ite.Scalar",
         NUMBER,
-        |g| args![g.flag()].and(two_ints(g)),
-        |c| Ok(list![c.operand(if c.flag(0) { 1 } else { 2 }).into_owned()]),
+        |g| [args![g.flag()], two_ints(g)].concat(),
+        |c| Ok(vec![c.operand(if c.flag(0) { 1 } else { 2 }).into_owned()]),
     ),
     op("sym_numel", ALL, one, |c| typed(DType::I64, c.tensor(0).len() as f64)),
     op("sym_size.int", ALL, |g| with(g, SOME_RANK, |g, x| args![g.below(x.rank())]), size),
@@ -88,11 +87,11 @@ fn number(g: &mut Draw) -> Arg {
     if g.percent(60) { int(g).into() } else { real(g).into() }
 }
 
-fn two(g: &mut Draw) -> List<Arg> {
+fn two(g: &mut Draw) -> Vec<Arg> {
     args![number(g), number(g)]
 }
 
-fn two_ints(g: &mut Draw) -> List<Arg> {
+fn two_ints(g: &mut Draw) -> Vec<Arg> {
     args![int(g), int(g)]
 }
 
@@ -117,7 +116,7 @@ fn common(c: &Call) -> DType {
 fn typed(dtype: DType, value: f64) -> Answer {
     valid(value.is_finite(), "a number is divided by zero")?;
     let cell = Cell::from(Number::Real(value)).cast(dtype);
-    Ok(list![Array { dtype, shape: Shape::new(), data: list![cell] }])
+    Ok(vec![Array { dtype, shape: Shape::new(), data: vec![cell] }])
 }
 
 fn whole(c: &Call, round: fn(f64) -> f64) -> Answer {
@@ -149,7 +148,7 @@ fn item(c: &Call) -> Answer {
     } else {
         DType::I64
     };
-    Ok(list![Array { dtype, shape: Shape::new(), data: x.data.clone() }])
+    Ok(vec![Array { dtype, shape: Shape::new(), data: x.data.clone() }])
 }
 
 fn in_place_view(c: &Call) -> Answer {

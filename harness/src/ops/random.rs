@@ -7,7 +7,6 @@ use crate::array::{Number, Shape, element_count};
 use crate::bound::{Arith, Bound, Cell};
 use crate::dtypes::{DType, FLOATS};
 use crate::float::Format;
-use crate::spare::list;
 
 pub const OPERATORS: &[Operator] = &[
     op("rand.out", FLOATS, |g| args![sample_shape(g)], uniform),
@@ -68,14 +67,12 @@ fn check_mean(
 /// Samples in `range` stand as they are; `check` then looks at them together.
 fn sampled(c: &Call, range: Bound, check: impl FnOnce(&[Number], f64)) -> Answer {
     let mut result = tabulate(c.result_dtype, &c.sizes(0)?, |_| range.into())?;
-    let Some(samples) = c.witness(0, element_count(&result.shape)) else {
-        return Ok(list![result]);
-    };
+    let Some(samples) = c.witness(0, element_count(&result.shape)) else { return Ok(vec![result]) };
     if samples.iter().all(|sample| range.contains(sample.to_f64())) {
         result.data = samples.iter().copied().map(Cell::from).collect();
         check(samples, samples.len() as f64);
     }
-    Ok(list![result])
+    Ok(vec![result])
 }
 
 fn uniform(c: &Call) -> Answer {
@@ -127,5 +124,5 @@ fn dropout(c: &Call) -> Answer {
         Some(false) => m.mul(x.at(index).real(), Bound::ZERO).hull(Bound::ZERO).into(),
         None => Cell::Any,
     });
-    Ok(list![result?, mask])
+    Ok(vec![result?, mask])
 }

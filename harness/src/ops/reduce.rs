@@ -8,7 +8,6 @@ use super::{Operator, args, op};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::{ALL, DType, FLOATS, is_integral};
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("sum.IntList_out", ALL, |g| with_dtype(g, over_optional_dims), sum),
@@ -42,63 +41,63 @@ pub fn lane_dim(g: &mut Draw, x: &Operand) -> i64 {
     }
 }
 
-pub fn along_dim(g: &mut Draw) -> List<Arg> {
+pub fn along_dim(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     args![&x, lane_dim(g, &x)]
 }
 
-pub fn over_dim(g: &mut Draw) -> List<Arg> {
-    along_dim(g).and(args![g.flag()])
+pub fn over_dim(g: &mut Draw) -> Vec<Arg> {
+    [along_dim(g), args![g.flag()]].concat()
 }
 
-pub fn over_dims(g: &mut Draw) -> List<Arg> {
+pub fn over_dims(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
-    args![&x, if g.percent(30) { list![lane_dim(g, &x)] } else { g.dims(x.rank()) }, g.flag()]
+    args![&x, if g.percent(30) { vec![lane_dim(g, &x)] } else { g.dims(x.rank()) }, g.flag()]
 }
 
 /// Leaves the dimensions out now and then.
-pub fn or_none(g: &mut Draw, mut args: List<Arg>) -> List<Arg> {
+pub fn or_none(g: &mut Draw, mut args: Vec<Arg>) -> Vec<Arg> {
     if g.percent(12) {
         args[1] = Arg::None;
     }
     args
 }
 
-fn over_optional_dims(g: &mut Draw) -> List<Arg> {
+fn over_optional_dims(g: &mut Draw) -> Vec<Arg> {
     let args = over_dims(g);
     or_none(g, args)
 }
 
-fn with_dtype(g: &mut Draw, leading: fn(&mut Draw) -> List<Arg>) -> List<Arg> {
+fn with_dtype(g: &mut Draw, leading: fn(&mut Draw) -> Vec<Arg>) -> Vec<Arg> {
     let (dtype, chance) = (g.partner_dtype(g.dtype), if g.style.odd { 50 } else { 20 });
     // Most floats are out of a narrow integer's range, where the conversion is undefined.
     let is_sensible = dtype.is_float() || is_integral(g.dtype) || dtype.size() >= 4;
-    leading(g).and(args![(is_sensible && g.percent(chance)).then_some(dtype)])
+    [leading(g), args![(is_sensible && g.percent(chance)).then_some(dtype)]].concat()
 }
 
-fn draw_unbiased(g: &mut Draw) -> List<Arg> {
+fn draw_unbiased(g: &mut Draw) -> Vec<Arg> {
     let mut args = over_optional_dims(g);
     args.insert(2, g.flag().into());
     args
 }
 
-fn draw_corrected(g: &mut Draw) -> List<Arg> {
+fn draw_corrected(g: &mut Draw) -> Vec<Arg> {
     let mut args = over_optional_dims(g);
     let corrections = if g.style.odd { args![2, 0.5, -1, 7, 1.0] } else { args![0, 1, Arg::None] };
     args.insert(2, g.pick(&corrections));
     args
 }
 
-pub fn everything(c: &Call) -> List<bool> {
-    list![true; c.tensor(0).rank()]
+pub fn everything(c: &Call) -> Vec<bool> {
+    vec![true; c.tensor(0).rank()]
 }
 
-pub fn single(c: &Call) -> Checked<List<bool>> {
+pub fn single(c: &Call) -> Checked<Vec<bool>> {
     dim_mask(&[c.int(1)], c.tensor(0).rank())
 }
 
 /// No list, or an empty one, means every dimension.
-pub fn listed(c: &Call) -> Checked<List<bool>> {
+pub fn listed(c: &Call) -> Checked<Vec<bool>> {
     match c.optional(1, Call::ints) {
         None | Some([]) => Ok(everything(c)),
         Some(dims) => dim_mask(dims, c.tensor(0).rank()),
@@ -132,7 +131,7 @@ fn sum(c: &Call) -> Answer {
                 false => Arith::new(x.dtype).sum().of(reals(lane)).into(),
             }
         });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 fn mean(c: &Call, chosen: &[bool], keep_dims: bool, dtype_arg: usize) -> Answer {
@@ -142,7 +141,7 @@ fn mean(c: &Call, chosen: &[bool], keep_dims: bool, dtype_arg: usize) -> Answer 
     let result = Lanes::new(&x, chosen).reduce(x.dtype, keep_dims, |lane, _| {
         m.ratio(m.rounded(m.sum().of(reals(lane))), (lane.len() as f64).into()).into()
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 fn product(c: &Call, chosen: &[bool], keep_dims: bool, dtype_arg: usize) -> Answer {
@@ -152,7 +151,7 @@ fn product(c: &Call, chosen: &[bool], keep_dims: bool, dtype_arg: usize) -> Answ
             true => fold_ints(lane, 1, i64::wrapping_mul),
             false => real_product(Arith::new(x.dtype), lane).into(),
         });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 /// A product in any order. PyTorch keeps it in the tensor's own format.
@@ -189,7 +188,7 @@ fn cumsum(c: &Call) -> Answer {
     let x = widened(c, 2)?;
     defined(x.dtype != DType::Bool, "PyTorch has no running sum in bool")?;
     let lanes = Lanes::along(&x, dim(c.int(1), x.rank())?);
-    Ok(list![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
+    Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
         let (mut whole, mut sum) = (Some(0i64), Arith::new(x.dtype).sum());
         let running = lane.iter().map(|cell| {
             if is_integral(x.dtype) {
@@ -210,7 +209,7 @@ fn any(c: &Call, chosen: &[bool], keep_dims: bool) -> Answer {
         let has = |truth| lane.iter().any(|cell| cell.truth() == truth);
         if has(Some(true)) { Some(true) } else { (!has(None)).then_some(false) }.into()
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 /// Here an empty list reduces nothing.
@@ -248,7 +247,7 @@ fn variance(c: &Call, correction: f64, results: usize) -> Answer {
     let (x, keep_dims) = (c.tensor(0), c.flag(3));
     defined(correction.abs() < 1e6, "the correction is not a small number")?;
     let (lanes, m) = (Lanes::new(x, &listed(c)?), Arith::new(x.dtype));
-    let moments: List<_> = lanes.iter().map(|lane| moments(m.wide(), lane)).collect();
+    let moments: Vec<_> = lanes.iter().map(|lane| moments(m.wide(), lane)).collect();
     let divisor = m.wide().constant((lanes.len as f64 - correction).max(0.0));
     let variances = lanes.reduce(x.dtype, keep_dims, |lane, position| match lane.len() {
         0 => Bound::NAN.hull(m.div(Bound::ZERO, divisor)).into(),

@@ -3,11 +3,10 @@
 use super::call::{Answer, Call, Checked, Rejection, defined, size, tabulate, valid};
 use super::draw::{Draw, Operand};
 use super::{Operator, args, op};
-use crate::array::{Shape, flatten};
+use crate::array::{Few, Shape, flatten};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::dtypes::{DType, FLOATS, WIDE_FLOATS};
-use crate::spare::{List, list, shelved};
 
 pub const OPERATORS: &[Operator] = &[
     op("upsample_nearest2d.vec_out", FLOATS.with(DType::U8), |g| draw_either(g, false), nearest),
@@ -27,7 +26,7 @@ fn draw_sizes(g: &mut Draw, x: &Operand) -> Shape {
         .collect()
 }
 
-fn draw_factors(g: &mut Draw, x: &Operand) -> List<f64> {
+fn draw_factors(g: &mut Draw, x: &Operand) -> Vec<f64> {
     x.shape[2..]
         .iter()
         .map(|&size| {
@@ -41,7 +40,7 @@ fn draw_factors(g: &mut Draw, x: &Operand) -> List<f64> {
 }
 
 /// The output's size, or factors for it.
-fn draw_either(g: &mut Draw, has_corners: bool) -> List<Arg> {
+fn draw_either(g: &mut Draw, has_corners: bool) -> Vec<Arg> {
     let (x, by_size) = (g.subject(4..=4), g.percent(60));
     let mut args =
         args![&x, by_size.then(|| draw_sizes(g, &x)), (!by_size).then(|| draw_factors(g, &x))];
@@ -51,7 +50,7 @@ fn draw_either(g: &mut Draw, has_corners: bool) -> List<Arg> {
     args
 }
 
-fn draw_antialiased(g: &mut Draw) -> List<Arg> {
+fn draw_antialiased(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(4..=4);
     if g.percent(70) {
         let unset = g.style.odd.then_some(0.0);
@@ -141,13 +140,13 @@ fn nearest(c: &Call) -> Answer {
             let halved = if axis.output == 2 * axis.input { at / 2 } else { single as usize };
             [single as usize, double as usize, halved].map(|place| place.min(axis.input - 1))
         });
-        let sources: List<_> = rows
+        let sources: Few<_> = rows
             .iter()
             .flat_map(|&row| columns.map(|column| x.at(&[index[0], index[1], row, column])))
             .collect();
         c.one_of(0, flatten(index, &shape), &sources)
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 fn triangle(distance: f64) -> f64 {
@@ -164,9 +163,7 @@ pub fn cubic(distance: f64, a: f64) -> f64 {
 }
 
 /// The input positions along one dimension that an output pixel may read, with their weights.
-pub type Taps = List<(usize, Bound)>;
-
-shelved!((usize, Bound), Taps);
+pub type Taps = Few<(usize, Bound)>;
 
 /// The weighted sum over one plane of `x`. A tap whose weight may be zero may be read or skipped.
 pub fn blend(x: &Accepted, plane: &[usize], rows: &Taps, columns: &Taps) -> Bound {
@@ -205,7 +202,7 @@ fn filtered(c: &Call, shape: &[usize], taps: impl Fn(usize, usize) -> Taps) -> A
     let x = c.tensor(0);
     super::call::affordable(shape)?;
     let [rows, columns] =
-        [0, 1].map(|dim| (0..shape[dim + 2]).map(|at| taps(dim, at)).collect::<List<_>>());
+        [0, 1].map(|dim| (0..shape[dim + 2]).map(|at| taps(dim, at)).collect::<Vec<_>>());
     let result = tabulate(x.dtype, shape, |index| {
         let (rows, columns) = (&rows[index[2]], &columns[index[3]]);
         if x.dtype == DType::U8 {
@@ -215,7 +212,7 @@ fn filtered(c: &Call, shape: &[usize], taps: impl Fn(usize, usize) -> Taps) -> A
         }
         .into()
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }
 
 /// Bytes go through fixed-point weights, and may be rounded and clamped between the two passes.

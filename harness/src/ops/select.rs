@@ -13,41 +13,40 @@ use super::reduce::{
 };
 use super::unary::one;
 use super::{Operator, args, op};
-use crate::array::{Number, element_count};
+use crate::array::{Few, Number, element_count};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::dtypes::{ALL, DType, NUMBERS};
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("amax.out", ALL, over_dims, |c| {
-        Ok(list![extremes(c, &listed(c)?, c.flag(2), Ordering::Greater)?])
+        Ok(vec![extremes(c, &listed(c)?, c.flag(2), Ordering::Greater)?])
     }),
     op("amin.out", ALL, over_dims, |c| {
-        Ok(list![extremes(c, &listed(c)?, c.flag(2), Ordering::Less)?])
+        Ok(vec![extremes(c, &listed(c)?, c.flag(2), Ordering::Less)?])
     }),
     op("max.unary_out", ALL, one, |c| {
-        Ok(list![extremes(c, &everything(c), false, Ordering::Greater)?])
+        Ok(vec![extremes(c, &everything(c), false, Ordering::Greater)?])
     }),
     op("min.unary_out", ALL, one, |c| {
-        Ok(list![extremes(c, &everything(c), false, Ordering::Less)?])
+        Ok(vec![extremes(c, &everything(c), false, Ordering::Less)?])
     }),
     op("max.dim_max", ALL, over_dim, |c| with_places(c, Ordering::Greater)),
     op("min.dim_min", ALL, over_dim, |c| with_places(c, Ordering::Less)),
-    op("argmax.out", NUMBERS, over_optional_dim, |c| Ok(list![places(c, Ordering::Greater, 0)?])),
-    op("argmin.out", NUMBERS, over_optional_dim, |c| Ok(list![places(c, Ordering::Less, 0)?])),
+    op("argmax.out", NUMBERS, over_optional_dim, |c| Ok(vec![places(c, Ordering::Greater, 0)?])),
+    op("argmin.out", NUMBERS, over_optional_dim, |c| Ok(vec![places(c, Ordering::Less, 0)?])),
     op("cummin.out", ALL, along_dim, cummin),
     op("topk.values", NUMBERS, draw_topk, topk),
     op("bucketize.Tensor_out", ALL, draw_bucketize, bucketize),
     op("bucketize.Scalar_out", ALL, draw_bucketize_scalar, bucketize),
 ];
 
-fn over_optional_dim(g: &mut Draw) -> List<Arg> {
+fn over_optional_dim(g: &mut Draw) -> Vec<Arg> {
     let args = over_dim(g);
     or_none(g, args)
 }
 
-fn draw_topk(g: &mut Draw) -> List<Arg> {
+fn draw_topk(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let dim = lane_dim(g, &x);
     let most = if g.flag() { x.size(dim) } else { x.size(dim).min(4) };
@@ -59,13 +58,13 @@ fn boundaries(g: &mut Draw, dtype: DType) -> Operand {
     g.filled(dtype, &shape, Fill::Sorted(class))
 }
 
-fn draw_bucketize(g: &mut Draw) -> List<Arg> {
+fn draw_bucketize(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let dtype = g.partner_dtype(x.dtype);
     args![x, boundaries(g, dtype), g.flag(), g.flag()]
 }
 
-fn draw_bucketize_scalar(g: &mut Draw) -> List<Arg> {
+fn draw_bucketize_scalar(g: &mut Draw) -> Vec<Arg> {
     let boundaries = boundaries(g, g.dtype);
     args![g.scalar_for(&boundaries), boundaries, g.flag(), g.flag()]
 }
@@ -75,7 +74,7 @@ pub fn extreme(lane: &[Cell], wanted: Ordering) -> Cell {
 }
 
 /// The positions that hold the extreme, NaN counting as one; `None` if the cells are too wide to tell.
-pub fn winners(lane: &[Cell], wanted: Ordering) -> Option<List<usize>> {
+pub fn winners(lane: &[Cell], wanted: Ordering) -> Option<Few<usize>> {
     let best = extreme(lane, wanted).number()?;
     let wins = |number: Number| {
         number == best || (matches!(best, Number::Real(0.0)) && number.to_f64() == 0.0)
@@ -87,12 +86,12 @@ pub fn winners(lane: &[Cell], wanted: Ordering) -> Option<List<usize>> {
 }
 
 /// An index that may name any of several positions.
-pub fn any_place(c: &Call, written: usize, position: usize, places: Option<List<usize>>) -> Cell {
+pub fn any_place(c: &Call, written: usize, position: usize, places: Option<Few<usize>>) -> Cell {
     let Some(places) = places else { return Cell::Any };
     c.one_of(
         written,
         position,
-        &places.into_iter().map(|place| Cell::Int(place as i64)).collect::<List<_>>(),
+        &places.into_iter().map(|place| Cell::Int(place as i64)).collect::<Few<_>>(),
     )
 }
 
@@ -120,13 +119,13 @@ fn places(c: &Call, wanted: Ordering, written: usize) -> Checked<Accepted> {
 }
 
 fn with_places(c: &Call, wanted: Ordering) -> Answer {
-    Ok(list![extremes(c, &single(c)?, c.flag(2), wanted)?, places(c, wanted, 1)?])
+    Ok(vec![extremes(c, &single(c)?, c.flag(2), wanted)?, places(c, wanted, 1)?])
 }
 
 fn cummin(c: &Call) -> Answer {
     let x = c.tensor(0);
     let lanes = Lanes::along(x, dim(c.int(1), x.rank())?);
-    let least = |lane: &[Cell]| -> List<Cell> {
+    let least = |lane: &[Cell]| -> Few<Cell> {
         lane.iter()
             .scan(lane.first().copied(), |least, &cell| {
                 Some(*least.insert(lesser((*least)?, cell)))
@@ -134,8 +133,8 @@ fn cummin(c: &Call) -> Answer {
             .collect()
     };
     let indices = lanes.rewrite(DType::I64, lanes.len, |lane, positions| {
-        let Some(numbers) = known(lane) else { return List::repeated(Cell::Any, lane.len()) };
-        let mut tied = List::<Cell>::new();
+        let Some(numbers) = known(lane) else { return Few::from_elem(Cell::Any, lane.len()) };
+        let mut tied = Few::<Cell>::new();
         let places = least(lane).into_iter().enumerate().map(|(step, least)| {
             let holds_least = |place: usize| least.contains(numbers[place]);
             if tied
@@ -150,10 +149,10 @@ fn cummin(c: &Call) -> Answer {
         });
         places.collect()
     });
-    Ok(list![lanes.rewrite(x.dtype, lanes.len, |lane, _| least(lane)), indices])
+    Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| least(lane)), indices])
 }
 
-fn known(lane: &[Cell]) -> Option<List<Number>> {
+fn known(lane: &[Cell]) -> Option<Few<Number>> {
     lane.iter().map(|cell| cell.number()).collect()
 }
 
@@ -174,9 +173,9 @@ fn topk(c: &Call) -> Answer {
     valid(k <= lanes.len, "k is above the dimension's size")?;
     defined(x.rank() > 0 || k == 1, "k is 0 for a tensor without dimensions")?;
     let result_len = element_count(&x.shape) / lanes.len.max(1) * k;
-    let mut values = list![Cell::Any; result_len];
+    let mut values = vec![Cell::Any; result_len];
     let indices = lanes.rewrite(DType::I64, k, |lane, positions| {
-        let Some(numbers) = known(lane) else { return List::repeated(Cell::Any, k) };
+        let Some(numbers) = known(lane) else { return Few::from_elem(Cell::Any, k) };
         let order = |a: &usize, b: &usize| {
             if c.flag(3) {
                 rising(numbers[*b], numbers[*a])
@@ -184,13 +183,13 @@ fn topk(c: &Call) -> Answer {
                 rising(numbers[*a], numbers[*b])
             }
         };
-        let mut best: List<usize> = (0..lane.len()).collect();
+        let mut best: Few<usize> = (0..lane.len()).collect();
         best.sort_by(order);
         let is_tied = best.windows(2).take(k).any(|pair| order(&pair[0], &pair[1]).is_eq());
         best.truncate(k);
         let is_open = is_tied || (!is_sorted && k > 1);
         let witness = if is_open { c.witness(1, result_len) } else { None };
-        let chosen: Option<List<usize>> = witness.and_then(|witness| {
+        let chosen: Option<Few<usize>> = witness.and_then(|witness| {
             let place = |position: &usize| {
                 usize::try_from(Cell::from(witness[*position]).int()?)
                     .ok()
@@ -198,14 +197,14 @@ fn topk(c: &Call) -> Answer {
             };
             positions.iter().map(place).collect()
         });
-        let is_right = |chosen: &List<usize>| {
-            let (mut ranked, mut rising) = (chosen.clone(), chosen.clone());
-            rising.sort_unstable();
-            let distinct = rising.chunk_by(usize::eq).count();
+        let is_right = |chosen: &Few<usize>| {
+            let (mut ranked, mut distinct) = (chosen.clone(), chosen.clone());
+            distinct.sort_unstable();
+            distinct.dedup();
             if !is_sorted {
                 ranked.sort_by(order);
             }
-            distinct == k && ranked.iter().zip(&best).all(|(a, b)| order(a, b).is_eq())
+            distinct.len() == k && ranked.iter().zip(&best).all(|(a, b)| order(a, b).is_eq())
         };
         let chosen = chosen.filter(is_right).unwrap_or_else(|| best.clone());
         let is_known = !is_open || witness.is_some();
@@ -217,7 +216,7 @@ fn topk(c: &Call) -> Answer {
         }
         chosen.into_iter().map(|place| is_known.then_some(place as i64).into()).collect()
     });
-    Ok(list![Accepted { dtype: x.dtype, shape: indices.shape.clone(), data: values }, indices])
+    Ok(vec![Accepted { dtype: x.dtype, shape: indices.shape.clone(), data: values }, indices])
 }
 
 fn bucketize(c: &Call) -> Answer {
@@ -237,7 +236,7 @@ fn bucketize(c: &Call) -> Answer {
     let is_past = |order: Option<Ordering>| {
         order.is_none_or(|order| order.is_gt() || (right && order.is_eq()))
     };
-    Ok(list![c.cast(0, dtype).map(if c.flag(2) { DType::I32 } else { DType::I64 }, |value| {
+    Ok(vec![c.cast(0, dtype).map(if c.flag(2) { DType::I32 } else { DType::I64 }, |value| {
         boundaries
             .data
             .iter()

@@ -12,7 +12,6 @@ use crate::bound::{Arith, Bound, Cell, wgsl};
 use crate::case::Arg;
 use crate::dtypes::{ALL, BITS, DType, EVERY, FLOATS, NUMBERS, is_integral, parts};
 use crate::float::F32;
-use crate::spare::{List, list};
 
 const INF: f64 = f64::INFINITY;
 const EVERYWHERE: (f64, f64) = (-INF, INF);
@@ -67,7 +66,7 @@ pub const OPERATORS: &[Operator] = &[
     ),
 ];
 
-pub fn one(g: &mut Draw) -> List<Arg> {
+pub fn one(g: &mut Draw) -> Vec<Arg> {
     args![g.subject(ANY_RANK)]
 }
 
@@ -75,7 +74,7 @@ pub fn one(g: &mut Draw) -> List<Arg> {
 fn float(c: &Call, function: impl Fn(Arith, Bound) -> Bound) -> Answer {
     let dtype = to_float(c.tensor(0).dtype);
     let arith = Arith::new(dtype);
-    Ok(list![c.cast(0, dtype).map(dtype, |cell| function(arith, cell.real()).into())])
+    Ok(vec![c.cast(0, dtype).map(dtype, |cell| function(arith, cell.real()).into())])
 }
 
 /// A function that only rises or only falls in its domain. `rule` is how WGSL may compute it.
@@ -104,7 +103,7 @@ fn hyperbolic(
 /// A function that keeps the dtype and does not round.
 fn exact(c: &Call, int: fn(i64) -> i64, real: fn(Bound) -> Bound) -> Answer {
     let x = c.tensor(0);
-    Ok(list![x.map(x.dtype, |cell| {
+    Ok(vec![x.map(x.dtype, |cell| {
         if is_integral(x.dtype) { cell.int().map(int).into() } else { real(cell.real()).into() }
     })])
 }
@@ -115,7 +114,7 @@ fn test(c: &Call, holds: fn(Cell) -> Option<bool>) -> Answer {
     let either =
         |parts: &[Cell]| parts.iter().try_fold(false, |any, &part| Some(any | holds(part)?));
     let data = x.data.chunks(parts(x.dtype)).map(|parts| either(parts).into()).collect();
-    Ok(list![Array { dtype: DType::Bool, shape: x.shape.clone(), data }])
+    Ok(vec![Array { dtype: DType::Bool, shape: x.shape.clone(), data }])
 }
 
 fn decide(x: Bound, holds: fn(f64) -> bool, may_hold: bool) -> Option<bool> {
@@ -138,7 +137,7 @@ fn parameter(c: &Call, arg: usize) -> Result<Bound, super::Rejection> {
     Ok(c.scalar_as(arg, dtype)?.real().hull(Arith::new(dtype).constant(c.float(arg))))
 }
 
-fn draw_elu(g: &mut Draw) -> List<Arg> {
+fn draw_elu(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     args![&x, g.coefficient(x.dtype), g.coefficient(x.dtype), g.coefficient(x.dtype)]
 }
@@ -182,12 +181,12 @@ fn gelu(c: &Call) -> Answer {
     })
 }
 
-fn draw_glu(g: &mut Draw) -> List<Arg> {
+fn draw_glu(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject_with(SOME_RANK, |g, shape| {
         let dim = g.below(shape.len());
         shape[dim] *= 2;
     });
-    let even: List<_> = (0..x.rank()).filter(|&dim| x.shape[dim].is_multiple_of(2)).collect();
+    let even: Vec<_> = (0..x.rank()).filter(|&dim| x.shape[dim].is_multiple_of(2)).collect();
     let dim = if even.is_empty() { 0 } else { g.pick(&even) };
     args![&x, g.either_end(dim, x.rank())]
 }
@@ -197,7 +196,7 @@ fn glu(c: &Call) -> Answer {
     valid(x.rank() > 0, "the input has no dimensions")?;
     let (lanes, m) = (Lanes::along(x, dim(c.int(1), x.rank())?), Arith::new(x.dtype));
     valid(lanes.len % 2 == 0, "the dimension cannot be halved")?;
-    Ok(list![lanes.rewrite(x.dtype, lanes.len / 2, |lane, _| {
+    Ok(vec![lanes.rewrite(x.dtype, lanes.len / 2, |lane, _| {
         let (values, gates) = lane.split_at(lane.len() / 2);
         values
             .iter()
@@ -207,7 +206,7 @@ fn glu(c: &Call) -> Answer {
     })])
 }
 
-fn draw_leaky_relu(g: &mut Draw) -> List<Arg> {
+fn draw_leaky_relu(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     args![&x, if g.percent(40) { 0.01.into() } else { g.scalar(x.dtype) }]
 }

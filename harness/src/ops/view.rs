@@ -8,11 +8,10 @@ use super::call::{
 };
 use super::draw::{ANY_RANK, Draw, Operand, SOME_RANK};
 use super::{Operator, args, op};
-use crate::array::{Order, Shape, element_count, flatten, joined, row_major};
+use crate::array::{Order, Shape, element_count, flatten, row_major};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::dtypes::ALL;
-use crate::spare::{List, list};
 
 pub const OPERATORS: &[Operator] = &[
     op("view_copy.out", ALL, draw_view, view),
@@ -90,23 +89,23 @@ pub const OPERATORS: &[Operator] = &[
 pub fn with(
     g: &mut Draw,
     ranks: std::ops::RangeInclusive<usize>,
-    rest: impl FnOnce(&mut Draw, &Operand) -> List<Arg>,
-) -> List<Arg> {
+    rest: impl FnOnce(&mut Draw, &Operand) -> Vec<Arg>,
+) -> Vec<Arg> {
     let x = g.subject(ranks);
-    args![&x].and(rest(g, &x))
+    [args![&x], rest(g, &x)].concat()
 }
 
-fn squeezable(g: &mut Draw, argument: fn(&mut Draw, &Operand) -> Arg) -> List<Arg> {
+fn squeezable(g: &mut Draw, argument: fn(&mut Draw, &Operand) -> Arg) -> Vec<Arg> {
     let x = g.subject_with(0..=5, |g, shape| {
         shape.iter_mut().filter(|_| g.percent(35)).for_each(|size| *size = 1)
     });
     args![&x, argument(g, &x)]
 }
 
-pub fn draw_view(g: &mut Draw) -> List<Arg> {
+pub fn draw_view(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let rank = if g.flag() { x.rank() } else { g.size(1..=4) };
-    let (mut sizes, mut left) = (list![1; rank], element_count(&x.shape) as i64);
+    let (mut sizes, mut left) = (vec![1; rank], element_count(&x.shape) as i64);
     while left != 1 && rank > 0 {
         let factor = (2..=left).find(|factor| left % factor == 0).unwrap_or(0);
         sizes[g.below(rank)] *= factor;
@@ -155,17 +154,17 @@ fn unsqueeze(c: &Call) -> Answer {
     reshaped(c.tensor(0), &shape)
 }
 
-fn draw_permutation(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_permutation(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let mut order = row_major(x.rank());
     g.shuffle(&mut order);
-    args![order.iter().map(|&dim| g.either_end(dim.into(), x.rank())).collect::<List<_>>()]
+    args![order.iter().map(|&dim| g.either_end(dim.into(), x.rank())).collect::<Vec<_>>()]
 }
 
 fn permute(c: &Call) -> Answer {
     let (x, dims) = (c.tensor(0), c.ints(1));
     valid(dims.len() == x.rank(), "the order has the wrong length")?;
     dim_mask(dims, x.rank())?;
-    Ok(list![
+    Ok(vec![
         x.permuted(
             &dims
                 .iter()
@@ -182,11 +181,11 @@ fn transpose(c: &Call, first: i64, second: i64) -> Answer {
     if first != second {
         order.swap(first, second);
     }
-    Ok(list![x.permuted(&order)])
+    Ok(vec![x.permuted(&order)])
 }
 
 fn draw_expansion(g: &mut Draw, x: &Operand) -> Arg {
-    let mut sizes: List<i64> = (0..g.pick(&[0, 0, 1, 2])).map(|_| g.int(1..=2)).collect();
+    let mut sizes: Vec<i64> = (0..g.pick(&[0, 0, 1, 2])).map(|_| g.int(1..=2)).collect();
     sizes.extend(x.shape.iter().map(|&size| {
         if g.percent(20) { -1 } else { (if size == 1 { g.extent().min(4) } else { size }) as i64 }
     }));
@@ -216,12 +215,12 @@ fn expand(c: &Call) -> Answer {
     tiled(x, &shape)
 }
 
-fn draw_repeats(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_repeats(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let least = i64::from(!g.style.odd || g.flag());
     args![
         (0..x.rank() + g.pick(&[0, 0, 0, 1, 2]))
             .map(|_| if g.flag() { 1 } else { g.int(least..=3) })
-            .collect::<List<_>>()
+            .collect::<Vec<_>>()
     ]
 }
 
@@ -251,10 +250,10 @@ fn flip(c: &Call) -> Answer {
     )
 }
 
-fn draw_roll(g: &mut Draw, x: &Operand) -> List<Arg> {
-    let dims: List<_> = (0..g.pick(&[0, 1, 1, 1, 2, 3])).map(|_| g.dim(x.rank())).collect();
+fn draw_roll(g: &mut Draw, x: &Operand) -> Vec<Arg> {
+    let dims: Vec<_> = (0..g.pick(&[0, 1, 1, 1, 2, 3])).map(|_| g.dim(x.rank())).collect();
     let reach = if g.style.odd { 40 } else { 3 };
-    args![(0..dims.len().max(1)).map(|_| g.int(-reach..=reach)).collect::<List<_>>(), dims]
+    args![(0..dims.len().max(1)).map(|_| g.int(-reach..=reach)).collect::<Vec<_>>(), dims]
 }
 
 fn roll(c: &Call) -> Answer {
@@ -271,7 +270,7 @@ fn roll(c: &Call) -> Answer {
             back(flatten(index, &x.shape), shifts[0].into(), x.len())
         });
     }
-    let mut totals = list![0; x.rank()];
+    let mut totals = vec![0; x.rank()];
     for (&named, &shift) in dims.iter().zip(shifts) {
         totals[dim(named, x.rank())?] += i128::from(shift);
     }
@@ -287,7 +286,7 @@ fn clamped(size: usize, start: Option<i64>, end: Option<i64>) -> Range<usize> {
 }
 
 /// `dim`, `start`, `end` and `step`, and the shape that they cut out.
-pub fn draw_slice(g: &mut Draw, x: &Operand) -> (List<Arg>, Shape) {
+pub fn draw_slice(g: &mut Draw, x: &Operand) -> (Vec<Arg>, Shape) {
     let (dim, step) = (g.dim(x.rank()), g.pick(&[1, 1, 1, 2, 3]));
     let size = x.size(dim);
     let (first, odd) = (g.below(size), g.style.odd);
@@ -303,7 +302,7 @@ pub fn draw_slice(g: &mut Draw, x: &Operand) -> (List<Arg>, Shape) {
 }
 
 /// The dimension and the positions that the four arguments from `first` on pick out of the first operand.
-pub fn sliced(c: &Call, first: usize) -> Checked<(usize, List<usize>)> {
+pub fn sliced(c: &Call, first: usize) -> Checked<(usize, Vec<usize>)> {
     let x = c.tensor(0);
     valid(
         x.rank() > 0 && c.int(first + 3) > 0,
@@ -329,10 +328,10 @@ pub fn taken(x: &Accepted, dim: usize, positions: &[usize]) -> Checked<Accepted>
 
 fn slice(c: &Call) -> Answer {
     let (dim, positions) = sliced(c, 1)?;
-    Ok(list![taken(c.tensor(0), dim, &positions)?])
+    Ok(vec![taken(c.tensor(0), dim, &positions)?])
 }
 
-fn draw_narrow(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_narrow(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let dim = g.dim(x.rank());
     let (start, least) = (g.below(x.size(dim)), usize::from(!g.style.odd));
     args![dim, g.either_end(start, x.size(dim)), g.size(least..=x.size(dim) - start)]
@@ -347,10 +346,10 @@ fn narrow(c: &Call) -> Answer {
     let start = start
         .filter(|start| start + len <= x.shape[dim])
         .ok_or(Rejection::Invalid("the part lies outside the dimension"))?;
-    Ok(list![taken(x, dim, &(start..start + len).collect::<List<_>>())?])
+    Ok(vec![taken(x, dim, &(start..start + len).collect::<Vec<_>>())?])
 }
 
-pub fn draw_select(g: &mut Draw, x: &Operand) -> List<Arg> {
+pub fn draw_select(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let dim = g.dim(x.rank());
     args![dim, g.dim(x.size(dim))]
 }
@@ -374,7 +373,7 @@ pub fn picked(x: &Accepted, dim: usize, position: usize) -> Checked<Accepted> {
 
 fn select(c: &Call) -> Answer {
     let (dim, position) = selected(c, 1)?;
-    Ok(list![picked(c.tensor(0), dim, position)?])
+    Ok(vec![picked(c.tensor(0), dim, position)?])
 }
 
 fn diagonal(c: &Call) -> Answer {
@@ -392,7 +391,7 @@ fn diagonal(c: &Call) -> Answer {
     })
 }
 
-fn draw_unfold(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_unfold(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let (dim, least) = (g.dim(x.rank()), usize::from(!g.style.odd));
     args![dim, g.size(least..=x.size(dim).min(4)), g.size(1..=3)]
 }
@@ -411,7 +410,7 @@ fn unfold(c: &Call) -> Answer {
     })
 }
 
-fn draw_strides(g: &mut Draw, x: &Operand) -> List<Arg> {
+fn draw_strides(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let mut room = element_count(&x.shape).saturating_sub(1);
     let (mut sizes, mut strides) = (Shape::new(), Shape::new());
     for _ in 0..g.size(0..=4) {
@@ -443,7 +442,7 @@ fn as_strided(c: &Call) -> Answer {
 }
 
 /// `fit` gets the last three sizes of a fresh shape.
-fn draw_pixels(g: &mut Draw, fit: fn(&mut [usize], usize)) -> List<Arg> {
+fn draw_pixels(g: &mut Draw, fit: fn(&mut [usize], usize)) -> Vec<Arg> {
     let factor = g.pick(&[1, 2, 2, 2, 3]);
     args![
         g.subject_with(3..=5, |_, shape| fit(
@@ -476,14 +475,14 @@ fn pixel_shuffle(c: &Call) -> Answer {
         x.shape[outer + 1] * factor,
         x.shape[outer + 2] * factor,
     ];
-    moved(x, &joined(&x.shape[..outer], &image), |index| {
+    moved(x, &[&x.shape[..outer], &image].concat(), |index| {
         let (channel, row, column) = (index[outer], index[outer + 1], index[outer + 2]);
         let source = [
             (channel * factor + row % factor) * factor + column % factor,
             row / factor,
             column / factor,
         ];
-        flatten(&joined(&index[..outer], &source), &x.shape)
+        flatten(&[&index[..outer], &source].concat(), &x.shape)
     })
 }
 
@@ -499,14 +498,14 @@ fn pixel_unshuffle(c: &Call) -> Answer {
         x.shape[outer + 1] / factor,
         x.shape[outer + 2] / factor,
     ];
-    moved(x, &joined(&x.shape[..outer], &image), |index| {
+    moved(x, &[&x.shape[..outer], &image].concat(), |index| {
         let (channel, row, column) = (index[outer], index[outer + 1], index[outer + 2]);
         let source = [
             channel / (factor * factor),
             row * factor + channel / factor % factor,
             column * factor + channel % factor,
         ];
-        flatten(&joined(&index[..outer], &source), &x.shape)
+        flatten(&[&index[..outer], &source].concat(), &x.shape)
     })
 }
 
@@ -517,5 +516,5 @@ fn tril(c: &Call) -> Answer {
         let above = index[x.rank() - 1] as i64 - index[x.rank() - 2] as i64;
         if above <= diagonal { x.at(index) } else { Cell::Int(0) }
     });
-    Ok(list![result?])
+    Ok(vec![result?])
 }

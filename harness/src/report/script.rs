@@ -85,7 +85,7 @@ fn dtype(dtype: DType) -> String {
 
 fn literal(contents: &Array, order: &[u8]) -> String {
     let part = part_dtype(contents.dtype);
-    let number = |number: &Number| match String::from(number.text(part)) {
+    let number = |number: &Number| match number.text(part) {
         zero if zero == "-0" => "-0.0".into(),
         text => text,
     };
@@ -122,7 +122,7 @@ fn argument(case: &Case, kind: Kind, arg: &Arg) -> String {
             _ => code.to_string(),
         },
         Arg::Number(Number::Real(value)) => real(value),
-        Arg::Text(text) => serde_json::json!(text[..]).to_string(),
+        Arg::Text(text) => serde_json::json!(text).to_string(),
         Arg::Tensor(id) => name(case, *id),
         Arg::Ints(items) => list(items.iter().map(i64::to_string).collect()),
         Arg::Floats(items) => list(items.iter().map(real).collect()),

@@ -26,9 +26,9 @@ impl From<&Evidence> for Values {
         let elements = elements.iter().zip(*start..).map(|(&(actual, accepted, wrong), at)| {
             let part = if dtype.is_complex() { [".re", ".im"][at % 2] } else { "" };
             Element {
-                index: format!("{}{part}", bracketed(&unflatten(at / parts(*dtype), shape))),
-                actual: actual.text(part_dtype(*dtype)).into(),
-                accepted: accepted.text(part_dtype(*dtype)).into(),
+                index: bracketed(&unflatten(at / parts(*dtype), shape)) + part,
+                actual: actual.text(part_dtype(*dtype)),
+                accepted: accepted.text(part_dtype(*dtype)),
                 wrong,
             }
         });

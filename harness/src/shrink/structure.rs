@@ -158,12 +158,11 @@ fn argument(s: &mut Shrinker, node: usize, arg: usize) -> Result<()> {
             ));
             candidates.extend(
                 (0..items.len())
-                    .map(|item| Arg::Ints([&items[..item], &items[item + 1..]].concat().into())),
+                    .map(|item| Arg::Ints([&items[..item], &items[item + 1..]].concat())),
             );
         }
         Arg::Tensors(ids) => candidates.extend(
-            (0..ids.len())
-                .map(|item| Arg::Tensors([&ids[..item], &ids[item + 1..]].concat().into())),
+            (0..ids.len()).map(|item| Arg::Tensors([&ids[..item], &ids[item + 1..]].concat())),
         ),
         _ => {}
     }

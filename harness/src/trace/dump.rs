@@ -84,8 +84,8 @@ impl Format {
 pub fn exact(value_type: ValueType, number: Number) -> String {
     let dtype = DType::from_name(&value_type.to_string()).unwrap_or(DType::F64);
     match number {
-        Number::Single(value) => array::Number::Real(value.into()).text(dtype).into(),
-        Number::Real(value) => array::Number::Real(value).text(dtype).into(),
+        Number::Single(value) => array::Number::Real(value.into()).text(dtype),
+        Number::Real(value) => array::Number::Real(value).text(dtype),
         whole => whole.to_string(),
     }
 }

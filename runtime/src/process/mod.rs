@@ -64,8 +64,8 @@ impl Tail {
         self.0.drain(..self.0.len().saturating_sub(STDERR_TAIL));
     }
 
-    fn take<T: for<'a> From<&'a str>>(&mut self) -> T {
-        let text = T::from(&String::from_utf8_lossy(&self.0));
+    fn take(&mut self) -> String {
+        let text = String::from_utf8_lossy(&self.0).into_owned();
         self.0.clear();
         text
     }

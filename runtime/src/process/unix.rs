@@ -157,11 +157,6 @@ impl Child {
 
     /// The end of what the child has written to stderr since this was last called.
     pub fn take_stderr(&mut self) -> String {
-        self.take_stderr_as()
-    }
-
-    /// The same, in another kind of string.
-    pub fn take_stderr_as<T: for<'a> From<&'a str>>(&mut self) -> T {
         self.stderr_tail.take()
     }
 

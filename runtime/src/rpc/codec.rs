@@ -339,25 +339,6 @@ impl<'a> Packet<'a> {
     }
 }
 
-/// Appends a [`Packet::Call`], with no list made of its arguments.
-pub fn encode_call(function: u64, args: &[Value], out: &mut Vec<u8>) {
-    put_sized(out, |out| {
-        put(out, code::CALL);
-        put(out, function);
-        put_values(out, args);
-    });
-}
-
-/// The bytes that a call gave, if `body` is such a [`Packet::Return`]. It makes no list either.
-pub fn returned_bytes(body: &[u8]) -> Option<&[u8]> {
-    let reader = &mut Reader(body);
-    reader.number::<[i32; 2]>().ok().filter(|&head| head == [code::RETURN, 2])?;
-    match (Value::decode(reader), Value::decode(reader)) {
-        (Ok(_), Ok(Value::Bytes(bytes))) if reader.is_empty() => Some(bytes),
-        _ => None,
-    }
-}
-
 /// The length of the body that follows these eight bytes.
 pub fn body_len(header: [u8; 8]) -> Result<usize> {
     let len = u64::from_le_bytes(header);
@@ -367,35 +348,4 @@ pub fn body_len(header: [u8; 8]) -> Result<usize> {
         "a packet of {len} bytes is above the limit of {MAX_PACKET}"
     );
     Ok(len as usize)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn encoded(packet: &Packet) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        packet.encode(&mut bytes);
-        bytes
-    }
-
-    #[test]
-    fn a_call_is_the_same_without_its_packet() {
-        let (args, mut bytes) = (vec![Value::Bytes(b"program"), Value::Float(0.5)], Vec::new());
-        encode_call(7, &args, &mut bytes);
-        assert_eq!(bytes, encoded(&Packet::Call { function: 7, args }));
-    }
-
-    #[test]
-    fn only_a_whole_result_of_bytes_gives_bytes() {
-        let whole = encoded(&Packet::result(Value::Bytes(b"reply"))).split_off(8);
-        assert_eq!(returned_bytes(&whole), Some(&b"reply"[..]));
-        assert!((0..whole.len()).all(|len| returned_bytes(&whole[..len]).is_none()));
-        assert_eq!(returned_bytes(&[&whole[..], &[0]].concat()), None);
-        let values = vec![Value::None, Value::Bytes(b"reply")];
-        let control = Packet::Control { code: code::ALLOCATE, args: values };
-        for other in [control, Packet::result(Value::Text("reply")), Packet::Exception("no")] {
-            assert_eq!(returned_bytes(&encoded(&other)[8..]), None);
-        }
-    }
 }

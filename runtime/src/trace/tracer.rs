@@ -97,9 +97,8 @@ const FILE: &str = "the trace file";
 
 /// The cause, if a worker's refusal says that it could not write its trace file.
 pub fn lost_file(refusal: &str) -> Option<&str> {
-    let (code, why) = refusal.split_once(": ")?;
-    let is_of_file = why.strip_prefix(CANNOT_WRITE)?.starts_with(FILE);
-    (is_of_file && code == format!("{:?}", crate::ErrorCode::AccessFailed)).then_some(why)
+    let why = refusal.strip_prefix(&format!("{:?}: ", crate::ErrorCode::AccessFailed))?;
+    why.strip_prefix(CANNOT_WRITE)?.starts_with(FILE).then_some(why)
 }
 
 impl Tracer {

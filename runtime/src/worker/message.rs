@@ -104,32 +104,6 @@ pub struct Reply {
     pub trace: Option<std::result::Result<Vec<u8>, String>>,
 }
 
-/// Where a decoded message gets its memory.
-pub trait Supply<T> {
-    /// Makes room for `more` items.
-    fn reserve(buffer: &mut Vec<T>, more: usize);
-}
-
-struct Heap;
-
-impl<T> Supply<T> for Heap {
-    fn reserve(buffer: &mut Vec<T>, more: usize) {
-        buffer.reserve(more);
-    }
-}
-
-fn copied<S: Supply<u8>>(contents: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    S::reserve(&mut bytes, contents.len());
-    bytes.extend_from_slice(contents);
-    bytes
-}
-
-fn push<S: Supply<T>, T>(items: &mut Vec<T>, item: T) {
-    S::reserve(items, 1);
-    items.push(item);
-}
-
 fn put_section(out: &mut Vec<u8>, tag: u32, contents: &[u8]) {
     put(out, tag);
     put_blob(out, contents);
@@ -148,7 +122,7 @@ fn put_tensors(out: &mut Vec<u8>, tag: u32, tensors: &[Tensor]) {
     });
 }
 
-fn tensors<S: Supply<u8> + Supply<Tensor>>(contents: &[u8]) -> Result<Vec<Tensor>> {
+fn tensors(contents: &[u8]) -> Result<Vec<Tensor>> {
     let (mut reader, mut tensors) = (Reader(contents), Vec::new());
     while !reader.is_empty() {
         let [code, rank] = reader.number::<[u8; 2]>()?;
@@ -162,8 +136,8 @@ fn tensors<S: Supply<u8> + Supply<Tensor>>(contents: &[u8]) -> Result<Vec<Tensor
         let sizes =
             (0..rank).map(|_| Ok(reader.number::<u32>()? as usize)).collect::<Result<Dims>>()?;
         let meta = TensorMeta::with_dim_order(dtype, &sizes, reader.take(rank.into())?)?;
-        let bytes = copied::<S>(reader.take(meta.byte_len())?);
-        push::<S, _>(&mut tensors, Tensor::from_bytes(meta, bytes)?);
+        let bytes = reader.take(meta.byte_len())?.to_vec();
+        tensors.push(Tensor::from_bytes(meta, bytes)?);
     }
     Ok(tensors)
 }
@@ -234,9 +208,7 @@ impl<'a> Request<'a> {
                     request.weights = Some(File::Path(text(contents)?))
                 }
                 (asks::METHOD, contents) => request.method = text(contents)?,
-                (asks::INPUTS, contents) => {
-                    request.executions.to_mut().push(tensors::<Heap>(contents)?)
-                }
+                (asks::INPUTS, contents) => request.executions.to_mut().push(tensors(contents)?),
                 (asks::OWN_KERNELS, [1]) => request.own_kernels = OwnKernels::Some,
                 (asks::OWN_KERNELS, [2]) => request.own_kernels = OwnKernels::All,
                 (asks::TIMING, contents) => {
@@ -290,22 +262,11 @@ impl Reply {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        Self::decode_with::<Heap>(bytes)
-    }
-
-    pub fn decode_with<S: Supply<u8> + Supply<Tensor> + Supply<Vec<Tensor>>>(
-        bytes: &[u8],
-    ) -> Result<Self> {
         let (mut reader, mut reply) = (Reader(bytes), Self::default());
-        let why = |contents| {
-            String::from_utf8(copied::<S>(contents))
-                .unwrap_or_else(|_| String::from_utf8_lossy(contents).into_owned())
-        };
+        let why = |contents| String::from_utf8_lossy(contents).into_owned();
         while !reader.is_empty() {
             match (reader.number()?, reader.blob()?) {
-                (tells::OUTPUTS, contents) => {
-                    push::<S, _>(&mut reply.executions, tensors::<S>(contents)?)
-                }
+                (tells::OUTPUTS, contents) => reply.executions.push(tensors(contents)?),
                 (tells::NOT_LOADED, contents) => reply.stop = Some(Stop::NotLoaded(why(contents))),
                 (tells::REFUSED, contents) => reply.stop = Some(Stop::Refused(why(contents))),
                 (tells::UNSUPPORTED, contents) => {
@@ -324,7 +285,7 @@ impl Reply {
                 (tells::PROFILE, contents) => reply.profile = Some(contents.to_vec()),
                 (tells::TRACE, contents) => reply.trace = Some(Ok(contents.to_vec())),
                 (tells::TRACE_LOST, contents) => reply.trace = Some(Err(why(contents))),
-                (tells::MEMORY, contents) => reply.memory = Some(copied::<S>(contents)),
+                (tells::MEMORY, contents) => reply.memory = Some(contents.to_vec()),
                 _ => {}
             }
         }

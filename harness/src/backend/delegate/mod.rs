@@ -118,7 +118,7 @@ impl Lowering {
         let Some([answers, lowered @ ..]) = executions.first().map(Vec::as_slice) else {
             if let [_] = programs {
                 // The exporter's process died or hung. That may be the machine's doing, so it is not cached.
-                let why = ending.symptom("").map_or_else(|why| why, |(_, why)| why).into();
+                let why = ending.symptom("").map_or_else(|why| why, |(_, why)| why);
                 return Ok(vec![Answer::Failed { why, traceback: stderr }]);
             }
             let alone = programs.iter().map(|&program| Ok(self.lower(&[program], how)?.remove(0)));

@@ -10,7 +10,6 @@ use opgauge_runtime::{Error, ErrorCode};
 
 use super::socket::{self, Late, Timed};
 use crate::interrupt::{self, Interrupted};
-use crate::spare::Spare;
 
 /// As long as a local worker gets to start, with the time to build an adapter.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(600);
@@ -117,7 +116,7 @@ impl Link {
         let args = [Value::Bytes(request), Value::Float(timeout.as_secs_f64())];
         match self.client.call(self.run, &args) {
             Ok(Value::Bytes(bytes)) => {
-                Reply::decode_with::<Spare>(bytes).map_err(|why| Trouble::Fatal(why.into()))
+                Reply::decode(bytes).map_err(|why| Trouble::Fatal(why.into()))
             }
             Ok(_) => Err(Trouble::Fatal(anyhow!("the reply holds no bytes"))),
             Err(Failure::Io(error))
