@@ -108,6 +108,8 @@ class Program(bytes):
 
     method: str
     weights: bytes | None
+    # A backend sets it if it handed any call to kernels other than its own.
+    fell_back = False
 
     @functools.cached_property
     def _plan(self) -> reader.Method:

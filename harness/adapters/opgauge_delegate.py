@@ -1,12 +1,13 @@
-"""The exporter's side of `delegate:FILE`. Arguments: the file, and where to list the sources that were loaded.
+"""The Python side of `delegate:FILE`. Arguments: the file, a role, and perhaps where to list what was loaded.
 
-A request without a program asks for lowering: its method is `quick`, `stock` or `model`, and its inputs are programs
-as bytes. The outputs are JSON with an answer for each, and then the lowered programs. Any other request is run, for a
-delegate whose runtime only the user's file loads.
+In the role `lower`, a request's method is `quick`, `stock` or `model`, and its inputs are programs as bytes. The
+outputs are JSON with an answer for each, and then the lowered programs. The user's code runs only after the fork, as it
+may open a device. In the role `run`, it runs programs, for a delegate whose runtime only the user's file loads.
 """
 
 from __future__ import annotations
 
+import functools
 import gc
 import json
 import logging
@@ -14,6 +15,7 @@ import os
 import sys
 import traceback
 from typing import Any
+from unittest import mock
 
 # It takes over stdin and stdout, before anything else can print.
 import opgauge_executorch as bindings
@@ -21,20 +23,27 @@ import opgauge_executorch as bindings
 # isort: split
 import opgauge_worker as worker
 import torch
+from executorch.exir import to_edge_transform_and_lower
 from executorch.extension.pybindings import portable_lib
-from opgauge_lowering import Case, as_case, lower, make_partitioner, needs_decomposing
+from opgauge_lowering import Case, as_case, lower, make_partitioner
+from opgauge_tools import find_tools
 from opgauge_user import load_file, print_users_traceback
 
-SETTINGS = load_file(sys.argv[1], "partitioner", "def partitioner(): return YourPartitioner()")
+SOURCES = sys.argv[3] if len(sys.argv) > 3 else None
 # A graph that fails is split in this many.
 PARTS = 4
 
 listed: set[str] = set()
 
 
-def list_sources() -> None:
+@functools.cache
+def settings() -> Any:
+    return load_file(sys.argv[1], "partitioner", "def partitioner(): return YourPartitioner()")
+
+
+def list_sources(sources: str) -> None:
     """Notes each module and library that is loaded, so that the cache goes stale when one of them changes."""
-    if not os.path.exists(sys.argv[2]):
+    if not os.path.exists(sources):
         listed.clear()
     paths = {vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")}
     if os.path.exists("/proc/self/maps"):
@@ -43,8 +52,8 @@ def list_sources() -> None:
     new = {path for path in paths if isinstance(path, str) and os.path.isabs(path)} - listed
     listed.update(new)
     lines = [f"{os.stat(path).st_mtime_ns} {path}\n" for path in new if os.path.isfile(path)]
-    os.makedirs(os.path.dirname(sys.argv[2]), exist_ok=True)
-    with open(sys.argv[2], "ab", buffering=0) as file:
+    os.makedirs(os.path.dirname(sources), exist_ok=True)
+    with open(sources, "ab", buffering=0) as file:
         file.write("".join(lines).encode(errors="replace"))
 
 
@@ -76,7 +85,7 @@ class Batch:
             self.lower(group)
 
     def lower(self, cases: dict[int, Case]) -> None:
-        lowered = lower(SETTINGS, list(cases.values()), self.how == "quick", self.how == "model")
+        lowered = lower(settings(), list(cases.values()), self.how == "quick", self.how == "model")
         left, inputs, outputs = {}, 0, 0
         for at, (number, case) in enumerate(cases.items()):
             if lowered.is_delegated and not lowered.is_delegated[at]:
@@ -100,14 +109,11 @@ class Batch:
 
 
 def load(request: worker.Request) -> worker.Execute:
-    if request.program:
-        return bindings.load(request)
-
     def execute(inputs: list[worker.Tensor]) -> list[worker.Tensor]:
         batch, modules = Batch(request.method), len(sys.modules)
         batch.lower_all([tensor.data for tensor in inputs])
-        if len(sys.modules) != modules or not os.path.exists(sys.argv[2]):
-            list_sources()
+        if SOURCES and (len(sys.modules) != modules or not os.path.exists(SOURCES)):
+            list_sources(SOURCES)
         answers = json.dumps([batch.answers[number] for number in range(len(inputs))]).encode(errors="replace")
         return [worker.Tensor(0, (len(data),), (0,), data) for data in [answers, *batch.programs]]
 
@@ -116,22 +122,40 @@ def load(request: worker.Request) -> worker.Execute:
 
 def warm_up() -> None:
     """The first lowering takes seconds of imports, which no fork should have to repeat."""
-    try:
-        make_partitioner(SETTINGS)
-    except Exception as error:
-        print_users_traceback(error)
-        sys.exit(1)
     module = type("Add", (torch.nn.Module,), {"forward": lambda _, x: (x + x,)})()
-    lower(SETTINGS, [Case(module, (torch.ones(2),), 1, False, needs_decomposing([]))], is_quick=True)
+    # Tracing opens CUDA where it finds it, for the state of its random numbers.
+    with mock.patch.object(torch.cuda, "is_available", lambda: False):
+        to_edge_transform_and_lower(torch.export.export(module, (torch.ones(2),))).to_executorch()
     # The collector would otherwise walk, and so copy, all that was imported, again and again.
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+def prepare() -> bool:
+    """Loads the user's file, and says what is wrong with it."""
+    try:
+        make_partitioner(settings())
+    except SystemExit as refusal:
+        if isinstance(refusal.code, str):
+            print(refusal.code, file=sys.stderr)
+        return False
+    except Exception as error:
+        print_users_traceback(error)
+        return False
+    if SOURCES:
+        list_sources(SOURCES)
+    gc.freeze()
+    return True
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     portable_lib._unsafe_reset_threadpool(1)
+    find_tools()
+    if sys.argv[2] == "run":
+        # Before the fork, as a new fork's start counts against a case's deadline.
+        settings()
+        worker.serve(bindings.CHANNEL, "the delegate's runtime", [], bindings.load)
     warm_up()
-    list_sources()
-    worker.serve(bindings.CHANNEL, "the exporter", [], load)
+    worker.serve(bindings.CHANNEL, "the exporter", [], load, prepare)

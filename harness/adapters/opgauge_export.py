@@ -19,6 +19,7 @@ import opgauge_program as program  # noqa: E402
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower  # noqa: E402
 from opgauge_module import as_module  # noqa: E402
 from opgauge_tensors import to_torch  # noqa: E402
+from opgauge_tools import find_tools  # noqa: E402
 from torch.export import export  # noqa: E402
 
 # The runtime has kernels outside the core operator set, and their users switch this check off.
@@ -70,4 +71,5 @@ def load(request: worker.Request) -> worker.Execute:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
+    find_tools()
     worker.serve(CHANNEL, "the exporter", [], load)

@@ -28,15 +28,21 @@ def load(request: worker.Request) -> worker.Execute:
     if len(request.executions) > 1 and STATEFUL & set(program.operators):
         raise worker.UnsupportedError("a function cannot keep state from one execution to the next")
 
+    def check_fallback() -> None:
+        if program.fell_back and not request.may_fall_back:
+            raise worker.UnsupportedError("it fell back to other kernels")
+
     def execute(inputs: list[worker.Tensor]) -> list[worker.Tensor]:
         try:
             outputs = ADAPTER.run(program, [from_wire(tensor) for tensor in inputs])
         except NotImplementedError as error:
             raise worker.UnsupportedError(str(error) or "not implemented") from error
         except Exception as error:
+            check_fallback()
             reason = f"{type(error).__name__}: {error}"
             print_users_traceback(error)
             raise RuntimeError(reason) from error
+        check_fallback()
         return [to_wire(output) for output in (outputs if isinstance(outputs, (list, tuple)) else [outputs])]
 
     return execute

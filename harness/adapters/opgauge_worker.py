@@ -27,10 +27,11 @@ HANDLES = {b"opgauge.describe": DESCRIBE, b"opgauge.run": RUN, b"opgauge.renew":
 # Sections of a request, and of a reply.
 PROGRAM, PROGRAM_PATH, WEIGHTS, WEIGHTS_PATH, METHOD, INPUTS = range(1, 7)
 OUTPUTS, NOT_LOADED, REFUSED, UNSUPPORTED, _MEMORY, DIED = range(1, 7)
+OWN_KERNELS, ALL_OWN = 20, b"\x02"
 TIMING = SECONDS = 32
 
 # Exit codes by which the child tells its parent that it ended on purpose.
-FINISHED, RENEWED = 90, 91
+FINISHED, RENEWED, UNPREPARED = 90, 91, 92
 
 
 class Tensor(NamedTuple):
@@ -50,6 +51,8 @@ class Request:
     executions: list[list[Tensor]] = field(default_factory=list)
     # The evaluator's number, repeat and min_repeat_ms.
     timing: tuple[int, ...] = ()
+    # Whether an execution still counts if some of its calls ran on other kernels.
+    may_fall_back: bool = True
 
 
 class UnsupportedError(Exception):
@@ -94,6 +97,8 @@ def _decode_request(data: bytes) -> Request:
             request.weights = contents
         elif tag == METHOD:
             request.method = contents.decode()
+        elif tag == OWN_KERNELS:
+            request.may_fall_back = contents != ALL_OWN
         elif tag == TIMING:
             request.timing = struct.unpack("<3I", contents)
         elif tag == INPUTS:
@@ -182,8 +187,14 @@ def take_stdio() -> tuple[int, int]:
     return channel
 
 
-def serve(channel: tuple[int, int], name: str, operators: Iterable[str], load: Load) -> NoReturn:
-    """Answers the harness until it closes the channel."""
+def serve(
+    channel: tuple[int, int],
+    name: str,
+    operators: Iterable[str],
+    load: Load,
+    prepare: Callable[[], bool] = lambda: True,
+) -> NoReturn:
+    """Answers the harness until it closes the channel. Each fork starts with `prepare`, and all ends if that fails."""
     description = f"protocol 1\nname {name}\n" + "".join(f"operator {operator}\n" for operator in operators)
     # The parent never reads, so each child starts with an empty buffer.
     source, output = os.fdopen(channel[0], "rb"), os.fdopen(channel[1], "wb")
@@ -193,13 +204,13 @@ def serve(channel: tuple[int, int], name: str, operators: Iterable[str], load: L
             status = 1
             try:
                 _die_with_parent()
-                status = _answer(source, output, description, load)
+                status = _answer(source, output, description, load) if prepare() else UNPREPARED
             except BaseException:
                 traceback.print_exc()
             finally:
                 os._exit(status)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if status == FINISHED:
-            os._exit(0)
+        if status in (FINISHED, UNPREPARED):
+            os._exit(status != FINISHED)
         if status != RENEWED:
             _send_result(output, OWNED_BYTES, BYTES, _section(DIED, struct.pack("<i", -status)))

@@ -1,63 +1,31 @@
 //! Checks stored cases: fixtures and case folders.
 
-use std::collections::HashSet;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use opgauge_runtime::internal::worker::OwnKernels;
 
 use crate::array::Array;
-use crate::backend::Ending;
-use crate::case::Signature;
-use crate::generate::Generated;
+use crate::backend::{Backend, Ending};
+use crate::case::{Case, Signature};
+use crate::findings::{KnownFailures, Screened};
+use crate::generate::{Generated, Suite};
 use crate::judge::{Mismatch, compare_plainly};
 use crate::model::Model;
+use crate::run::Run;
 use crate::shrink::Failing;
 use crate::trial::{Bench, Limits};
-use crate::verdict::{Failure, Symptom, Verdict};
+use crate::verdict::{Failure, Skip, Symptom, Verdict};
 use crate::{fixture, folder, tensor_file};
 
 /// What a program with more than one operator is counted under.
 pub const SEVERAL: &str = "(several operators)";
 
-/// The fixtures and case folders at or below the paths, in a fixed order.
-pub fn discover(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let (mut found, mut visited) = (Vec::new(), HashSet::new());
-    for path in paths {
-        let mut is_empty = true;
-        fs::metadata(path).with_context(|| path.display().to_string())?;
-        let mut pending = vec![path.clone()];
-        while let Some(path) = pending.pop() {
-            // A link may lead back up the tree.
-            if !visited.insert(fs::canonicalize(&path).with_context(|| path.display().to_string())?)
-            {
-                is_empty = false;
-                continue;
-            }
-            if !path.is_dir() || path.join(folder::PROGRAM).exists() {
-                is_empty = false;
-                found.push(path);
-                continue;
-            }
-            let entries = fs::read_dir(&path).and_then(|entries| {
-                entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()
-            });
-            let mut entries = entries.with_context(|| path.display().to_string())?;
-            entries.retain(|entry| {
-                !entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-            });
-            entries.retain(|entry| {
-                entry.is_dir() || entry.extension().is_some_and(|extension| extension == "case")
-            });
-            entries.sort_by(|a, b| b.cmp(a));
-            pending.extend(entries);
-        }
-        ensure!(!is_empty, "{}: there is no .case file or case folder here", path.display());
-    }
-    Ok(found)
-}
+/// The most valid calls that are tried to see that a backend runs at all.
+const CONTROLS: usize = 100;
+/// The most cases that are generated to see that a known failure is still as it was.
+const VERIFYING: u64 = 1000;
 
 /// A stored case that has been read. A finding's folder has both parts.
 pub struct Stored {
@@ -90,11 +58,20 @@ impl Stored {
         self.fixture.as_ref()
     }
 
+    /// Those of its fixture.
+    pub fn operators(&self) -> impl Iterator<Item = &'static Signature> {
+        self.fixture.iter().flat_map(|fixture| &fixture.case.nodes).map(|node| node.operator)
+    }
+
     /// `program_timeout` is for a folder's program, which may be a whole model.
     pub fn check(&self, bench: &mut Bench, program_timeout: Duration) -> Result<Checked> {
         let mut checked = None;
         if let Some(Generated { case, forecast }) = &self.fixture {
-            let verdict = bench.try_case(case, forecast)?;
+            let mut verdict = bench.try_case(case, forecast)?;
+            if verdict == Verdict::Pass && case.expects_error() && !runs_anything(bench, case)? {
+                let why = "the backend refuses valid calls too, so this refusal shows nothing";
+                verdict = Verdict::Unsupported(Skip::Declined, why.into());
+            }
             let failing = verdict.clone().failure().map(|failure| Failing {
                 case: case.clone(),
                 forecast: forecast.clone(),
@@ -108,7 +85,7 @@ impl Stored {
             });
         }
         let is_settled = |checked: &Checked| {
-            matches!(checked.verdict, Verdict::Fail(_) | Verdict::Unsupported(_))
+            matches!(checked.verdict, Verdict::Fail(_) | Verdict::Unsupported(..))
         };
         match (&self.program, checked) {
             (Some((_, expected)), Some(checked)) if expected.is_none() || is_settled(&checked) => {
@@ -121,6 +98,64 @@ impl Stored {
             }
             (None, checked) => checked.context("there is nothing to check"),
         }
+    }
+}
+
+/// Whether the backend runs any valid call of an invalid case's operator. One that cannot even start refuses all.
+fn runs_anything(bench: &mut Bench, invalid: &Case) -> Result<bool> {
+    let suite = Suite { operators: vec![invalid.nodes[0].operator], seed: 1 };
+    let scope = bench.expectations.scope.clone();
+    let calls = (0..1000).map(|index| suite.first_call(index));
+    for Generated { case, forecast } in
+        calls.filter(|it| scope.excludes(&it.case).is_none()).take(CONTROLS)
+    {
+        if bench.has_finished {
+            break;
+        }
+        bench.try_case(&case, &forecast)?;
+    }
+    Ok(bench.has_finished)
+}
+
+/// The known failures, as they apply to stored cases.
+pub struct Excuses<'a> {
+    backend: &'a Backend,
+    pub known: KnownFailures<'a>,
+    verified: Vec<&'static Signature>,
+}
+
+impl<'a> Excuses<'a> {
+    pub fn start(
+        backend: &'a Backend,
+        operators: &[&Signature],
+        bench: &mut Bench,
+    ) -> Result<Self> {
+        let known = KnownFailures::start(&backend.expectations, operators, bench)?;
+        Ok(Self { backend, known, verified: Vec::new() })
+    }
+
+    /// Counts a stored case, and says whether it failed as the expectation file allows.
+    pub fn allow(&mut self, bench: &mut Bench, stored: &Stored, checked: &Checked) -> Result<bool> {
+        let Some(failing) = &checked.failing else {
+            let passed = stored.fixture().filter(|_| checked.verdict == Verdict::Pass);
+            passed.inspect(|fixture| self.known.count_pass(&fixture.case, false));
+            return Ok(false);
+        };
+        // One fixture cannot show that a wide condition now holds another bug. Generated cases can.
+        let operator = failing.operator();
+        if self.known.covers_loosely(failing) && !self.verified.contains(&operator) {
+            self.verified.push(operator);
+            let record = self.backend.expectations.recorded.get(operator.name);
+            let suite = Suite { operators: vec![operator], seed: record.map_or(1, |it| it.seed) };
+            let cases = record.map_or(VERIFYING, |it| it.judged.of.min(VERIFYING));
+            let run = Run::plain(self.backend, &suite, cases, bench.limits);
+            self.known.withdraw_changed(&run.verify(bench)?);
+        }
+        let screened = self.known.screen(bench, failing.clone())?;
+        if let Screened::Known(failing) = &screened {
+            self.known.count_failure(failing, None);
+        }
+        Ok(matches!(screened, Screened::Known(_)))
     }
 }
 
@@ -137,7 +172,7 @@ fn run_program(
         tensors.find_map(|spec| scope.excludes_tensor(spec.meta.dtype(), spec.meta.dim_order()))
     });
     if let Some(why) = outside {
-        return Ok(Verdict::Unsupported(why));
+        return Ok(Verdict::Unsupported(Skip::OutOfScope, why));
     }
     let mut outcome = model.run(&mut bench.session, Limits { timeout, ..bench.limits })?;
     let fail = |symptom, detail| Failure {
@@ -145,13 +180,10 @@ fn run_program(
         ..Failure::new(symptom, 0, detail)
     };
     if !matches!(outcome.ending, Ending::Finished { .. }) {
-        return Ok(outcome
-            .ending
-            .clone()
-            .symptom(&outcome.stderr)
-            .map_or_else(Verdict::Unsupported, |(symptom, detail)| {
-                Verdict::Fail(fail(symptom, detail))
-            }));
+        return Ok(outcome.ending.clone().symptom(&outcome.stderr).map_or_else(
+            |why| Verdict::Unsupported(Skip::Declined, why),
+            |(symptom, detail)| Verdict::Fail(fail(symptom, detail)),
+        ));
     }
     let Some(expected) = expected.filter(|expected| !expected.is_empty()) else {
         return Ok(Verdict::Undecided);

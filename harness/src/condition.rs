@@ -7,104 +7,150 @@ use crate::ops::Operator;
 use crate::spelling::suggestion;
 
 const ORDINARY: &str = "ordinary input";
+const OR: &str = "; or ";
 
-/// The calls on which a bug shows: those in one of the dtypes that have all the traits of one alternative.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Condition {
-    pub alternatives: Vec<Features>,
+/// The calls in one of the dtypes that have all of the traits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alternative {
+    pub features: Features,
     pub dtypes: DTypes,
 }
 
+impl Alternative {
+    pub fn holds_for(self, traits: Traits) -> bool {
+        self.dtypes.contains(traits.dtype) && traits.features.contains(self.features)
+    }
+
+    /// Whether it has all of the other's triggers. A valid call never stands for an invalid one.
+    fn refines(self, other: Self) -> bool {
+        self.features.contains(other.features.triggers())
+            && self.features.contains(INVALID) == other.features.contains(INVALID)
+    }
+}
+
+/// The calls on which a bug shows: those of any of its alternatives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub alternatives: Vec<Alternative>,
+}
+
 impl Condition {
+    pub fn new(features: Features, dtypes: DTypes) -> Self {
+        Self { alternatives: vec![Alternative { features, dtypes }] }
+    }
+
     pub fn holds_for(&self, traits: Traits) -> bool {
-        self.dtypes.contains(traits.dtype)
-            && self.alternatives.iter().any(|&needed| traits.features.contains(needed))
+        self.alternatives.iter().any(|alternative| alternative.holds_for(traits))
     }
 
-    /// Widens it to cover another's calls. Alternatives that differ only in circumstances become one.
+    /// Those of all its alternatives.
+    pub fn dtypes(&self) -> DTypes {
+        self.alternatives.iter().fold(DTypes::default(), |all, it| all.and(it.dtypes))
+    }
+
+    /// Widens it to cover another's calls. No dtype comes to need fewer triggers than it failed with.
     pub fn absorb(&mut self, other: &Self) {
-        self.dtypes = self.dtypes.and(other.dtypes);
-        for &new in &other.alternatives {
-            let covers =
-                |wide: Features, narrow: Features| narrow.triggers().contains(wide.triggers());
-            match self.alternatives.iter_mut().find(|old| covers(**old, new) || covers(new, **old))
-            {
-                Some(old) => *old = *old & new,
-                None => self.alternatives.push(new),
+        for mut new in other.alternatives.iter().copied() {
+            for old in &mut self.alternatives {
+                let overlaps = old.dtypes.without(new.dtypes) != old.dtypes;
+                match (new.refines(*old), old.refines(new)) {
+                    (true, true) => {
+                        old.features = old.features & new.features;
+                        old.dtypes = old.dtypes.and(std::mem::take(&mut new.dtypes));
+                    }
+                    (true, false) if overlaps => {
+                        old.features = old.features & new.features;
+                        new.dtypes = new.dtypes.without(old.dtypes);
+                    }
+                    (false, true) if overlaps => {
+                        new.features = new.features & old.features;
+                        old.dtypes = old.dtypes.without(new.dtypes);
+                    }
+                    _ => {}
+                }
+                if new.dtypes.is_empty() {
+                    break;
+                }
             }
-        }
-    }
-
-    /// Makes it hold for a call with these traits, giving up as little as it can.
-    pub fn widen(&mut self, features: Features) {
-        let is_near = |old: &&mut Features| {
-            features.contains(old.triggers()) && old.contains(INVALID) == features.contains(INVALID)
-        };
-        match self.alternatives.iter_mut().find(is_near) {
-            Some(old) => *old = *old & features,
-            None => self.alternatives.push(features.triggers()),
+            self.alternatives.push(new);
+            self.alternatives.retain(|alternative| !alternative.dtypes.is_empty());
         }
     }
 
     /// Whether two runs' conditions look like those of one bug.
     pub fn resembles(&self, other: &Self) -> bool {
-        let alike = |a: Features, b: Features| {
-            a.contains(INVALID) == b.contains(INVALID)
-                && (a.kinds().contains(b.kinds()) || b.kinds().contains(a.kinds()))
-                && (a.kinds() == Features::NONE) == (b.kinds() == Features::NONE)
+        let alike = |a: &Alternative, b: &Alternative| {
+            let overlaps = a.dtypes.without(b.dtypes) != a.dtypes;
+            let (a, b) = (a.features.kinds(), b.features.kinds());
+            overlaps
+                && a.contains(INVALID) == b.contains(INVALID)
+                && (a.contains(b) || b.contains(a))
+                && (a == Features::NONE) == (b == Features::NONE)
         };
-        self.dtypes.iter().any(|dtype| other.dtypes.contains(dtype))
-            && self.alternatives.iter().any(|&a| other.alternatives.iter().any(|&b| alike(a, b)))
+        self.alternatives.iter().any(|a| other.alternatives.iter().any(|b| alike(a, b)))
     }
 
     /// A few words for a folder's name: the first alternative's triggers, or failing those a sole dtype.
     pub fn label(&self, operator: &Signature) -> String {
-        let triggers = self
-            .alternatives
-            .first()
-            .map(|features| features.triggers().names(operator))
-            .unwrap_or_default();
-        if triggers.is_empty() && self.dtypes.iter().count() <= 2 {
-            self.dtypes.to_string()
+        let Alternative { features, dtypes } = self.alternatives[0];
+        let triggers = features.triggers().names(operator);
+        if triggers.is_empty() && dtypes.iter().count() <= 2 {
+            dtypes.to_string()
         } else {
             triggers.join(" ")
         }
     }
 
-    /// Such as `f16|bf16: channels-last input, alpha set; or NaN`.
+    /// Such as `f16|bf16: channels-last input, alpha set; or NaN; or c64: broadcast`.
     pub fn text(&self, operator: &Signature) -> String {
-        // Ordinary input takes in every other valid call, but no invalid one.
-        let is_ordinary = self.alternatives.contains(&Features::NONE);
-        let alternatives: Vec<_> = (self.alternatives.iter())
-            .filter(|features| !is_ordinary || features.contains(INVALID))
-            .map(|features| features.names(operator).join(", "))
-            .collect();
-        let opening = if is_ordinary { format!("{ORDINARY}; or ") } else { String::new() };
-        let traits = (!alternatives.is_empty()).then(|| opening + &alternatives.join("; or "));
-        let known = Operator::of(operator).dtypes;
-        let spared: Vec<_> = known.iter().filter(|&dtype| !self.dtypes.contains(dtype)).collect();
-        let dtypes = match spared[..] {
-            [] => return traits.unwrap_or_else(|| ORDINARY.into()),
-            [only] if self.dtypes.iter().count() > 4 => format!("any dtype but {only}"),
-            _ => self.dtypes.to_string(),
-        };
-        traits.map_or(dtypes.clone(), |traits| format!("{dtypes}: {traits}"))
+        let mut groups: Vec<(String, Vec<String>)> = Vec::new();
+        for Alternative { features, dtypes } in &self.alternatives {
+            let dtypes = dtypes_text(*dtypes, operator);
+            let traits = match features.names(operator) {
+                names if names.is_empty() => ORDINARY.into(),
+                names => names.join(", "),
+            };
+            match groups.iter_mut().find(|(own, _)| *own == dtypes) {
+                Some((_, alternatives)) => alternatives.push(traits),
+                None => groups.push((dtypes, vec![traits])),
+            }
+        }
+        // Dtypes hold until the next are named, so the alternatives without any come first.
+        groups.sort_by_key(|(dtypes, _)| !dtypes.is_empty());
+        let groups = groups.into_iter().map(|(dtypes, alternatives)| match alternatives.join(OR) {
+            traits if dtypes.is_empty() => traits,
+            traits if traits == ORDINARY => dtypes,
+            traits => format!("{dtypes}: {traits}"),
+        });
+        groups.collect::<Vec<_>>().join(OR)
+    }
+}
+
+/// Empty if they are all that the operator takes.
+fn dtypes_text(dtypes: DTypes, operator: &Signature) -> String {
+    let spared: Vec<_> = Operator::of(operator).dtypes.without(dtypes).iter().collect();
+    match spared[..] {
+        [] => String::new(),
+        [only] if dtypes.iter().count() > 4 => format!("any dtype but {only}"),
+        _ => dtypes.to_string(),
     }
 }
 
 /// Reads what [`Condition::text`] writes.
 pub fn parse(text: &str, operator: &Signature) -> Result<Condition, String> {
-    let (dtypes, traits_text) = match text.split_once(':') {
-        Some((head, rest)) => (dtype_set(head)?, rest),
-        None if text.contains('|') => (dtype_set(text)?, ""),
-        None => dtype_set(text).map_or((EVERY, text), |dtypes| (dtypes, "")),
-    };
-    let alternatives = traits_text
-        .split(';')
-        .map(str::trim)
-        .filter(|part| !part.is_empty() || traits_text.trim().is_empty())
-        .map(|part| traits(part.strip_prefix("or ").unwrap_or(part), Some(operator)));
-    Ok(Condition { alternatives: alternatives.collect::<Result<_, _>>()?, dtypes })
+    let (mut alternatives, mut dtypes) = (Vec::new(), EVERY);
+    let parts = text.split(';').map(str::trim);
+    for part in parts.filter(|part| !part.is_empty() || text.trim().is_empty()) {
+        let part = part.strip_prefix("or ").unwrap_or(part);
+        let named;
+        (dtypes, named) = match part.split_once(':') {
+            Some((head, rest)) => (dtype_set(head)?, rest),
+            None if part.contains('|') => (dtype_set(part)?, ""),
+            None => dtype_set(part).map_or((dtypes, part), |dtypes| (dtypes, "")),
+        };
+        alternatives.push(Alternative { features: traits(named, Some(operator))?, dtypes });
+    }
+    Ok(Condition { alternatives })
 }
 
 fn dtype_set(text: &str) -> Result<DTypes, String> {
@@ -154,11 +200,30 @@ mod tests {
             if !Operator::of(operator).dtypes.contains(traits.dtype) {
                 continue;
             }
-            let whole = Condition { alternatives: vec![traits.features], ..traits.condition() };
+            let whole = Condition::new(traits.features, DTypes::of(&[traits.dtype]));
             let text = whole.text(operator);
             let read = parse(&text, operator).unwrap();
             assert!(read.holds_for(traits), "{}: {text}", operator.name);
             assert_eq!(read.text(operator), text);
         }
+    }
+
+    #[rstest::rstest]
+    #[case("c64: broadcast", "f32: broadcast, NaN", "c64: broadcast; or f32: broadcast, NaN")]
+    #[case("f32|f16: broadcast, NaN", "f32: broadcast", "f16: broadcast, NaN; or f32: broadcast")]
+    #[case("f32: NaN, zero", "f16: NaN", "f32|f16: NaN")]
+    #[case("f32", "f32: NaN", "f32")]
+    #[case("f32", "f32: invalid call", "f32: ordinary input; or invalid call")]
+    #[case("i8", "empty tensor", "i8; or any dtype but i8: empty tensor")]
+    fn joined_conditions_hold_for_no_other_dtype(
+        #[case] first: &str,
+        #[case] second: &str,
+        #[case] joined: &str,
+    ) {
+        let operator = Signature::named("div.out").unwrap();
+        let mut condition = parse(first, operator).unwrap();
+        condition.absorb(&parse(second, operator).unwrap());
+        assert_eq!(condition.text(operator), joined);
+        assert_eq!(parse(joined, operator).unwrap().text(operator), joined);
     }
 }

@@ -41,6 +41,14 @@ impl DTypes {
         Self(self.0 | other.0)
     }
 
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
     pub const fn contains(self, dtype: DType) -> bool {
         self.0 & 1 << dtype as u32 != 0
     }

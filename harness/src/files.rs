@@ -2,11 +2,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use tempfile::NamedTempFile;
 
 fn named(path: &Path) -> impl Fn() -> String + '_ {
     || path.display().to_string()
@@ -75,9 +76,22 @@ pub fn write_with<T>(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<T>)
         return file.and_then(|mut file| fill(&mut file)).with_context(named(path));
     }
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let mut file = beside(0o666).tempfile_in(prepare_parent(&target)?).with_context(named(path))?;
+    let mut file = successor(&target).with_context(named(path))?;
     let filled = fill(file.as_file_mut()).with_context(named(path))?;
     file.persist(target).map(|_| filled).with_context(named(path))
+}
+
+/// An empty file that is to take the place of `target`, with its owner and mode.
+fn successor(target: &Path) -> Result<NamedTempFile> {
+    let Ok(old) = fs::metadata(target) else {
+        return Ok(beside(0o666).tempfile_in(prepare_parent(target)?)?);
+    };
+    let file = beside(0o600).tempfile_in(prepare_parent(target)?)?;
+    // Only root may give a file away, but any member may set its group.
+    let _ = fchown(&file, Some(old.uid()), Some(old.gid()))
+        .or_else(|_| fchown(&file, None, Some(old.gid())));
+    file.as_file().set_permissions(old.permissions())?;
+    Ok(file)
 }
 
 /// Makes a write past the limit on file sizes an error, where it would end the process.
@@ -88,22 +102,51 @@ fn survive_size_limit() {
     });
 }
 
-/// Puts a folder of files in place in one step. Files of other names that it already has are kept,
-/// apart from those in `stale`.
+/// Writes a folder's files, all or none. If it has files of other names they are kept, apart from
+/// those in `stale`.
 pub fn write_folder(path: &Path, files: &[(&str, Vec<u8>)], stale: &[&str]) -> Result<()> {
-    if path.exists() {
-        for name in stale.iter().filter(|name| {
-            files.iter().all(|(written, _)| written != *name) && path.join(name).exists()
-        }) {
-            fs::remove_file(path.join(name)).with_context(named(path))?;
+    survive_size_limit();
+    if !path.exists() {
+        let folder = beside(0o777).tempdir_in(prepare_parent(path)?).with_context(named(path))?;
+        for (name, bytes) in files {
+            fs::write(folder.path().join(name), bytes).with_context(named(&path.join(name)))?;
         }
-        return files.iter().try_for_each(|(name, bytes)| write(&path.join(name), bytes));
+        return fs::rename(folder.path(), path).with_context(named(path));
     }
-    let folder = beside(0o777).tempdir_in(prepare_parent(path)?).with_context(named(path))?;
+    let mut filled = Vec::new();
     for (name, bytes) in files {
-        fs::write(folder.path().join(name), bytes).with_context(named(&path.join(name)))?;
+        let target = path.join(name);
+        let mut file = successor(&target).with_context(named(&target))?;
+        file.write_all(bytes).with_context(named(&target))?;
+        filled.push((file, target));
     }
-    fs::rename(folder.path(), path).with_context(named(path))
+    let is_stale =
+        |name: &&&str| files.iter().all(|(new, _)| new != *name) && path.join(name).exists();
+    for name in stale.iter().filter(is_stale) {
+        fs::remove_file(path.join(name)).with_context(named(path))?;
+    }
+    for (file, target) in filled {
+        file.persist(&target).with_context(named(&target))?;
+    }
+    Ok(())
+}
+
+/// The paths in a folder, sorted, without the hidden ones.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder).with_context(named(folder))? {
+        let entry = entry.with_context(named(folder))?;
+        paths.extend(
+            (!entry.file_name().as_encoded_bytes().starts_with(b".")).then(|| entry.path()),
+        );
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// Whether a file's name ends so, in any case of letters.
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
 /// Fails now if nothing could be written in `folder` later, so that no run is wasted.

@@ -1,15 +1,47 @@
 //! Fixture files, read and checked against the oracle.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
 use crate::case::{MAX_FIXTURE_BYTES, parse};
 use crate::files;
 use crate::generate::Generated;
 use crate::oracle::Forecast;
 
+pub const BUNDLE_ADVICE: &str =
+    "this is a bundled program. `opgauge convert` makes case folders of it, which `check` takes";
+
+/// Enough of a file to tell its kind; nothing if it cannot be read.
+fn start_of(path: &Path) -> Vec<u8> {
+    let mut start = Vec::new();
+    if let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() {
+        let _ = file.take(4096).read_to_end(&mut start);
+    }
+    start
+}
+
+/// Whether a file starts as a fixture does, whatever its name.
+pub fn is_fixture(path: &Path) -> bool {
+    let start = start_of(path);
+    let start = String::from_utf8_lossy(&start);
+    let lines = start.trim_start_matches('\u{feff}').lines();
+    let mut words =
+        lines.flat_map(|line| line.split('#').next().unwrap_or(line).split_whitespace());
+    words.next() == Some("opgauge") && words.next().is_some_and(|word| word.parse::<u32>().is_ok())
+}
+
 pub fn read(path: &Path) -> Result<Generated> {
+    match start_of(path).get(4..8) {
+        Some([b'E', b'T', b'0'..=b'9', _]) => bail!(
+            "{}: this is a program, not a fixture. `opgauge locate` judges one on a file of inputs, and `check` takes a case folder",
+            path.display()
+        ),
+        Some([b'B', b'P', b'0'..=b'9', _]) => bail!("{}: {BUNDLE_ADVICE}", path.display()),
+        _ => {}
+    }
     let text = files::read_text(path, MAX_FIXTURE_BYTES)?;
     from_text(&text).map_err(|error| anyhow!("{}:{error}", path.display()))
 }

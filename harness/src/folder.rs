@@ -1,12 +1,12 @@
 //! Case folders: one execution of a program, in files that other tools read.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::array::{Array, row_major};
 use crate::case::Case;
-use crate::lower::Lowerer;
+use crate::lower::{Lowerer, Poison};
 use crate::model::Model;
 use crate::oracle::Forecast;
 use crate::{files, tensor_file};
@@ -18,6 +18,10 @@ pub const EXPECTED: &str = "expected.safetensors";
 pub const FIXTURE: &str = "fixture.case";
 pub const SCRIPT: &str = "reproduce.py";
 pub const NOTE: &str = "note.md";
+pub const TRACE: &str = "trace.bin";
+const OF_CASE: [&str; 4] = [PROGRAM, INPUTS, EXPECTED, FIXTURE];
+/// All that a finding's folder may have.
+pub const OF_FINDING: [&str; 7] = [PROGRAM, INPUTS, EXPECTED, FIXTURE, SCRIPT, NOTE, TRACE];
 
 /// Longer outputs are left to the oracle, so that a fixture stays short.
 const MOST_PINNED: usize = 64;
@@ -42,22 +46,41 @@ pub fn fixture(case: &Case, forecast: &Forecast, comment: &str) -> String {
     pinned.fixture(comment)
 }
 
-/// Writes one step of a case, and the whole case as its fixture.
-pub fn write(
-    path: &Path,
+/// Whether a folder may be written: it is new or empty, or it is one that opgauge wrote with nothing but `names` in it.
+pub fn is_replaceable(path: &Path, names: &[&str]) -> bool {
+    let is_ours = |paths: Vec<PathBuf>| {
+        let has = |name| paths.contains(&path.join(name));
+        let is_named = |own: &PathBuf| names.iter().any(|name| own.ends_with(name));
+        paths.is_empty() || (has(FIXTURE) && has(PROGRAM) && paths.iter().all(is_named))
+    };
+    path.symlink_metadata().is_err() || files::list(path).is_ok_and(is_ours)
+}
+
+/// Fails unless writing a case folder there would lose nothing.
+pub fn check_replaceable(path: &Path) -> Result<()> {
+    ensure!(
+        is_replaceable(path, &OF_CASE),
+        "{}: it has files of its own, so it cannot become a case folder; name a new one",
+        path.display()
+    );
+    Ok(())
+}
+
+/// The files for one step of a case, with the whole case as its fixture.
+pub fn contents(
     case: &Case,
     forecast: &Forecast,
     step: usize,
     comment: &str,
-    note: Option<String>,
-) -> Result<()> {
+    poison: Poison,
+) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let encode = |arrays: &[Array]| {
         tensor_file::encode(
             arrays.iter().map(|array| array.to_tensor(&row_major(array.rank()))).enumerate(),
         )
     };
     let mut contents = vec![
-        (PROGRAM, Lowerer::default().lower(case).0.to_vec()),
+        (PROGRAM, Lowerer::new(poison).lower(case).0.to_vec()),
         (INPUTS, encode(&case.steps[step].inputs)?),
         (FIXTURE, fixture(case, forecast, comment).into_bytes()),
     ];
@@ -71,6 +94,11 @@ pub fn write(
     if let Some(expected) = expected {
         contents.push((EXPECTED, encode(&expected)?));
     }
-    contents.extend(note.map(|note| (NOTE, note.into_bytes())));
-    files::write_folder(path, &contents, &[EXPECTED, WEIGHTS, SCRIPT, NOTE])
+    Ok(contents)
+}
+
+/// Writes a case's first step as a folder that any runtime loads.
+pub fn write(path: &Path, case: &Case, forecast: &Forecast, comment: &str) -> Result<()> {
+    check_replaceable(path)?;
+    files::write_folder(path, &contents(case, forecast, 0, comment, Poison::Omitted)?, &[EXPECTED])
 }

@@ -9,7 +9,7 @@ use crate::dtypes::{DType, part_dtype, parts};
 use crate::lower::POISON;
 use crate::oracle::{self, Forecast, Values};
 use crate::tolerance;
-use crate::verdict::{Evidence, Failure, Symptom, Verdict};
+use crate::verdict::{Evidence, Failure, Symptom, Verdict, WrongValues};
 
 /// A report shows this many elements of a wrong output.
 const MOST_SHOWN: usize = 64;
@@ -20,11 +20,12 @@ pub struct Mismatch {
     pub detail: String,
     pub plain: bool,
     pub evidence: Option<Box<Evidence>>,
+    pub digest: WrongValues,
 }
 
 impl Mismatch {
     fn new(symptom: Symptom, detail: String) -> Self {
-        Self { symptom, detail, plain: true, evidence: None }
+        Self { symptom, detail, plain: true, evidence: None, digest: WrongValues::default() }
     }
 }
 
@@ -41,29 +42,32 @@ pub fn judge_under(
     if profile == Profile::STRICT || !(is_tighter || matches!(strictly, Verdict::Fail(_))) {
         return strictly;
     }
-    let is_only_tighter = Profile { function_ulps: profile.function_ulps, ..Profile::STRICT }
-        == profile
-        && is_tighter;
+    let is_only_tighter = is_tighter
+        && Profile { function_ulps: profile.function_ulps, ..Profile::STRICT } == profile;
     if is_only_tighter && matches!(strictly, Verdict::Fail(_)) {
         return strictly;
     }
-    // What a fixture pins is the strict answer.
-    let mut case = case.clone();
-    case.steps.iter_mut().for_each(|step| step.expected.clear());
-    profile.apply(|| match Forecast::of(&case) {
-        Ok(forecast) => judge(&case, &forecast, executions),
-        Err(_) => Verdict::Undecided,
-    })
+    let Ok(loose) = profile.apply(|| Forecast::of(case)) else { return Verdict::Undecided };
+    profile.apply(|| judge_beside(case, &loose, Some(forecast), executions))
 }
 
 /// Judges the executions that finished. A case is undecided if over half of its output elements are.
 pub fn judge(case: &Case, forecast: &Forecast, executions: &[Vec<Tensor>]) -> Verdict {
-    let mut judge = Judge { case, forecast, elements: 0, undecided: 0 };
+    judge_beside(case, forecast, None, executions)
+}
+
+fn judge_beside(
+    case: &Case,
+    forecast: &Forecast,
+    strict: Option<&Forecast>,
+    executions: &[Vec<Tensor>],
+) -> Verdict {
+    let mut judge = Judge { case, forecast, strict, elements: 0, undecided: 0 };
     let mut before = None;
     for (step, outputs) in executions.iter().enumerate().take(forecast.steps.len()) {
         match judge.step(step, outputs, before.as_ref()) {
             Ok(values) => before = values,
-            Err((node, Mismatch { symptom, detail, plain, evidence })) => {
+            Err((node, Mismatch { symptom, detail, plain, evidence, digest })) => {
                 let detail = if case.steps.len() > 1 {
                     format!("in step {}, {detail}", step + 1)
                 } else {
@@ -73,6 +77,7 @@ pub fn judge(case: &Case, forecast: &Forecast, executions: &[Vec<Tensor>]) -> Ve
                     step,
                     plain,
                     evidence,
+                    digest,
                     ..Failure::new(symptom, node, detail)
                 });
             }
@@ -88,6 +93,8 @@ pub fn judge(case: &Case, forecast: &Forecast, executions: &[Vec<Tensor>]) -> Ve
 struct Judge<'a> {
     case: &'a Case,
     forecast: &'a Forecast,
+    /// The strict forecast, if `forecast` is under another profile.
+    strict: Option<&'a Forecast>,
     elements: usize,
     undecided: usize,
 }
@@ -147,10 +154,31 @@ impl<'a> Judge<'a> {
                 ),
                 ..mismatch
             };
-            compare_plainly(|| case.names().swap_remove(*id), expected, got)
-                .map_err(|mismatch| (last_writer[*id].unwrap_or(0), explain(mismatch)))?;
+            compare_plainly(
+                || case.names().swap_remove(*id),
+                &self.relaxed(step, *id, expected, got),
+                got,
+            )
+            .map_err(|mismatch| (last_writer[*id].unwrap_or(0), explain(mismatch)))?;
         }
         Ok(values)
+    }
+
+    /// An `expect` line holds the strict answer. So it yields to the backend's in the elements where it
+    /// is that answer, and the profile accepts more.
+    fn relaxed(&self, step: usize, id: TensorId, expected: &Array, got: &Array) -> Array {
+        let mut relaxed = expected.clone();
+        let strict = self.strict.and_then(|strict| strict.steps[step][id].as_ref());
+        let Some(strict) = strict.filter(|it| it.shape == got.shape) else { return relaxed };
+        let dtype = part_dtype(got.dtype);
+        let cells = strict.data.iter().zip(&self.foreseen(step, id).data);
+        for ((pinned, &got), (strict, loose)) in relaxed.data.iter_mut().zip(&got.data).zip(cells) {
+            let strict = strict.stored_as(dtype);
+            if strict != loose.stored_as(dtype) && is_plainly_within(*pinned, strict, dtype) {
+                *pinned = got;
+            }
+        }
+        relaxed
     }
 
     fn foreseen(&self, step: usize, id: TensorId) -> &'a Accepted {
@@ -217,12 +245,8 @@ impl<'a> Judge<'a> {
         if wrong.is_empty() {
             return Ok(());
         }
-        let is_plain = |&(position, cell): &(usize, Cell)| {
-            let ends = cell
-                .number()
-                .map_or([cell.real().lo, cell.real().hi].map(Number::Real), |number| [number; 2]);
-            !ends.iter().any(|&end| tolerance::agrees(got.data[position], end, dtype))
-        };
+        let is_plain =
+            |&(position, cell): &(usize, Cell)| !is_plainly_within(got.data[position], cell, dtype);
         let shown = wrong.iter().copied().find(is_plain);
         let (position, cell) = shown.unwrap_or(wrong[0]);
         let mismatch = describe(
@@ -233,8 +257,17 @@ impl<'a> Judge<'a> {
             |at| accepted.data[at].stored_as(dtype),
             &format!("accepted: {}", cell.text(dtype)),
         );
-        Err(Mismatch { plain: shown.is_some(), ..mismatch })
+        let mut digest = WrongValues::default();
+        wrong.iter().for_each(|it| digest.add(it.0, got.data[it.0], is_plain(it)));
+        Err(Mismatch { plain: shown.is_some(), digest, ..mismatch })
     }
+}
+
+/// Whether a number is in a range, or within the plain tolerances of one of its ends.
+fn is_plainly_within(number: Number, cell: Cell, dtype: DType) -> bool {
+    let ends =
+        cell.number().map_or([cell.real().lo, cell.real().hi].map(Number::Real), |it| [it; 2]);
+    cell.contains(number) || ends.iter().any(|&end| tolerance::agrees(number, end, dtype))
 }
 
 fn check_form(

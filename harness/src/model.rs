@@ -61,7 +61,7 @@ impl Model {
                 _ => {}
             }
         }
-        let given = tensor_file::read(inputs, memory_limit)?;
+        let given = tensor_file::read_inputs(inputs, memory_limit, sole_input(&plan))?;
         let inputs = match_inputs(&plan, given)
             .with_context(|| format!("{}: it does not fit {}", inputs.display(), path.display()))?;
         Ok(Self {
@@ -116,6 +116,16 @@ impl Model {
     }
 }
 
+/// The position of the only input that must be given, or of the only one that can be.
+fn sole_input(plan: &Plan) -> Option<usize> {
+    let (tensors, numbers): (Vec<_>, Vec<_>) =
+        plan.passed(&plan.inputs).partition(|(_, value)| matches!(value, Value::Tensor(_)));
+    match (&tensors[..], &numbers[..]) {
+        ([(position, _)], _) | ([], [(position, _)]) => Some(*position),
+        _ => None,
+    }
+}
+
 fn match_inputs(plan: &Plan, mut given: tensor_file::Positioned) -> Result<Vec<Tensor>> {
     let mut inputs = Vec::new();
     for (position, value) in plan.passed(&plan.inputs) {
@@ -158,7 +168,7 @@ fn tensor_input(spec: &TensorSpec, tensor: Tensor) -> Result<Tensor> {
     Ok(tensor.into_dim_order(spec.meta.dim_order())?)
 }
 
-/// A number is given as a tensor of one element. Left out, it keeps the value that it was exported with.
+/// A number is given as a tensor of one element. It must be the exported one, and may be left out.
 fn number_input(declared: &Value, tensor: Option<Tensor>) -> Result<Tensor> {
     let given = tensor.as_ref().map(Array::from_tensor);
     let given = given.as_ref().map(|array| (array.dtype, &array.data[..]));
@@ -175,5 +185,6 @@ fn number_input(declared: &Value, tensor: Option<Tensor>) -> Result<Tensor> {
         (Value::Bool(_), Some((DType::Bool, &[number]))) => Scalar::Bool(number.to_f64() != 0.0),
         _ => bail!("the program wants one number like {declared:?}"),
     };
+    declared.check_number(scalar)?;
     Ok(scalar.into())
 }

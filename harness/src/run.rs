@@ -9,16 +9,19 @@ use anyhow::{Error, Result, bail};
 use indicatif::ProgressBar;
 
 use crate::backend::{Backend, cores};
-use crate::expect::{Known, Ledger};
+use crate::case::Signature;
+use crate::expect::record::Mark;
 use crate::features::Traits;
-use crate::findings::{Finding, Pile, Tally, Triage};
+use crate::findings::{Finding, KnownEntry, KnownFailures, Pile, Screened, Tally, Triage};
 use crate::generate::{Generated, Suite};
 use crate::interrupt::{self, Interrupted};
 use crate::lookahead::{self, Odds};
-use crate::report::{Coverage, KnownEntry, Shard};
+use crate::lower::Poison;
+use crate::report::{Coverage, Shard};
+use crate::shrink::Failing;
 use crate::steer::Steering;
 use crate::trial::{Bench, Limits};
-use crate::verdict::Verdict;
+use crate::verdict::{Symptom, Verdict, WrongValues};
 
 /// Workers take cases in runs of this many.
 const CHUNK: u64 = 32;
@@ -30,15 +33,20 @@ const SLOW_SHRINKING_SHARE: f64 = 0.5;
 const LEAST_SHRINKING: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug)]
-pub enum Budget {
+pub enum Budget<'a> {
     Cases(u64),
     Time(Duration),
+    /// The cases with these indices, which are sorted.
+    Listed(&'a [u64]),
 }
 
+#[derive(Clone)]
 pub struct Run<'a> {
     pub backend: &'a Backend,
     pub suite: &'a Suite,
-    pub budget: Budget,
+    pub budget: Budget<'a>,
+    /// Whether to keep what came of each judged case.
+    pub keeps_log: bool,
     pub shard: Shard,
     pub jobs: usize,
     pub limits: Limits,
@@ -53,13 +61,27 @@ pub struct Results {
     /// The failures that met no known one's condition.
     pub failures: Tally,
     pub known: Vec<KnownEntry>,
+    pub log: Vec<Logged>,
+    /// Whether the backend's programs had their poison stored in them.
+    pub poison: Poison,
     /// Why the backend stopped before the end, after it had checked something.
     pub lost: Option<Error>,
 }
 
+/// A judged case.
+#[derive(Clone, Copy)]
+pub struct Logged {
+    pub index: u64,
+    /// Of the guilty call, if it failed.
+    pub operator: &'static Signature,
+    pub traits: Traits,
+    pub failure: Option<(Symptom, Mark, WrongValues)>,
+}
+
 /// What the workers' threads share while cases run.
 struct Shared<'a> {
-    ledger: Ledger<'a>,
+    known: KnownFailures<'a>,
+    log: Mutex<Vec<Logged>>,
     start: Instant,
     next: AtomicU64,
     failures: AtomicU64,
@@ -73,12 +95,19 @@ struct Shared<'a> {
     steering: Option<Mutex<Steering>>,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    /// A number of cases on one worker, in silence.
+    pub fn plain(backend: &'a Backend, suite: &'a Suite, cases: u64, limits: Limits) -> Self {
+        let (budget, shard, progress) =
+            (Budget::Cases(cases), Shard::default(), ProgressBar::hidden());
+        Self { backend, suite, budget, keeps_log: false, shard, jobs: 1, limits, progress }
+    }
     pub fn execute(&self) -> Result<Results> {
         let jobs = match self.budget {
             Budget::Cases(cases) => {
                 self.jobs.min(usize::try_from(cases.div_ceil(CHUNK)).unwrap_or(usize::MAX)).max(1)
             }
+            Budget::Listed(indices) => self.jobs.min(indices.len().div_ceil(CHUNK as usize)).max(1),
             Budget::Time(_) => self.jobs,
         };
         let mut benches = in_parallel(&mut vec![(); jobs], |()| {
@@ -89,6 +118,78 @@ impl Run<'_> {
             }
             Ok(bench)
         })?;
+        let (shared, coverage) = self.try_all(&mut benches)?;
+        let Shared { known, log, start, pile, lost, .. } = shared;
+        let mut pile = pile.into_inner().expect("no thread panics with the lock");
+        let mut surprises = Vec::new();
+        if lost.get().is_none() {
+            match self.review(&known, &mut benches[0], &mut pile) {
+                Ok(found) => surprises = found,
+                Err(error) => drop(error.is::<Interrupted>() || lost.set(error).is_ok()),
+            }
+        }
+        pile.finish();
+        let failures = pile.tally();
+        let mut findings = self.triage(&mut benches, pile, &known, start, &lost)?;
+        for surprise in surprises {
+            // A bug that also shows outside the known condition has been shrunk there.
+            match findings.iter_mut().find(|finding| finding.operator() == surprise.operator()) {
+                Some(finding) => finding.cases += surprise.cases,
+                None => findings.push(surprise),
+            }
+        }
+        self.progress.finish_and_clear();
+
+        let mut lost = lost.into_inner();
+        if let Some(error) = lost.take_if(|_| coverage.iter().next().is_none()) {
+            return Err(error);
+        }
+        let mut log = log.into_inner().expect("no thread panics with the lock");
+        log.sort_by_key(|logged| logged.index);
+        let is_omitted = benches.iter().any(|bench| bench.poison() == Poison::Omitted);
+        Ok(Results {
+            version: benches[0].session.version.clone(),
+            coverage,
+            findings,
+            failures,
+            known: known.entries(),
+            log,
+            poison: if is_omitted { Poison::Omitted } else { Poison::Stored },
+            lost,
+        })
+    }
+
+    /// Runs the cases only to see how the known failures stand.
+    pub fn verify(&self, bench: &mut Bench) -> Result<Vec<KnownEntry>> {
+        let (shared, _) = self.try_all(std::slice::from_mut(bench))?;
+        shared.lost.into_inner().map_or(Ok(()), Err)?;
+        shared.known.confirm_surprises(self.suite, bench)?;
+        Ok(shared.known.entries())
+    }
+
+    /// Looks for new bugs among the excused failures. Those that can be shrunk go to the pile.
+    fn review(
+        &self,
+        known: &KnownFailures,
+        bench: &mut Bench,
+        pile: &mut Pile,
+    ) -> Result<Vec<Finding>> {
+        for index in known.withdraw_spread() {
+            if let Some(failing) = bench.failing(self.suite.case(index))?
+                && let Screened::New(failing) = known.screen(bench, failing)?
+            {
+                pile.add(index, 0, failing);
+            }
+        }
+        known.confirm_surprises(self.suite, bench)
+    }
+
+    fn try_all(&self, benches: &mut [Bench]) -> Result<(Shared<'_>, Coverage)> {
+        let known = KnownFailures::start(
+            &self.backend.expectations,
+            &self.suite.operators,
+            &mut benches[0],
+        )?;
         let is_present = self.suite.operators.iter().map(|operator| {
             benches[0].session.has(operator.name)
                 && self.backend.expectations.scope.excludes_operator(operator).is_none()
@@ -96,12 +197,13 @@ impl Run<'_> {
         let is_steered = matches!(self.budget, Budget::Time(_)) && self.shard.of == 1;
         let shared = Shared {
             steering: is_steered.then(|| Steering::new(is_present).into()),
-            ledger: Ledger::new(&self.backend.expectations.known),
+            known,
+            log: Mutex::default(),
             start: Instant::now(),
             next: 0.into(),
             failures: 0.into(),
             pile: Mutex::default(),
-            reached: (0..jobs).map(|_| 0.into()).collect(),
+            reached: benches.iter().map(|_| 0.into()).collect(),
             odds: Odds::default(),
             lost: OnceLock::new(),
             shrinking_share: match benches[0].session.exporting() {
@@ -116,29 +218,15 @@ impl Run<'_> {
         {
             coverage += own;
         }
-        let mut pile = shared.pile.into_inner().expect("no thread panics with the lock");
-        pile.finish();
-        let failures = pile.tally();
-        let mut findings = self.triage(&mut benches, pile, shared.start, &shared.lost)?;
-        findings.retain(|finding| !shared.ledger.explains(finding));
-        self.progress.finish_and_clear();
-        let mut lost = shared.lost.into_inner();
-        if let Some(error) = lost.take_if(|_| coverage.iter().next().is_none()) {
-            return Err(error);
+        Ok((shared, coverage))
+    }
+
+    /// The index of the case at this position among those that the run takes.
+    fn index(&self, position: u64) -> u64 {
+        match self.budget {
+            Budget::Listed(indices) => indices.get(position as usize).copied().unwrap_or(u64::MAX),
+            _ => self.shard.index(position),
         }
-        let is_chosen = |known: &Known| self.suite.operators.contains(&known.operator);
-        let known = shared.ledger.close(is_chosen, |Generated { case, forecast }| {
-            let verdict = lost.is_none().then(|| benches[0].try_case(case, forecast));
-            Ok(verdict.and_then(|verdict| verdict.map_err(|error| lost = Some(error)).ok()))
-        })?;
-        Ok(Results {
-            version: benches[0].session.version.clone(),
-            coverage,
-            findings,
-            failures,
-            known,
-            lost,
-        })
     }
 
     fn try_cases(&self, bench: &mut Bench, reached: &AtomicU64, shared: &Shared) -> Coverage {
@@ -165,7 +253,7 @@ impl Run<'_> {
         let firsts = std::iter::repeat_with(|| shared.next.fetch_add(CHUNK, Relaxed));
         let mut cases = (firsts.inspect(|_| self.show_cases(shared)))
             .flat_map(|first| first..first + CHUNK)
-            .map(|position| self.shard.index(position))
+            .map(|position| self.index(position))
             .take_while(|&index| !self.is_over(index, shared))
             .map(|index| (index, self.suite.case(index)))
             .fuse();
@@ -222,7 +310,7 @@ impl Run<'_> {
         let adapts = matches!(self.budget, Budget::Time(_));
         loop {
             let batch: Vec<_> = std::iter::repeat_with(|| shared.next.fetch_add(1, Relaxed))
-                .map(|position| self.shard.index(position))
+                .map(|position| self.index(position))
                 .take_while(|&index| !self.is_over(index, shared))
                 .map(|index| if adapts { self.suite.half_as_layers(index) } else { index })
                 .filter(|&index| !adapts || shared.odds.favour(&self.suite.case(index).case, index))
@@ -265,20 +353,38 @@ impl Run<'_> {
         let verdict = bench.try_and_isolate(&mut generated)?;
         let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
         counts.add(&generated.case, guilty, &verdict);
-        let is_known = shared.ledger.note(&generated.case, &verdict);
-        let is_supported = !matches!(verdict, Verdict::Unsupported(_));
-        if let Some(failure) = verdict.failure().filter(|_| !is_known) {
-            shared.failures.fetch_add(1, Relaxed);
-            let least = shared.reached.iter().map(|reached| reached.load(Acquire)).min();
-            let horizon =
-                least.filter(|_| matches!(self.budget, Budget::Cases(_))).unwrap_or(u64::MAX);
-            shared
-                .pile
-                .lock()
-                .expect("no thread panics with the lock")
-                .add(index, horizon, generated, failure);
+        let is_supported = !matches!(verdict, Verdict::Unsupported(..));
+        if self.keeps_log && verdict.is_judged() {
+            let (operator, traits) =
+                (generated.case.nodes[guilty].operator, Traits::of(&generated.case, guilty));
+            let failure =
+                verdict.clone().failure().map(|it| (it.symptom, Mark::of(&it, traits), it.digest));
+            let logged = Logged { index, operator, traits, failure };
+            shared.log.lock().expect("no thread panics with the lock").push(logged);
         }
-        Ok(is_supported)
+        let Generated { case, forecast } = generated;
+        let is_stable = self.suite.is_stable(index);
+        let failure = match verdict {
+            Verdict::Fail(failure) => failure,
+            Verdict::Pass => {
+                shared.known.count_pass(&case, is_stable);
+                return Ok(true);
+            }
+            _ => return Ok(is_supported),
+        };
+        match shared.known.screen(bench, Failing { case, forecast, failure })? {
+            Screened::Known(failing) => {
+                shared.known.count_failure(&failing, is_stable.then_some((self.suite, index)))
+            }
+            Screened::New(failing) => {
+                shared.failures.fetch_add(1, Relaxed);
+                let least = shared.reached.iter().map(|reached| reached.load(Acquire)).min();
+                let horizon = least.filter(|_| !matches!(self.budget, Budget::Time(_)));
+                let mut pile = shared.pile.lock().expect("no thread panics with the lock");
+                pile.add(index, horizon.unwrap_or(u64::MAX), failing);
+            }
+        }
+        Ok(true)
     }
 
     fn is_over(&self, index: u64, shared: &Shared) -> bool {
@@ -286,6 +392,7 @@ impl Run<'_> {
             || shared.lost.get().is_some()
             || match self.budget {
                 Budget::Cases(cases) => index >= cases,
+                Budget::Listed(_) => index == u64::MAX,
                 Budget::Time(time) if shared.failures.load(Relaxed) == 0 => {
                     shared.start.elapsed() >= time
                 }
@@ -299,6 +406,7 @@ impl Run<'_> {
         let (taken, failures) = (shared.next.load(Relaxed), shared.failures.load(Relaxed));
         let (done, total) = match self.budget {
             Budget::Cases(cases) => (self.shard.index(taken).min(cases), cases),
+            Budget::Listed(indices) => (taken, indices.len() as u64),
             Budget::Time(time) => {
                 (shared.start.elapsed().as_millis() as u64, time.as_millis() as u64)
             }
@@ -314,12 +422,13 @@ impl Run<'_> {
         &self,
         benches: &mut [Bench],
         pile: Pile,
+        listed: &KnownFailures,
         start: Instant,
         lost: &OnceLock<Error>,
     ) -> Result<Vec<Finding>> {
         let topics = pile.0;
         let deadline = match self.budget {
-            Budget::Cases(_) => None,
+            Budget::Cases(_) | Budget::Listed(_) => None,
             Budget::Time(time) => Some((start + time).max(Instant::now() + LEAST_SHRINKING)),
         };
         self.progress.set_length(topics.len() as u64);
@@ -330,7 +439,7 @@ impl Run<'_> {
         let queue = Mutex::new(topics.into_values().enumerate());
         let found = in_parallel(benches, |bench| {
             let (mut triage, mut found) =
-                (Triage { bench, suite: self.suite, deadline, lost }, Vec::new());
+                (Triage { bench, suite: self.suite, listed, deadline, lost }, Vec::new());
             loop {
                 let next = queue.lock().expect("no thread panics with the lock").next();
                 let Some((order, buckets)) = next else {

@@ -18,27 +18,30 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use indicatif::ProgressBar;
+use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::{Arguments, Completion, Trial};
 use opgauge_runtime::DEFAULT_MEMORY_LIMIT;
 
 use crate::backend::{Backend, WORKER_VARIABLE, built_in};
 use crate::case::Signature;
-use crate::check::{Checked, Stored, discover};
-use crate::expect::{Expectations, Ledger};
-use crate::generate::Suite;
-use crate::report::{Report, Shard};
-use crate::run::{Budget, Run};
+use crate::check::{Checked, Excuses, Stored};
+use crate::discover::discover;
+use crate::expect::Expectations;
+use crate::generate::{Generated, Suite};
+use crate::interrupt::{self, Interrupted};
+use crate::report::{Kind, Report, Required, Unjudged};
+use crate::run::Run;
+use crate::text::{printable, printable_lines, to_stderr};
 use crate::trace;
 use crate::trial::{Bench, Limits};
-use crate::verdict::Verdict;
+use crate::verdict::{Skip, Verdict};
 
 type Make = Box<dyn FnOnce() -> Box<dyn opgauge_runtime::Backend>>;
 
 /// The tests of one backend: `fixtures::NAME` for each fixture, and `operators::NAME` for each operator.
 ///
-/// Paths are relative to the crate's folder. What the backend lacks, or has out of scope, is skipped.
+/// Paths are relative to the crate's folder. A test that would judge nothing is skipped, unless the
+/// expectation file counts on its operator.
 #[must_use]
 pub struct Tests {
     name: String,
@@ -115,12 +118,13 @@ impl Tests {
             Some(_) => self.serve().map(|()| ExitCode::SUCCESS),
             None => {
                 let arguments = Arguments::from_args();
-                let trials = self.trials(&arguments);
+                let listening = interrupt::listen(Duration::ZERO).map_err(Into::into);
+                let trials = listening.and_then(|()| self.trials(&arguments));
                 trials.map(|trials| libtest_mimic::run(&arguments, trials).exit_code())
             }
         };
         outcome.unwrap_or_else(|error| {
-            eprintln!("error: {error:#}");
+            to_stderr(format_args!("error: {error:#}\n"));
             ExitCode::from(2)
         })
     }
@@ -148,42 +152,38 @@ impl Tests {
     fn trials(self, arguments: &Arguments) -> Result<Vec<Trial>> {
         let subject =
             Arc::new(Subject { backend: self.backend()?, settings: self.settings.clone() });
-        // nextest starts the program once for each test that the listing did not skip.
-        let session = (!arguments.exact).then(|| subject.backend.start()).transpose()?;
-        let scope = &subject.backend.expectations.scope;
-        let lacks = |operator: &Signature| {
-            scope.excludes_operator(operator).is_some()
-                || session.as_ref().is_some_and(|session| !session.has(operator.name))
-        };
-        let mut trials = Vec::new();
+        let mut tests = Vec::new();
         for root in &self.fixtures {
-            for path in discover(std::slice::from_ref(root))? {
-                let is_skipped = session.is_some()
-                    && Stored::read(&path, subject.limits().memory).is_ok_and(|stored| {
-                        stored.fixture().is_some_and(|fixture| {
-                            scope.excludes(&fixture.case).is_some()
-                                || fixture.case.nodes.iter().any(|node| lacks(node.operator))
-                        })
-                    });
-                let (name, subject) = (test_name(root, &path), subject.clone());
-                let trial = trial(name.clone(), move || subject.check(&name, &path));
-                trials.push(trial.with_ignored_flag(is_skipped));
-            }
+            let paths = discover(std::slice::from_ref(root))?.into_iter();
+            tests.extend(paths.map(|path| (test_name(root, &path), Test::Stored(path))));
         }
-        let operators = Signature::all().iter().filter(|operator| operator.is_standard());
-        for operator in operators.filter(|_| self.settings.cases > 0) {
-            let (name, subject) =
-                (format!("operators::{}", operator.short_name()), subject.clone());
-            trials.push(
-                trial(name, move || subject.run(operator)).with_ignored_flag(lacks(operator)),
-            );
-        }
-        Ok(trials)
+        let operators =
+            Signature::all().iter().filter(|it| it.is_standard() && self.settings.cases > 0);
+        tests.extend(
+            operators.map(|it| (format!("operators::{}", it.short_name()), Test::Operator(it))),
+        );
+
+        // nextest skips only what this listing names, and takes any other test that ends well for a pass.
+        let skips = match arguments.list && arguments.ignored {
+            true => subject.skips(tests.iter().map(|(_, test)| test))?,
+            false => vec![false; tests.len()],
+        };
+        let trials = tests.into_iter().zip(skips).map(|((name, test), is_skipped)| {
+            let subject = subject.clone();
+            let trial = Trial::ignorable_test(name.clone(), move || {
+                subject
+                    .carry_out(&name, &test)
+                    .map_err(|error| printable_lines(&format!("{error:#}")).into())
+            });
+            trial.with_ignored_flag(is_skipped)
+        });
+        Ok(trials.collect())
     }
 }
 
-fn trial(name: String, test: impl FnOnce() -> Result<Completion> + Send + 'static) -> Trial {
-    Trial::ignorable_test(name, || test().map_err(|error| format!("{error:#}").into()))
+enum Test {
+    Stored(PathBuf),
+    Operator(&'static Signature),
 }
 
 /// The root's own name, then the path below it.
@@ -203,22 +203,69 @@ impl Subject {
         Limits { timeout: self.settings.timeout, memory: DEFAULT_MEMORY_LIMIT as u64 }
     }
 
+    fn is_required(&self, operator: &Signature) -> bool {
+        Required::of(&self.backend.expectations, operator.name, None).is_some()
+    }
+
+    /// For each test, whether it would judge nothing and may be skipped.
+    fn skips<'a>(&self, tests: impl Iterator<Item = &'a Test>) -> Result<Vec<bool>> {
+        // A hang is a verdict, so there is no need to wait it out.
+        let limits =
+            Limits { timeout: self.settings.timeout.min(self.backend.timeout), ..self.limits() };
+        let bench = &mut Bench::start(&self.backend, limits)?;
+        let skips = tests.map(|test| match test {
+            // An error is for the test itself to report.
+            Test::Stored(path) => Stored::read(path, limits.memory).is_ok_and(|stored| {
+                let checked = stored.check(bench, limits.timeout);
+                checked
+                    .is_ok_and(|it| !it.verdict.is_judged() && !self.is_lost(&stored, &it.verdict))
+            }),
+            Test::Operator(operator) => {
+                let suite = Suite { operators: vec![operator], seed: self.settings.seed };
+                let is_unjudged = |index| {
+                    let Generated { case, forecast } = suite.case(index);
+                    bench.try_case(&case, &forecast).is_ok_and(|verdict| !verdict.is_judged())
+                };
+                !self.is_required(operator) && (0..self.settings.cases).all(is_unjudged)
+            }
+        });
+        Ok(skips.collect())
+    }
+
+    /// Whether a fixture cannot run for want of an operator that the expectation file counts on.
+    fn is_lost(&self, stored: &Stored, verdict: &Verdict) -> bool {
+        matches!(verdict, Verdict::Unsupported(Skip::Missing, _))
+            && stored.fixture().is_some()
+            && stored.operators().all(|operator| self.is_required(operator))
+    }
+
+    fn carry_out(&self, name: &str, test: &Test) -> Result<Completion> {
+        ensure!(!interrupt::is_requested(), Interrupted);
+        let completion = match test {
+            Test::Stored(path) => self.check(name, path),
+            Test::Operator(operator) => self.run(operator),
+        };
+        ensure!(!interrupt::is_requested(), Interrupted);
+        completion
+    }
+
     fn check(&self, name: &str, path: &Path) -> Result<Completion> {
         let stored = Stored::read(path, self.limits().memory)?;
         let mut bench = Bench::start(&self.backend, self.limits())?;
-        let Checked { operator, verdict, .. } = stored.check(&mut bench, self.settings.timeout)?;
-        let ledger = Ledger::new(&self.backend.expectations.known);
-        match verdict {
-            _ if stored.fixture().is_some_and(|it| ledger.note(&it.case, &verdict)) => {
-                return Ok(Completion::ignored_with("a known failure"));
-            }
-            Verdict::Fail(failure) => {
-                let (phrase, detail) = (failure.symptom.phrase(), failure.detail);
-                bail!("{}: {operator} {phrase}: {detail}\n{}", path.display(), failure.stderr)
-            }
-            Verdict::Unsupported(why) => return Ok(Completion::ignored_with(why)),
-            Verdict::Undecided => return Ok(Completion::ignored_with("the case is undecided")),
-            Verdict::Pass => {}
+        let operators: Vec<_> = stored.operators().collect();
+        let mut excuses = Excuses::start(&self.backend, &operators, &mut bench)?;
+        let checked = stored.check(&mut bench, self.settings.timeout)?;
+        if excuses.allow(&mut bench, &stored, &checked)? {
+            return Ok(Completion::ignored_with("a known failure"));
+        }
+        let Checked { operator, verdict, .. } = checked;
+        if let Some(Unjudged { why, .. }) = Unjudged::of(&verdict) {
+            ensure!(!self.is_lost(&stored, &verdict), "{}: {why}", path.display());
+            return checked_nothing(&why);
+        }
+        if let Verdict::Fail(failure) = verdict {
+            let (phrase, detail) = (failure.symptom.phrase(), failure.detail);
+            bail!("{}: {operator} {phrase}: {detail}\n{}", path.display(), failure.stderr)
         }
         if let Some((folder, fixture)) = self.settings.snapshots.as_ref().zip(stored.fixture())
             && let Some(trace) =
@@ -239,26 +286,74 @@ impl Subject {
     fn run(&self, operator: &'static Signature) -> Result<Completion> {
         let (start, backend) = (Instant::now(), &self.backend);
         let suite = Suite { operators: vec![operator], seed: self.settings.seed };
-        let run = Run {
-            backend,
-            suite: &suite,
-            budget: Budget::Cases(self.settings.cases),
-            shard: Shard::default(),
-            jobs: 1,
-            limits: self.limits(),
-            progress: ProgressBar::hidden(),
-        };
+        let run = Run::plain(backend, &suite, self.settings.cases, self.limits());
         let results = run.execute()?;
-        results.lost.map_or(Ok(()), Err)?;
-        let mut report = Report::new(backend, results.version, suite.seed);
-        report.cover(&results.coverage);
-        report.known = results.known;
-        report.add_findings(backend, results.findings, "opgauge-out".as_ref(), None)?;
+        let mut report = Report::of_run(&run, &results);
+        let written = report.add_findings(
+            backend,
+            results.findings,
+            results.poison,
+            "opgauge-out".as_ref(),
+            None,
+        );
         report.finish(start.elapsed().as_secs_f64());
-        match report.counts {
-            _ if report.has_failed() => bail!("\n{report}"),
-            counts if counts.pass + counts.fail == 0 => Ok(Completion::ignored_with(counts)),
+        written.with_context(|| format!("\n{report}"))?;
+        results.lost.map_or(Ok(()), Err)?;
+        let is_wrong = report.problems().iter().any(|problem| problem.kind != Kind::Incomplete);
+        match report.counts.judged().count {
+            _ if report.has_failed() || is_wrong => bail!("\n{report}"),
+            0 => checked_nothing(report.why_unjudged(operator.name)),
             _ => Ok(Completion::Completed),
         }
+    }
+}
+
+/// nextest would show a test that skips itself as passed.
+fn checked_nothing(why: &str) -> Result<Completion> {
+    ensure!(std::env::var_os("NEXTEST").is_none(), "the test checked nothing: {why}");
+    Ok(Completion::ignored_with(printable(why)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    /// The names that nextest is told to skip, for a backend that declines every case.
+    #[rstest::rstest]
+    #[case::undeclared("", &["fixtures::neg", "operators::neg.out"])]
+    #[case::in_scope("[scope]\noperators = ['neg']", &["fixtures::neg"])]
+    #[case::recorded("[recorded]\n'neg.out' = { judged = '1 of 1' }", &["fixtures::neg"])]
+    fn a_test_that_would_check_nothing_is_skipped_or_fails(
+        #[case] file: &str,
+        #[case] skipped: &[&str],
+    ) {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| {
+            crate::files::write(&folder.path().join(name), text.as_bytes()).unwrap();
+            folder.path().join(name)
+        };
+        let never = write("never", "#!/bin/sh\nexit 77\n");
+        std::fs::set_permissions(&never, PermissionsExt::from_mode(0o755)).unwrap();
+        write(
+            "fixtures/neg.case",
+            "opgauge 1\ninput x f32[1] = [1]\ny f32[1] = neg.out(x)\noutput y",
+        );
+        let tests = Tests::named(&format!("cmd:{}", never.display()))
+            .fixtures(folder.path().join("fixtures"))
+            .expect(write("e.toml", file))
+            .cases(1);
+        let subject =
+            Subject { backend: tests.backend().unwrap(), settings: tests.settings.clone() };
+        let trials = tests.trials(&Arguments { list: true, ignored: true, ..Arguments::default() });
+        let trials = trials.unwrap().into_iter().filter(|trial| trial.has_ignored_flag());
+        let names: Vec<_> = trials.map(|trial| trial.name().to_owned()).collect();
+        assert_eq!(Vec::from_iter(names.iter().filter(|name| name.contains("::neg"))), skipped);
+        assert_eq!(names.len(), 213 + skipped.len());
+
+        let ran = subject.run(Signature::named("neg.out").unwrap());
+        let may_skip = file.is_empty() && std::env::var_os("NEXTEST").is_none();
+        assert_eq!(ran.is_ok(), may_skip);
     }
 }

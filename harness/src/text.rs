@@ -1,8 +1,38 @@
 //! Text for people to read.
 
-/// Control characters in a backend's message or a program's names must not reach the terminal.
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use indicatif::HumanCount;
+
+/// Characters that move a terminal's cursor, reverse the text after them, or may not stand in XML.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Someone else's text as one line that is safe to show.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    text.replace(is_unsafe, " ")
+}
+
+/// The same for text of several lines.
+pub fn printable_lines(text: &str) -> String {
+    text.replace("\r\n", "\n").replace(|c| is_unsafe(c) && c != '\n' && c != '\t', " ")
+}
+
+/// Writes to stderr. If that is closed or full there is nobody left to tell.
+pub fn to_stderr(text: impl Display) {
+    let _ = io::stderr().write_all(printable_lines(&text.to_string()).as_bytes());
+}
+
+pub fn note(text: impl Display) {
+    to_stderr(format_args!("note: {text}\n"));
+}
+
+/// Such as `1,200 cases`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 pub fn duration(seconds: f64) -> String {

@@ -10,13 +10,14 @@ use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 
 use crate::array::Array;
 use crate::backend::{Backend, Ending, Outcome, Session};
-use crate::case::Case;
+use crate::case::{Case, Source};
 use crate::expect::Expectations;
 use crate::generate::{Generated, invalidity};
 use crate::judge::judge_under;
-use crate::lower::{Lowerer, POISON};
+use crate::lower::{Lowerer, POISON, Poison};
 use crate::oracle::Forecast;
-use crate::verdict::{Failure, Symptom, Verdict};
+use crate::shrink::Failing;
+use crate::verdict::{Failure, Skip, Symptom, Verdict};
 
 /// Limits on one request to a backend.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +34,8 @@ pub struct Bench {
     /// The program has just run on other values, and passed in its batch or else runs alone now.
     pub trusts_batch: bool,
     lowerer: Lowerer,
+    /// Whether a program has run, which settles if the backend loads stored poison.
+    pub has_finished: bool,
     /// The operators that have been seen to hang.
     hanging: HashSet<usize>,
 }
@@ -48,6 +51,7 @@ impl Bench {
             expectations: backend.expectations.clone(),
             trusts_batch: false,
             lowerer: Lowerer::default(),
+            has_finished: false,
             hanging: HashSet::new(),
         })
     }
@@ -56,20 +60,23 @@ impl Bench {
     /// that fusion and the reuse of memory happen.
     pub fn try_case(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
         if let Some(node) = case.nodes.iter().find(|node| !self.session.has(node.operator.name)) {
-            return Ok(Verdict::Unsupported(format!("the backend lacks {}", node.operator.name)));
+            return Ok(Verdict::Unsupported(
+                Skip::Missing,
+                format!("the backend lacks {}", node.operator.name),
+            ));
         }
         if let Some(why) = self.expectations.scope.excludes(case) {
-            return Ok(Verdict::Unsupported(why));
+            return Ok(Verdict::Unsupported(Skip::OutOfScope, why));
         }
         if case.is_exposed() {
             return Ok(self.run(case, forecast)?.0);
         }
         match self.run(&case.exposed(), forecast)?.0 {
             // A partitioner may take a call only if some of its results are left unused.
-            Verdict::Unsupported(_) if self.session.exporting().is_some() => {
+            Verdict::Unsupported(..) if self.session.exporting().is_some() => {
                 Ok(self.run(case, forecast)?.0)
             }
-            exposed @ (Verdict::Fail(_) | Verdict::Unsupported(_)) => Ok(exposed),
+            exposed @ (Verdict::Fail(_) | Verdict::Unsupported(..)) => Ok(exposed),
             exposed => Ok(self.run(case, forecast)?.0.failure().map_or(exposed, Verdict::Fail)),
         }
     }
@@ -117,6 +124,18 @@ impl Bench {
         self.prune(generated, verdict)
     }
 
+    /// The isolated failure of a case, if it fails.
+    pub fn failing(&mut self, mut generated: Generated) -> Result<Option<Failing>> {
+        let failure = self.try_and_isolate(&mut generated)?.failure();
+        let Generated { case, forecast } = generated;
+        Ok(failure.map(|failure| Failing { case, forecast, failure }))
+    }
+
+    /// Whether the programs that it runs have their poison stored in them.
+    pub fn poison(&self) -> Poison {
+        self.lowerer.poison
+    }
+
     fn prune(&mut self, graph: &mut Generated, mut verdict: Verdict) -> Result<Verdict> {
         let mut position = graph.case.nodes.len();
         while position > 0 {
@@ -136,7 +155,7 @@ impl Bench {
 
     /// Runs the case's program as it stands, and also gives the outputs of each step.
     fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
-        let first = self.run_once(case, forecast)?;
+        let first = self.run_as_it_loads(case, forecast)?;
         let is_in_doubt = matches!(first.0, Verdict::Fail(_)) && !self.trusts_batch;
         let exporting = self.session.exporting().filter(|_| is_in_doubt);
         // A case that failed in a batch may owe that to the others.
@@ -144,6 +163,37 @@ impl Bench {
             Some(true) => self.run_once(case, forecast),
             _ => Ok(first),
         }
+    }
+
+    /// Until a program has run, one that is refused is tried again without its stored poison.
+    fn run_as_it_loads(
+        &mut self,
+        case: &Case,
+        forecast: &Forecast,
+    ) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
+        let mut ran = self.run_once(case, forecast)?;
+        let is_refusal = |(verdict, outputs): &(Verdict, Vec<_>)| match verdict {
+            Verdict::Fail(failure) => failure.symptom == Symptom::Refused && outputs.is_empty(),
+            _ => false,
+        };
+        let may_be_unloaded = is_refusal(&ran) || (case.expects_error() && ran.0 == Verdict::Pass);
+        if !self.has_finished && may_be_unloaded && self.session.exporting().is_none() {
+            self.lowerer.poison = Poison::Omitted;
+            let plain = self.run_once(case, forecast)?;
+            match !plain.1.is_empty()
+                || (matches!(plain.0, Verdict::Fail(_)) && !is_refusal(&plain))
+            {
+                true => (ran, self.has_finished) = (plain, true),
+                false => self.lowerer.poison = Poison::Stored,
+            }
+        }
+        self.has_finished |= !ran.1.is_empty();
+        let has_state = || case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
+        if self.lowerer.poison == Poison::Omitted && is_refusal(&ran) && has_state() {
+            let why = "the backend loads no program whose buffers have initial data";
+            ran.0 = Verdict::Unsupported(Skip::Declined, why.into());
+        }
+        Ok(ran)
     }
 
     fn run_once(
@@ -209,7 +259,7 @@ impl Bench {
             }
             (other, _) => match other.symptom(&stderr) {
                 Ok((symptom, detail)) => fail(symptom, last, detail),
-                Err(unsupported) => Verdict::Unsupported(unsupported),
+                Err(unsupported) => Verdict::Unsupported(Skip::Declined, unsupported),
             },
         };
         if let Verdict::Fail(failure) = &mut verdict {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::array::{Number, Shape};
 use crate::bound::Cell;
 use crate::dtypes::DType;
+use crate::rng::Rng;
 
 /// How a backend failed, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -75,12 +76,48 @@ pub struct Failure {
     /// A tool with the plain tolerances would see it too.
     pub plain: bool,
     pub evidence: Option<Box<Evidence>>,
+    pub digest: WrongValues,
+}
+
+/// Digests of an output's wrong elements, by which two runs of a case are compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WrongValues {
+    /// Of those beyond the plain tolerances, each to a few percent, so that other machines agree.
+    pub coarse: u64,
+    pub exact: u64,
+}
+
+impl WrongValues {
+    pub fn add(&mut self, position: usize, number: Number, is_plain: bool) {
+        // The factor keeps round numbers away from the steps between one rounded value and the next.
+        let (coarse, exact) = match number {
+            Number::Int(value) => (value as u64, value as u64),
+            Number::Real(value) if value.is_nan() || value == 0.0 => {
+                [u64::from(value != 0.0); 2].into()
+            }
+            Number::Real(value) => ((value * 0.9863).to_bits() >> 48, value.to_bits()),
+        };
+        let mix = |digest: u64, word| Rng::new(digest ^ position as u64, "", word).next();
+        self.exact = mix(self.exact, exact);
+        if is_plain {
+            self.coarse = mix(self.coarse, coarse);
+        }
+    }
 }
 
 impl Failure {
     /// A plain failure of the first step, with nothing printed.
     pub fn new(symptom: Symptom, node: usize, detail: String) -> Self {
-        Self { symptom, node, step: 0, detail, stderr: String::new(), plain: true, evidence: None }
+        Self {
+            symptom,
+            node,
+            step: 0,
+            detail,
+            stderr: String::new(),
+            plain: true,
+            evidence: None,
+            digest: WrongValues::default(),
+        }
     }
 }
 
@@ -96,16 +133,31 @@ pub struct Evidence {
     pub elements: Vec<(Number, Cell, bool)>,
 }
 
+/// Why a case was not judged. Of several reasons for one operator, the greatest tells most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Skip {
+    OutOfScope,
+    Undecided,
+    Declined,
+    /// The backend does not have the operator.
+    Missing,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     Pass,
     /// Nothing was wrong, but the oracle accepts too much of the output for that to mean a lot.
     Undecided,
-    Unsupported(String),
+    Unsupported(Skip, String),
     Fail(Failure),
 }
 
 impl Verdict {
+    pub fn is_judged(&self) -> bool {
+        matches!(self, Self::Pass | Self::Fail(_))
+    }
+
     pub fn failure(self) -> Option<Failure> {
         if let Self::Fail(failure) = self { Some(failure) } else { None }
     }

@@ -36,18 +36,21 @@ pub trait Executable {
     }
 
     /// How much of the last execution was the backend's own work, even if that execution failed.
-    #[doc(hidden)]
+    ///
+    /// A backend that hands some calls to other kernels says so here, and gets no credit for them.
     fn own_kernels(&self) -> OwnKernels {
         OwnKernels::All
     }
 }
 
-/// Which calls of an execution ran on a backend's own kernels. The others fell back to `portable`.
-#[allow(missing_docs)]
+/// Which calls of an execution ran on a backend's own kernels. The rest fell back to others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OwnKernels {
+    /// Every call fell back.
     None,
+    /// At least one call fell back.
     Some,
+    /// No call fell back.
     All,
 }
 

@@ -50,7 +50,7 @@ pub mod webgpu;
 mod wire;
 mod worker;
 
-pub use backend::{Backend, Executable};
+pub use backend::{Backend, Executable, OwnKernels};
 pub use dtype::{Bool, DType, Element, Scalar};
 pub use error::{Error, ErrorCode, Result};
 pub use half::{bf16, f16};

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use rstest::rstest;
 
+use crate::processes::{output_of, path_from};
 use crate::support::{FORWARD, OPGAUGE, Ran, Sandbox, count, findings, text};
 
 const NEG: &str = "opgauge 1\ninput x f32[2] = [1, -2]\ny f32[2] = neg.out(x)\noutput y\n";
@@ -250,6 +251,36 @@ fn peers_the_rust_starter_works() {
 }
 
 #[test]
+fn a_workflow_goes_to_the_root_of_its_repository_and_installs_the_vendored_source() {
+    let sandbox = Sandbox::new();
+    sandbox.write(".git/HEAD", "").write(".github/workflows/opgauge.yml", "mine");
+    let said = sandbox.opgauge("init cmd new/../boards/#1").exits(0).stdout;
+    sandbox.opgauge("init plugin .").exits(0);
+    assert!(said.contains(".github/workflows/opgauge-2.yml"), "{said}");
+    assert_eq!(
+        sandbox.list(".github/workflows"),
+        ["opgauge-2.yml", "opgauge-3.yml", "opgauge.yml"]
+    );
+    let [first, below, at_root] =
+        ["", "-2", "-3"].map(|end| sandbox.read(&format!(".github/workflows/opgauge{end}.yml")));
+    assert!(first == "mine" && !at_root.contains("working-directory"));
+    for line in [
+        "working-directory: \"boards/#1\"\n",
+        "path: \"boards/#1/opgauge-out\"\n",
+        "run: cargo install --locked --path vendor/opgauge\n",
+    ] {
+        assert!(below.contains(line) && !below.contains("${{"), "{below}");
+    }
+    assert!(!sandbox.path("boards/#1/.github").exists());
+    // `--locked` needs the lock file to agree with the manifests.
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["tree", "--locked", "--edges", "normal"]);
+    assert!(
+        output_of(cargo.current_dir(sandbox.path("boards/#1/vendor/opgauge"))).contains("clap")
+    );
+}
+
+#[test]
 fn init_overwrites_nothing() {
     let sandbox = Sandbox::new();
     sandbox.write("mine/expect.toml", "mine").write("other/README.md", "mine");
@@ -262,7 +293,7 @@ fn init_overwrites_nothing() {
 
 /// XNNPACK, but its compiler fails on `abs` and takes `floor` for `ceil`.
 const FLAWED_PARTITIONER: &str = r#"
-import sources
+import os
 from executorch.backends.xnnpack.operators import op_abs, op_ceiling, op_floor
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner as partitioner
 
@@ -270,7 +301,7 @@ def fail(**_):
     raise KeyError("no builder for abs")
 
 op_abs.XNNAbs = fail
-if sources.IS_FLAWED:
+if "MENDED" not in os.environ:
     op_floor.XNNFloor = op_ceiling.XNNCeiling
 "#;
 
@@ -279,10 +310,7 @@ if sources.IS_FLAWED:
 fn peers_a_delegate_is_told_what_fails_to_lower_and_what_is_wrong() {
     let sandbox = Sandbox::new();
     let scope = "version = 1\n[scope]\ndtypes = [\"f32\", \"i32\"]\nwithout = [\"empty tensor\", \"several operators\"]\n";
-    sandbox
-        .write("flawed.py", FLAWED_PARTITIONER)
-        .write("sources.py", "IS_FLAWED = True\n")
-        .write("scope.toml", scope);
+    sandbox.write("flawed.py", FLAWED_PARTITIONER).write("scope.toml", scope);
     let backend = "--backend delegate:flawed.py";
     let run = format!(
         "run {backend} --ops abs,floor,neg,erf --cases 80 --jobs 1 --expect scope.toml --json run.json"
@@ -297,14 +325,75 @@ fn peers_a_delegate_is_told_what_fails_to_lower_and_what_is_wrong() {
     assert!(counts("aten::neg.out", "pass") > 0 && counts("aten::neg.out", "fail") == 0);
     assert_eq!(counts("aten::erf.out", "unsupported"), 20);
 
-    // The finding is cached, so it runs even while the partitioner's file could not be imported.
+    // It is lowered afresh, though no module has changed.
     let check = format!("check {}/fixture.case {backend}", text(wrong, "folder"));
-    sandbox
-        .write("broken/sources.py", "raise SystemExit(9)")
-        .write("broken/torch.py", "raise SystemExit(9)");
-    sandbox.opgauge_with(&check, &[("PYTHONPATH", "broken")]).exits(1);
-    // A change to anything that it imports empties the cache.
-    sandbox.write("sources.py", "IS_FLAWED = False\n").opgauge(&check).exits(0);
+    sandbox.opgauge(&check).exits(1);
+    sandbox.opgauge_with(&check, &[("MENDED", "1")]).exits(0);
+}
+
+/// XNNPACK with a device that, like CUDA, works only in the process that first opened it.
+const DEVICE_PARTITIONER: &str = r#"
+import os
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.xnnpack_preprocess import XnnpackBackend
+
+owner, stock = os.getpid(), XnnpackBackend.preprocess
+
+def preprocess(*arguments):
+    assert os.getpid() == owner, "the device was opened before a fork"
+    return stock(*arguments)
+
+XnnpackBackend.preprocess = staticmethod(preprocess)
+partitioner = XnnpackPartitioner
+"#;
+
+#[rstest]
+#[case("executorch-1.6")]
+#[case("executorch-1.0")]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn peers_a_delegate_may_open_a_device_and_needs_no_activated_environment(#[case] peer: &str) {
+    let (sandbox, python) = (Sandbox::new(), path_from("ci/python-env", &[peer]));
+    sandbox.write("mine.py", DEVICE_PARTITIONER).write("a.case", NEG.replace("neg", "abs"));
+    let environment = [("OPGAUGE_PYTHON", &*python), ("PATH", "/usr/bin:/bin")];
+    let ran = sandbox.opgauge_with("check a.case --backend delegate:mine.py", &environment);
+    assert!(ran.exits(0).stdout.contains("1 passed"));
+}
+
+/// A delegate that lowers, and whose runtime nothing registers.
+const WITHOUT_RUNTIME: &str = r#"
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
+
+class Absent(BackendDetails):
+    preprocess = staticmethod(lambda *_: PreprocessResult(b"code"))
+
+partitioner = XnnpackPartitioner()
+partitioner.delegation_spec = partitioner.delegation_spec._replace(backend_id="Absent")
+"#;
+
+#[rstest]
+#[case("other = 1", "mine.py does not define `partitioner`")]
+#[case(WITHOUT_RUNTIME, "have the partitioner's file load the library")]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn peers_what_a_delegates_file_lacks_is_named(#[case] source: &str, #[case] complaint: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine.py", source).write("a.case", NEG.replace("neg", "abs"));
+    sandbox.opgauge("check a.case --backend delegate:mine.py").complains(&[complaint]);
+}
+
+#[test]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn peers_cxx_may_have_arguments_and_what_they_bring_in_is_never_stale() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.case", NEG).write("own file.h", "");
+    let check = || {
+        let arguments = "check a.case --backend executorch --json check.json";
+        sandbox.opgauge_with(arguments, &[("CXX", "env c++ -include 'own file.h'")]).exits(0);
+        text(&sandbox.json("check.json"), "backend_version").to_owned()
+    };
+    assert_eq!(check(), "ExecuTorch 1.6.0");
+    sandbox.write("own file.h", "#error changed");
+    assert_eq!(check(), "ExecuTorch 1.6.0 (Python bindings)");
 }
 
 #[test]

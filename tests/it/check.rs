@@ -123,3 +123,107 @@ fn a_tighter_profile_still_compares_expect_lines() {
     sandbox.write("e.toml", "[profile]\nfunction_ulps = 2\n");
     sandbox.opgauge("check a.case --expect e.toml").exits(1);
 }
+
+#[rstest]
+#[case("zz.CASE")]
+#[case("zz.case.txt")]
+#[case("folder/zz.case")]
+#[case("folder/below/zz.case")]
+fn a_fixture_is_run_under_any_usual_name_and_inside_a_case_folder(#[case] name: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.case", NEGATE).opgauge("convert a.case cases/folder").exits(0);
+    sandbox.write(&format!("cases/{name}"), NEGATE.replace("-2]", "-3]"));
+    assert!(sandbox.opgauge("check cases").exits(1).stdout.contains("1 passed, 1 failed"));
+}
+
+#[rstest]
+#[case("fixture.case", "../zz.cas", "looks like a fixture")]
+#[case("program.pte", "model.pte", "but no program.pte")]
+#[case("expected.safetensors", "expected.safetensor", "must be named expected.safetensors")]
+#[case("expected.safetensors", "outputs.safetensors", "must be named expected.safetensors")]
+#[case("../a.bpte", "../zz.BPTE", "this is a bundled program")]
+fn a_misnamed_case_is_an_error(#[case] from: &str, #[case] to: &str, #[case] complaint: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("cases/a.case", NEGATE).opgauge("convert cases/a.case cases/zz").exits(0);
+    if from.ends_with("bpte") {
+        sandbox.opgauge("convert cases/a.case cases/a.bpte").exits(0);
+    }
+    let [from, to] = [from, to].map(|name| sandbox.path(&format!("cases/zz/{name}")));
+    std::fs::rename(from, to).unwrap();
+    let _ = std::fs::remove_file(sandbox.path("cases/zz/fixture.case"));
+    sandbox.opgauge("check cases").complains(&["zz", complaint]);
+}
+
+#[test]
+fn a_program_is_not_taken_for_a_damaged_fixture() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.case", NEGATE).opgauge("convert a.case a.bpte").exits(0);
+    sandbox.opgauge("check a.bpte").complains(&["a.bpte: this is a bundled program"]);
+    sandbox.opgauge("check @tests/programs/features/add.pte").complains(&["this is a program"]);
+}
+
+#[rstest]
+#[case::integers("i32", "function_ulps = 5")]
+#[case::untouched_floats("f32", "function_ulps = 5")]
+#[case::not_the_strict_answer("f32", "precision = 'bf16'")]
+fn a_profile_does_not_turn_off_an_expect_line(#[case] dtype: &str, #[case] setting: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("e.toml", format!("[profile]\n{setting}\n"));
+    let fixture = NEGATE.replace("f32", dtype).replace("[1, 2]", "[1, 259]");
+    sandbox.write("a.case", &fixture).opgauge("check a.case --expect e.toml").exits(1);
+    sandbox
+        .write("a.case", fixture.replace("-2]", "-259]"))
+        .opgauge("check a.case --expect e.toml")
+        .exits(0);
+}
+
+#[test]
+fn an_expect_line_yields_where_the_profile_accepts_more() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.case", NEGATE.replace("[1, 2]", "[1, 2049]").replace("-2]", "-2049]"));
+    sandbox.write("answer", tensor_file(&[("0", floats(&[2], &[-1.0, -2048.0]))]));
+    sandbox
+        .write("e.toml", "[profile]\nprecision = 'f16'")
+        .script("backend", r#"cp "$here/answer" "$3""#);
+    sandbox.opgauge("check a.case --backend cmd:./backend").exits(1);
+    sandbox.opgauge("check a.case --backend cmd:./backend --expect e.toml").exits(0);
+}
+
+#[rstest]
+#[case::refuses_it(crate::support::FORWARD, 0)]
+#[case::crashes_under_a_shell("sh -c 'kill -SEGV $$'\nexit $?", 1)]
+#[case::is_missing("./not-built", 2)]
+#[case::refuses_everything("echo 'No module named runner' >&2; exit 1", 2)]
+fn only_a_working_runner_passes_an_invalid_call(#[case] runner: &str, #[case] code: i32) {
+    let sandbox = Sandbox::new();
+    let call = "input x f32[3] = [1, 2, 3]\ninput i i64[1] = [3]\ny f32[1] = gather.out(x, 0, i)";
+    sandbox
+        .write("a.case", format!("opgauge 1\n{call}\noutput y\nexpect error\n"))
+        .script("runner", runner);
+    sandbox.opgauge("check a.case --backend cmd:./runner").exits(code);
+}
+
+/// The runner stands for one whose `DataLoader` has no `load_into`, and so cannot load stored poison.
+#[test]
+fn a_runner_that_loads_no_initial_data_gets_programs_without() {
+    let sandbox = Sandbox::new();
+    let refuse = "grep -q '{{{{{{{{' \"$1\" && echo 'not implemented' && exit 1";
+    sandbox.script("runner", &format!("{refuse}\n{}", crate::support::FORWARD));
+    sandbox.write("a.case", NEGATE).opgauge("convert a.case folder").exits(0);
+    sandbox.opgauge("check a.case folder --backend cmd:./runner").exits(0);
+}
+
+#[test]
+fn a_runner_that_loads_initial_data_shows_what_it_left_unwritten() {
+    let sandbox = Sandbox::new();
+    sandbox.script("runner", &format!("{} --backend faulty", crate::support::FORWARD));
+    let call = "input a f32[1,0] = []\ninput b f32[0,1] = []\ny f32[1,1] = mm.out(a, b)";
+    sandbox.write("a.case", format!("opgauge 1\n{call}\noutput y"));
+    assert!(
+        sandbox
+            .opgauge("check a.case --backend cmd:./runner")
+            .exits(1)
+            .stdout
+            .contains("never written")
+    );
+}

@@ -13,7 +13,7 @@ use proptest::prelude::*;
 use rstest::rstest;
 use rustix::process::{Pid, Signal};
 
-use crate::processes::{eventually, is_gone, path_from};
+use crate::processes::{eventually, is_gone, output_of, path_from};
 use crate::support::{OPGAUGE, Ran, Sandbox, seeded};
 
 const C_KERNEL: &str = "float twice(float x) { return 2 * x; }\n";
@@ -278,6 +278,121 @@ fn the_cache_misses_when_anything_that_matters_changes() {
     }
 }
 
+/// Compiles `k.c`, and gives the code and whether it came from the cache.
+fn built(sandbox: &Sandbox, options: &str, environment: &[(&str, &str)]) -> (Vec<u8>, bool) {
+    let arguments = format!("k.c -o k.so -- {options}");
+    let ran = compile(sandbox, arguments.trim_end(), environment).exits(0);
+    (fs::read(sandbox.path("k.so")).unwrap(), ran.stdout.contains("cache"))
+}
+
+fn holds(code: &[u8], text: &str) -> bool {
+    code.windows(text.len()).any(|window| window == text.as_bytes())
+}
+
+const INCLUDES: &str = "#include \"word.h\"";
+
+#[rstest]
+#[case::beside(INCLUDES, "-Iinc", ("CC", ""), "word.h", true)]
+#[case::earlier(INCLUDES, "-I first -I inc", ("CC", ""), "first/word.h", true)]
+#[case::variable(INCLUDES, "", ("C_INCLUDE_PATH", "inc"), "inc/word.h", true)]
+#[case::system("#include <word.h>", "-isystem inc", ("CC", ""), "inc/word.h", true)]
+#[case::after(INCLUDES, "-idirafter inc", ("CC", ""), "inc/word.h", true)]
+#[case::in_cc(INCLUDES, "", ("CC", "cc -isystem inc"), "inc/word.h", true)]
+#[case::forced("", "-include inc/word.h", ("CC", ""), "inc/word.h", true)]
+#[case::macros("", "-imacros inc/word.h", ("CC", ""), "inc/word.h", true)]
+#[case::optional("#if __has_include(\"new.h\")\n#define WORD \"second word\"\n#else\n#define WORD \"first word\"\n#endif", "", ("CC", ""), "new.h", true)]
+#[case::response_file(INCLUDES, "", ("CC", "cc @flags"), "inc/word.h", false)]
+#[case::assembler("#define WORD 0\n__asm__(\".incbin \\\"inc/word.h\\\"\");", "", ("CC", ""), "inc/word.h", false)]
+fn a_changed_header_is_compiled_however_it_is_found(
+    #[case] start: &str,
+    #[case] options: &str,
+    #[case] set: (&str, &str),
+    #[case] changed: &str,
+    #[case] is_cached: bool,
+) {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.c", format!("{start}\nconst char *word = WORD;\n")).write("flags", "-Iinc");
+    for (file, word) in [("inc/word.h", "first word"), (changed, "second word")] {
+        sandbox.write(file, format!("#define WORD \"{word}\"\n"));
+        for hit in [false, is_cached] {
+            let (code, was_hit) = built(&sandbox, options, &[set]);
+            assert_eq!((holds(&code, word), was_hit), (true, hit), "{word}");
+        }
+    }
+}
+
+#[rstest]
+#[case("-lword", ("LIBRARY_PATH", "lib"), "lib/libword.a")]
+#[case("-Llib -lword", ("CC", ""), "lib/libword.a")]
+#[case("-Wl,--whole-archive,lib/libword.a,--no-whole-archive", ("CC", ""), "lib/libword.a")]
+#[case("", ("CC", "./linking"), "lib/libword.a")]
+#[case("", ("LIBRARY_PATH", "lib"), "lib/libm.a")]
+fn a_changed_library_is_linked_however_it_is_found(
+    #[case] options: &str,
+    #[case] set: (&str, &str),
+    #[case] library: &str,
+) {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.c", "extern const char word[]; const char *used = word;").write("lib/x", "");
+    sandbox.script("linking", r#"exec cc "$@" -L lib -lword"#);
+    for word in ["early word", "later word"] {
+        sandbox.write("word.c", format!("const char word[] = \"{word}\";"));
+        let build = format!(
+            "cc -fPIC -c word.c && ar rc {library} word.o && touch -d 2001-01-01 {library}"
+        );
+        output_of(Command::new("sh").args(["-c", &build]).current_dir(sandbox.path("")));
+        let folder = sandbox.path("lib");
+        let set = (set.0, if set.1 == "lib" { folder.to_str().unwrap() } else { set.1 });
+        assert!(holds(&built(&sandbox, options, &[set]).0, word), "{word}");
+    }
+}
+
+#[test]
+fn the_date_and_what_a_wrapper_adds_are_inputs() {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.c", "const char *date = __DATE__; int twice(int x) { return 2 * x; }");
+    sandbox.script("wrapper", r#"exec cc "$@" $EXTRA"#);
+    let build = |epoch, extra| {
+        built(&sandbox, "", &[("CC", "./wrapper"), ("SOURCE_DATE_EPOCH", epoch), ("EXTRA", extra)])
+    };
+    assert!(holds(&build("0", "").0, "1970") && build("0", "").1);
+    let later = build("1000000000", "").0;
+    assert!(holds(&later, "2001") && build("1000000000", "-O0").0 != later);
+}
+
+#[rstest]
+#[case("x", "-O3", true)]
+#[case("#include <x.h>", "-O3", false)]
+#[case("#inc\\\nlude \"x.h\"", "-O3", false)]
+#[case("__TIME__", "-O3", false)]
+#[case("x", "-includex.h", false)]
+#[case("x", "-lx", false)]
+#[case("x", "-fprofile-use", false)]
+fn a_compiler_that_cannot_be_probed_is_cached_only_for_a_job_that_stands_alone(
+    #[case] source: &str,
+    #[case] option: &str,
+    #[case] is_cached: bool,
+) {
+    let sandbox = Sandbox::new();
+    let (compiler, job) = (counting(&sandbox, 1 << 20), Job::new(source).options([option]));
+    assert_eq!([(); 2].map(|()| compiler.compile(&job).unwrap().is_cached()), [false, is_cached]);
+}
+
+#[test]
+fn a_second_run_of_jit_compiles_nothing() {
+    let sandbox = Sandbox::new();
+    let body =
+        r#"case "$*" in *-###*|*" -E "*|--version) ;; *) echo >>$here/runs;; esac; exec cc "$@""#;
+    let paths = [sandbox.script("wrapper", body), sandbox.path("cache")];
+    let [cc, cache] = paths.each_ref().map(|path| path.to_str().unwrap());
+    let compiles = [(); 2].map(|()| {
+        let check = "run --backend jit --ops neg --cases 20 --jobs 1";
+        sandbox.opgauge_with(check, &[("CC", cc), ("OPGAUGE_CACHE", cache)]).exits(0);
+        sandbox.read("runs").len()
+    });
+    assert!(compiles[0] > 1 && compiles[1] == compiles[0], "{compiles:?}");
+}
+
 /// A compiler whose helper echoes the source, and adds a line to `runs`.
 fn counting(sandbox: &Sandbox, limit: u64) -> Compiler {
     let helper = sandbox.script("helper", "echo >>$here/runs; exec cat");
@@ -380,7 +495,13 @@ fn compile_for_gpu(options: &str, environment: &[(&str, &str)]) -> Vec<u8> {
     let run = || compile(&sandbox, &format!("k.cu -o out {options}"), environment).exits(0).stdout;
     assert!(!run().contains("cache") && run().contains("cache"));
     let code = fs::read(sandbox.path("out")).unwrap();
-    assert!(code.windows(4).any(|name| name == b"axpy"));
+    assert!(holds(&code, "axpy"));
+    sandbox.write("k.cu", format!("#include <name.h>\n{}", GPU_KERNEL.replace("axpy", "NAME")));
+    for name in ["early_name", "later_name"] {
+        sandbox.write("name.h", format!("#define NAME {name}\n"));
+        run();
+        assert!(holds(&fs::read(sandbox.path("out")).unwrap(), name));
+    }
     code
 }
 

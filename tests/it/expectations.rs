@@ -203,7 +203,11 @@ fn shards_together_show_a_failure_mended_and_an_update_keeps_the_files_heading()
     }
     assert!(sandbox.opgauge("merge 1.json 2.json 3.json").exits(1).stdout.contains("now passes"));
     sandbox.opgauge(&format!("{run} --update")).exits(0);
-    assert_eq!(sandbox.read("e.toml"), "# Heading.\n");
+    let written = sandbox.read("e.toml");
+    assert!(
+        written.starts_with("# Heading.\n\n# What the last") && !written.contains("Its own"),
+        "{written}"
+    );
 }
 
 #[test]

@@ -200,7 +200,13 @@ fn a_skeleton_reads_every_kind_of_argument_and_fails_until_it_is_written() {
         findings(&report).iter().all(|one| text(one, "detail").contains("not written yet")),
         "{report}"
     );
-    assert_eq!(count(&report, "unsupported"), 0);
+    // A kernel that refuses everything gets no credit for refusing an invalid call.
+    assert_eq!(count(&report, "pass"), 0);
+    let reasons = report["unjudged"].as_object().unwrap().values();
+    assert!(
+        reasons.map(|it| text(it, "why")).all(|why| why.contains("valid calls too")),
+        "{report}"
+    );
 }
 
 #[rstest]

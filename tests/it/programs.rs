@@ -99,6 +99,10 @@ fn dynamic_sizes_and_numbers_flow_through_a_method() {
         ErrorCode::InvalidArgument
     );
     method.set_scalar_input(1, Scalar::Double(0.5)).unwrap();
+    for (index, other) in [(1, Scalar::Double(f64::NAN)), (2, Scalar::Bool(false))] {
+        let refusal = method.set_scalar_input(index, other).unwrap_err();
+        assert_eq!(refusal.code(), ErrorCode::InvalidArgument);
+    }
     assert_eq!(
         method.set_scalar_input(1, Scalar::Bool(true)).unwrap_err().code(),
         ErrorCode::InvalidType

@@ -90,6 +90,18 @@ impl Sandbox {
         path
     }
 
+    /// Puts `bugs.c` there, the plugin that [`Sandbox::with_bugs`] runs.
+    pub fn with_plugin() -> Self {
+        let sandbox = Self::new();
+        sandbox.write("bugs.c", include_str!("../drivers/switched_bugs.c"));
+        sandbox
+    }
+
+    /// Runs a command on that plugin, with these of its bugs.
+    pub fn with_bugs(&self, bugs: &str, arguments: &str) -> Ran {
+        self.opgauge_with(&format!("{arguments} --backend plugin:bugs.c"), &[("BUGS", bugs)])
+    }
+
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap()
     }

@@ -3,12 +3,14 @@
 
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use opgauge_runtime::compile::are_plain_options;
 use opgauge_runtime::internal::{Child, Exit, Progress};
 
 use crate::files;
@@ -32,6 +34,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "opgauge_program.py",
     "opgauge_python.py",
     "opgauge_tensors.py",
+    "opgauge_tools.py",
     "opgauge_torch.py",
     "opgauge_user.py",
     "opgauge_worker.py",
@@ -71,12 +74,33 @@ pub fn executorch(python: &Path) -> Result<Vec<OsString>> {
         match build(&folder, &package, &version) {
             Ok(adapter) => return Ok(vec![adapter.into(), version.into()]),
             Err(error) if error.is::<Interrupted>() => return Err(error),
-            Err(error) => eprintln!(
-                "note: using ExecuTorch's slower Python bindings, as the C++ adapter cannot be built: {error:#}"
-            ),
+            Err(error) => crate::text::note(format_args!(
+                "using ExecuTorch's slower Python bindings, as the C++ adapter cannot be built: {error:#}"
+            )),
         }
     }
     Ok(vec![python.into(), folder.join("opgauge_executorch.py").into(), version.into()])
+}
+
+/// Changes with the installed ExecuTorch's exporter for XNNPACK: its data files and tools too, which
+/// the exporter does not list among what it has loaded.
+pub fn xnnpack_version(python: &Path) -> Result<String> {
+    let (version, package) = locate(python, &unpack()?, "executorch", "executorch==1.6.0")?;
+    let files = stamps(&package, &["backends/xnnpack", "data/bin", "exir"]);
+    let variables = ["FLATC_EXECUTABLE", "PYTHONPATH"].map(env::var_os);
+    Ok(digest((python, version, files, variables)))
+}
+
+/// The path, size and time of last change of each file under these folders of a package.
+fn stamps(package: &Path, folders: &[&str]) -> Vec<(PathBuf, u64, i64, i64)> {
+    let package = glob::Pattern::escape(&package.to_string_lossy());
+    let found = folders.iter().flat_map(|folder| glob::glob(&format!("{package}/{folder}/**/*")));
+    let stamp = |path: PathBuf| {
+        let is_bytecode = path.parent()?.ends_with("__pycache__");
+        let file = fs::metadata(&path).ok().filter(|file| file.is_file() && !is_bytecode)?;
+        Some((path, file.len(), file.mtime(), file.mtime_nsec()))
+    };
+    found.flatten().flatten().filter_map(stamp).collect()
 }
 
 pub fn digest(value: impl Hash) -> String {
@@ -147,22 +171,37 @@ fn locate(
     Ok((version.into(), folder.into()))
 }
 
+/// For the word after a launcher such as `ccache`.
+fn is_compiler(name: &str) -> bool {
+    name.contains("++") && !name.starts_with('-')
+}
+
+/// The program in `CXX`, then its first arguments.
+fn cxx() -> Result<Vec<String>> {
+    let line = env::var("CXX").unwrap_or_default();
+    Ok(match line.trim() {
+        "" => vec!["c++".into()],
+        path if Path::new(path).is_file() => vec![path.into()],
+        line => (shlex::split(line).filter(|words| !words.is_empty()))
+            .with_context(|| format!("CXX is not a command: {line:?}"))?,
+    })
+}
+
 fn build(adapters: &Path, package: &Path, version: &str) -> Result<PathBuf> {
     let (include, libraries) = (package.join("include"), package.join("lib"));
-    let compiler =
-        env::var_os("CXX").filter(|name| !name.is_empty()).unwrap_or_else(|| "c++".into());
-    let installed = fs::metadata(libraries.join("libexecutorch.so"))
-        .and_then(|library| library.modified())
-        .ok();
-    let adapter =
-        adapters.join(format!("executorch-{}", digest((package, version, installed, &compiler))));
-    if adapter.is_file() {
+    let compiler = cxx()?;
+    let key = digest((package, version, stamps(package, &["include", "lib"]), &compiler));
+    let adapter = adapters.join(format!("executorch-{key}"));
+    // Other arguments may bring in code of the user's, whose changes would go unseen.
+    let is_launched = |word: &&str| word.rsplit('/').next().is_some_and(is_compiler);
+    let arguments = compiler[1..].iter().map(String::as_str).skip_while(is_launched);
+    if adapter.is_file() && are_plain_options(arguments, false) {
         return Ok(adapter);
     }
     let scratch = tempfile::tempdir_in(adapters).with_context(|| adapters.display().to_string())?;
     let built = scratch.path().join("adapter");
-    let mut command = Command::new(compiler);
-    command.args([
+    let mut command = Command::new(&compiler[0]);
+    command.args(&compiler[1..]).args([
         "-std=c++17",
         "-O1",
         "-DC10_USING_CUSTOM_GENERATED_MACROS",

@@ -1,17 +1,20 @@
 //! `cmd:PROGRAM`: a program that is started for each execution, with files for its inputs and outputs.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use opgauge_runtime::internal::plan::Plan;
-use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 use opgauge_runtime::internal::{Child, Exit, Progress};
 use opgauge_runtime::{Program, Tensor, Verification};
+use tempfile::TempDir;
 
 use super::driver::{Driver, Route};
 use super::{Ending, Outcome};
@@ -22,6 +25,11 @@ use crate::tensor_file;
 
 /// The exit code for a case that is out of scope, which test drivers such as Automake's take for "skip".
 const UNSUPPORTED: i32 = 77;
+/// How a shell says that it could not start a program: not executable, and not found.
+const NOT_STARTED: [i32; 2] = [126, 127];
+/// A shell gives a child's fatal signal as this plus its number.
+const SIGNALLED: i32 = 128;
+const LAST_SIGNAL: i32 = 64;
 /// How much of the end of the program's stdout is kept.
 const STDOUT_TAIL: usize = 4 << 10;
 
@@ -48,15 +56,52 @@ impl CommandLine {
         })
     }
 
+    /// The program, and those of its arguments that are files.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let arguments = self.arguments.iter().map(PathBuf::from).filter(|path| path.is_file());
+        [self.program.clone()].into_iter().chain(arguments).collect()
+    }
+}
+
+/// Runs one command line, each time in a new folder under `scratch`.
+struct Runner {
+    line: CommandLine,
+    scratch: TempDir,
+    /// It kills the running program's group and removes `scratch` if this process is itself killed.
+    watchdog: process::Child,
+}
+
+const WATCHDOG: &str = r#"while read -r line; do group=$line; done
+[ -z "$group" ] || kill -9 "-$group"; rm -rf "$0""#;
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        // Waiting closes its stdin, which ends it.
+        let _ = self.watchdog.wait();
+    }
+}
+
+impl Runner {
+    fn new(line: CommandLine) -> Result<Self> {
+        let scratch = tempfile::Builder::new().prefix("opgauge-").tempdir();
+        let scratch = scratch.context("cannot make a temporary folder")?;
+        let mut watchdog = Command::new("/bin/sh");
+        watchdog.args(["-c", WATCHDOG]).arg(scratch.path()).process_group(0);
+        watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self { line, scratch, watchdog: watchdog.spawn().context("cannot run /bin/sh")? })
+    }
+
     /// Runs the program on the files in `folder`. Gives how it ended, unless it was late, and what it printed.
     fn call(
-        &self,
+        &mut self,
         folder: &Path,
         request: &Request,
         timeout: Duration,
     ) -> Result<(Option<Exit>, String)> {
-        let mut command = Command::new(&self.program);
-        command.args(&self.arguments).args([MODEL, INPUTS, OUTPUTS].map(|name| folder.join(name)));
+        let CommandLine { line, program, arguments } = &self.line;
+        let mut command = Command::new(program);
+        command.env("OPGAUGE_FELL_BACK", folder.join(FELL_BACK));
+        command.args(arguments).args([MODEL, INPUTS, OUTPUTS].map(|name| folder.join(name)));
         command.env("OPGAUGE_METHOD", request.method).env_remove("OPGAUGE_DATA");
         // For a script that calls back, as the starter's does, whether or not opgauge is on the PATH.
         command
@@ -65,21 +110,27 @@ impl CommandLine {
             command.env("OPGAUGE_DATA", folder.join(WEIGHTS));
         }
         let mut child = Child::spawn(command).with_context(|| {
-            format!("backend cmd:{} cannot start: cannot run {}", self.line, self.program.display())
+            format!("backend cmd:{line} cannot start: cannot run {}", program.display())
         })?;
         child.close_stdin();
+        let mut watch = |group: &str| {
+            self.watchdog.stdin.as_mut().map(|pipe| pipe.write_all(format!("{group}\n").as_bytes()))
+        };
+        watch(&child.id().to_string());
         let (mut stdout, deadline) = (Vec::new(), Instant::now() + timeout);
         let has_ended = loop {
-            let progress = child.pump(&mut &[][..], &mut stdout, deadline)?;
+            let progress = child.pump(&mut &[][..], &mut stdout, deadline);
             stdout.drain(..stdout.len().saturating_sub(STDOUT_TAIL));
             match progress {
-                Progress::Running if interrupt::is_urgent() => bail!(Interrupted),
-                Progress::Running => {}
-                over => break over == Progress::Ended,
+                Ok(Progress::Running) if interrupt::is_urgent() => break Err(anyhow!(Interrupted)),
+                Ok(Progress::Running) => {}
+                Ok(over) => break Ok(over == Progress::Ended),
+                Err(error) => break Err(error.into()),
             }
         };
         let exit = child.stop();
-        Ok((has_ended.then_some(exit), child.take_stderr() + &String::from_utf8_lossy(&stdout)))
+        watch("");
+        Ok((has_ended?.then_some(exit), child.take_stderr() + &String::from_utf8_lossy(&stdout)))
     }
 }
 
@@ -87,6 +138,7 @@ const MODEL: &str = "model.pte";
 const WEIGHTS: &str = "model.ptd";
 const INPUTS: &str = "inputs.safetensors";
 const OUTPUTS: &str = "outputs.safetensors";
+const FELL_BACK: &str = "fell-back";
 
 /// Looks on the `PATH` as a shell does, and then in the current folder.
 fn find(name: &str) -> Result<PathBuf> {
@@ -106,14 +158,14 @@ fn find(name: &str) -> Result<PathBuf> {
 
 impl Route for CommandLine {
     fn start(&self) -> Result<(Box<dyn Driver>, String)> {
-        Ok((Box::new(self.clone()), self.line.clone()))
+        Ok((Box::new(Runner::new(self.clone())?), self.line.clone()))
     }
 }
 
-impl Driver for CommandLine {
+impl Driver for Runner {
     fn run(&mut self, request: &Request, timeout: Duration) -> Result<Outcome> {
-        let folder = tempfile::Builder::new().prefix("opgauge-").tempdir();
-        let folder = folder.context("cannot make a temporary folder")?;
+        let folder =
+            tempfile::tempdir_in(&self.scratch).context("cannot make a temporary folder")?;
         let path = |name| folder.path().join(name);
         place(request.program, &path(MODEL))?;
         request.weights.map(|weights| place(weights, &path(WEIGHTS))).transpose()?;
@@ -130,6 +182,9 @@ impl Driver for CommandLine {
             let (exit, printed) = self.call(folder.path(), request, timeout)?;
             outcome.stderr += &printed;
             outcome.ending = match exit {
+                _ if request.own_kernels == OwnKernels::All && path(FELL_BACK).exists() => {
+                    Ending::Unsupported("it fell back to other kernels".into())
+                }
                 Some(Exit::Code(0)) => match take_outputs(&path(OUTPUTS), &plan, request) {
                     Ok(outputs) => {
                         outcome.executions.push(outputs);
@@ -143,6 +198,16 @@ impl Driver for CommandLine {
                 Some(Exit::Code(UNSUPPORTED)) => Ending::Unsupported(
                     printed.trim().lines().last().unwrap_or("exited with code 77").into(),
                 ),
+                Some(exit @ Exit::Code(code)) if NOT_STARTED.contains(&code) => {
+                    bail!(
+                        "backend cmd:{} cannot start: it {exit}\n{}",
+                        self.line.line,
+                        printed.trim()
+                    )
+                }
+                Some(Exit::Code(code)) if (1..=LAST_SIGNAL).contains(&(code - SIGNALLED)) => {
+                    Ending::Crashed(Exit::Signal(code - SIGNALLED).to_string())
+                }
                 Some(exit @ Exit::Code(_)) => Ending::Refused(exit.to_string()),
                 Some(exit @ Exit::Signal(_)) => Ending::Crashed(exit.to_string()),
                 None => Ending::Hung(timeout),

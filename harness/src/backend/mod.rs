@@ -10,6 +10,7 @@ pub mod remote;
 mod session;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub use delegate::FAILS_TO_LOWER;
 use opgauge_runtime::trace::request::SPOOL_VARIABLE;
 pub use outcome::{Ending, Outcome};
 pub use session::Session;
+use sha2::{Digest, Sha256};
 
 use crate::expect::Expectations;
 use crate::spelling::suggestion;
@@ -50,6 +52,14 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+fn digest_of(files: &[PathBuf]) -> String {
+    let (mut hasher, mut is_known) = (Sha256::new(), false);
+    for mut file in files.iter().filter(|path| path.is_file()).flat_map(File::open) {
+        is_known |= std::io::copy(&mut file, &mut hasher).is_ok();
+    }
+    if is_known { format!("{:.16x}", hasher.finalize()) } else { String::new() }
+}
+
 /// How to start a backend's workers.
 #[derive(Clone, Debug)]
 pub struct Backend {
@@ -62,6 +72,8 @@ pub struct Backend {
     pub expectations: Arc<Expectations>,
     /// Where its workers on this machine write the traces that they are asked for.
     pub trace_spool: Option<PathBuf>,
+    /// Of the user's files that it runs on this machine; empty if there are none.
+    pub digest: String,
     command: Vec<OsString>,
     /// What starts its sessions, if `command` does not.
     route: Option<Arc<dyn driver::Route>>,
@@ -72,6 +84,7 @@ impl Backend {
     pub fn named(name: &str, python: Option<PathBuf>) -> Result<Self> {
         let interpreter = python.clone().unwrap_or_else(|| "python3".into());
         let mut route = None;
+        let mut files = Vec::from_iter(name.split_once(':').map(|(_, file)| PathBuf::from(file)));
         let (command, python, seconds) = match name {
             "plugin:" | "delegate:" | "python:" | "worker:" => bail!("{name} names no file"),
             _ if built_in::timeout(name).is_some() => {
@@ -98,7 +111,9 @@ impl Backend {
                 (Vec::new(), python, 10)
             }
             _ if name.starts_with("cmd:") => {
-                route = Some(Arc::new(command::CommandLine::new(&name["cmd:".len()..])?) as _);
+                let line = command::CommandLine::new(&name["cmd:".len()..])?;
+                files = line.files();
+                route = Some(Arc::new(line) as _);
                 (Vec::new(), None, 30)
             }
             _ => bail!(
@@ -113,6 +128,7 @@ impl Backend {
             timeout: Duration::from_secs(seconds),
             expectations: Expectations::of_backend(name).into(),
             trace_spool: None,
+            digest: digest_of(&files),
             command,
             route,
         })
@@ -133,6 +149,7 @@ impl Backend {
             timeout,
             expectations: Arc::default(),
             trace_spool: None,
+            digest: String::new(),
             command,
             route: None,
         }
@@ -141,6 +158,11 @@ impl Backend {
     /// Whether its workers run on this machine and are built on our runtime.
     pub fn is_our_worker(&self) -> bool {
         built_in::timeout(&self.name).is_some() || self.name.starts_with("worker:")
+    }
+
+    /// Whether each program goes through ExecuTorch's exporter first.
+    pub fn exports(&self) -> bool {
+        self.name == "xnnpack" || self.name.starts_with("delegate:")
     }
 
     /// Its name on the device if it is remote, or else its name.
@@ -166,6 +188,8 @@ impl Backend {
         command.args(&self.command[1..]).env(WORKER_VARIABLE, "1").envs(
             ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"].map(|name| (name, "1")),
         );
+        // Asking CUDA itself whether it has a device would keep every later fork from using it.
+        command.env("PYTORCH_NVML_BASED_CUDA_CHECK", "1");
         command.envs(self.trace_spool.iter().map(|path| (SPOOL_VARIABLE, path)));
         command
     }

@@ -12,6 +12,7 @@ use super::driver::Driver;
 use super::{Backend, Ending, Outcome};
 use crate::interrupt::{self, Interrupted};
 use crate::memory::release;
+use crate::text::printable;
 
 /// Importing PyTorch on a busy machine with a cold disk takes a good part of this.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
@@ -42,7 +43,7 @@ impl Session {
             description.lines().filter_map(move |line| line.strip_prefix(name)).map(str::to_owned)
         };
         let of_driver = driver.iter().flat_map(|driver| driver.operators());
-        let version = field("name ").collect();
+        let version = printable(&field("name ").collect::<String>());
         let operators = field("operator ").chain(of_driver).collect();
         Ok(Self { backend, driver, worker, version, operators, request: Vec::new() })
     }
@@ -70,6 +71,12 @@ impl Session {
                 worker.exchange(&Packet::Call { function, args: Vec::new() }, START_TIMEOUT).is_ok()
             });
         self.worker.take_if(|_| !renewed);
+    }
+
+    /// Like `retire`, but where it can, with a process that is no fork and so has other addresses.
+    pub fn restart(&mut self) {
+        self.worker = None;
+        self.retire();
     }
 
     /// Fails only if no worker can be started, or on Ctrl-C.

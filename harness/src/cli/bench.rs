@@ -13,6 +13,7 @@ use super::options::{LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
 use crate::backend::Backend;
 use crate::files;
+use crate::interrupt::Interrupted;
 use crate::model::Model;
 use crate::text::duration;
 use crate::trial::Limits;
@@ -92,6 +93,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
                 continue;
             }
             Ok(Err(why)) => (why, Status::SubjectFailed),
+            Err(error) if error.is::<Interrupted>() => return print(table(&rows)).and(Err(error)),
             Err(error) => (format!("{error:#}"), Status::Trouble),
         };
         complain(format_args!("{}: {why}", model.path.display()));

@@ -8,11 +8,13 @@ use clap::Args;
 
 use super::options::{BackendOptions, LimitOptions, PROGRAM_TIMEOUT, ReportOptions};
 use super::{Status, conclude, progress_bar};
-use crate::check::{Checked, Stored, discover};
-use crate::expect::Ledger;
+use crate::check::{Checked, Excuses, Stored};
+use crate::discover::discover;
 use crate::interrupt::{self, Interrupted};
-use crate::report::{Counts, Coverage, Entry, Report};
+use crate::report::{Counts, Coverage, Entry, Report, Required, Unjudged};
+use crate::text::to_stderr;
 use crate::trial::Bench;
+use crate::verdict::{Skip, Verdict};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -34,55 +36,74 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let (start, paths, program_limits) =
         (Instant::now(), discover(&arguments.paths)?, arguments.limits.or_timeout(PROGRAM_TIMEOUT));
     // Every file is read once before anything runs, so that a bad one costs no time and leaves no partial report.
-    paths.iter().try_for_each(|path| Stored::read(path, program_limits.memory).map(drop))?;
-    interrupt::listen()?;
+    let mut operators = Vec::new();
+    for path in &paths {
+        operators.extend(Stored::read(path, program_limits.memory)?.operators());
+    }
+    operators.sort_by_key(|operator| operator.index);
+    operators.dedup();
+
     let mut exporter = arguments.report.prepare(&arguments.backend)?;
     let backend = arguments.backend.resolve_with(arguments.expect.as_deref())?;
-    let (ledger, mut coverage) = (Ledger::new(&backend.expectations.known), Coverage::default());
     let mut bench = Bench::start(&backend, arguments.limits.or_timeout(backend.timeout))?;
-    let (mut report, progress) =
-        (Report::new(&backend, bench.session.version.clone(), 0), progress_bar(paths.len() as u64));
-    for path in progress.wrap_iter(paths.iter()).take_while(|_| !interrupt::is_requested()) {
+    let mut excuses = Excuses::start(&backend, &operators, &mut bench)?;
+    let mut report = Report::new(&backend, bench.session.version.clone(), 0);
+    let (mut coverage, progress) = (Coverage::default(), progress_bar(paths.len() as u64));
+    let mut check = |path: &PathBuf| -> Result<()> {
         let stored = Stored::read(path, program_limits.memory)?;
-        let Checked { operator, verdict, failing } =
-            match stored.check(&mut bench, program_limits.timeout) {
-                Err(error) if error.is::<Interrupted>() => break,
-                checked => checked?,
-            };
-        let mut is_known = false;
-        match stored.fixture().map(|fixture| &fixture.case) {
-            Some(case) => {
+        let checked = stored.check(&mut bench, program_limits.timeout)?;
+        let is_known = excuses.allow(&mut bench, &stored, &checked)?;
+        let Checked { operator, verdict, failing } = checked;
+        let reason = Unjudged::of(&verdict);
+        if let Some(Unjudged { why, .. }) = &reason {
+            let word = if verdict == Verdict::Undecided { "undecided" } else { "unsupported" };
+            progress.suspend(|| to_stderr(format_args!("{}: {word}: {why}\n", path.display())));
+        }
+        match stored.fixture() {
+            Some(fixture) => {
                 let guilty = failing.as_ref().map_or(0, |failing| failing.failure.node);
-                coverage.add(case, guilty, &verdict);
-                is_known = ledger.note(case, &verdict);
+                coverage.add(&fixture.case, guilty, &verdict);
             }
             None => {
                 let mut counts = Counts::default();
                 counts.add(&verdict);
                 report.count(&operator, counts);
+                reason
+                    .into_iter()
+                    .for_each(|it| it.offer_to(&mut report.unjudged, operator.clone()));
             }
         }
-        if let crate::verdict::Verdict::Unsupported(why) = &verdict {
-            progress.suspend(|| eprintln!("{}: unsupported: {why}", path.display()));
-        }
         if let Some(failure) = verdict.failure().filter(|_| !is_known) {
-            report.findings.push(Entry::stored(
+            let entry = Entry::stored(
                 &backend,
                 path,
                 operator,
                 failure,
                 failing.as_ref(),
                 exporter.as_mut(),
-            )?);
+            );
+            report.findings.push(entry);
         }
-    }
+        Ok(())
+    };
+    let paths = progress.wrap_iter(paths.iter());
+    let ended = paths.take_while(|_| !interrupt::is_requested()).try_for_each(&mut check);
     progress.finish_and_clear();
     report.cover(&coverage);
-    report.known = ledger.close(
-        |known| report.operators.contains_key(known.operator.name),
-        |example| bench.try_case(&example.case, &example.forecast).map(Some),
-    )?;
+    match ended {
+        Err(error) if report.counts.total() == 0 => return Err(error),
+        Err(error) if !error.is::<Interrupted>() => report.stopped = Some(format!("{error:#}")),
+        _ => {}
+    }
+    // Stored cases are no sample, so only an operator whose own cases all went unjudged counts as lost.
+    for (operator, _) in report.unjudged.iter().filter(|(_, it)| it.kind != Skip::OutOfScope) {
+        let required = Required::of(&backend.expectations, operator, None).map(|required| {
+            let is_missing = report.unjudged[operator].kind == Skip::Missing;
+            Required { recorded: required.recorded.filter(|_| is_missing), ..required }
+        });
+        report.required.extend(required.map(|required| (operator.clone(), required)));
+    }
+    report.known = excuses.known.entries();
     report.finish(start.elapsed().as_secs_f64());
-    arguments.report.write(&report)?;
-    conclude(&report)
+    conclude(&report, &arguments.report.files, Ok(()))
 }

@@ -1,14 +1,41 @@
-//! No command writes over a file that another of its arguments names.
+//! No command writes over a file that another of its arguments names, or that it would take as input.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ArgMatches;
 
 use crate::files;
+use crate::fixture::is_fixture;
 
 /// Every other argument that is a path is taken to be read.
 const WRITTEN: [&str; 7] = ["json", "junit", "html", "markdown", "perfetto", "output", "trace"];
+
+/// In `--json *.case`, the shell makes the first of the inputs the option's value.
+const INPUT_EXTENSIONS: [&str; 20] = [
+    "case",
+    "pte",
+    "ptd",
+    "bpte",
+    "toml",
+    "safetensors",
+    "npy",
+    "npz",
+    "snap",
+    "so",
+    "c",
+    "cc",
+    "cpp",
+    "h",
+    "hpp",
+    "cu",
+    "hip",
+    "py",
+    "rs",
+    "sh",
+];
+/// What `exec` and `compile` write.
+const OUTPUT_EXTENSIONS: [&str; 2] = ["safetensors", "so"];
 
 pub fn check(mut matches: &ArgMatches) -> Result<()> {
     while let Some((_, inner)) = matches.subcommand() {
@@ -26,6 +53,16 @@ pub fn check(mut matches: &ArgMatches) -> Result<()> {
     for (position, output) in written.iter().enumerate() {
         let mut others = written[..position].iter().chain(&read);
         others.try_for_each(|other| files::check_distinct(output, other))?;
+    }
+    for option in WRITTEN {
+        let Ok(Some(path)) = matches.try_get_one::<PathBuf>(option) else { continue };
+        let is_own = |extension| option == "output" && OUTPUT_EXTENSIONS.contains(&extension);
+        let is_input = |extension| files::has_extension(path, extension) && !is_own(extension);
+        ensure!(
+            !path.is_file() || !(INPUT_EXTENSIONS.into_iter().any(is_input) || is_fixture(path)),
+            "{}: --{option} would replace it, and it is not a file of that kind",
+            path.display()
+        );
     }
     Ok(())
 }

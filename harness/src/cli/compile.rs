@@ -1,6 +1,5 @@
 //! `opgauge compile`
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -50,7 +49,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     if let Some(arch) = arch {
         job = job.architecture(arch);
     }
-    interrupt::listen()?;
+
     let compiler = if no_cache { Compiler::new() } else { Compiler::from_environment() };
     let compiled =
         match compiler.timeout(timeout).cancel_when(interrupt::is_requested).compile(&job) {
@@ -64,8 +63,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
                 return Ok(Status::SubjectFailed);
             }
         };
-    // Warnings are not worth failing for.
-    let _ = io::stderr().write_all(compiled.log().as_bytes());
+    crate::text::to_stderr(compiled.log());
     files::write(&output, compiled.code())?;
     // The code itself may be going to stdout.
     if output.is_file() {

@@ -14,6 +14,7 @@ use super::{Status, complain, print};
 use crate::array::Typed;
 use crate::backend::{Backend, Ending, Outcome};
 use crate::model::Model;
+use crate::text::{note, to_stderr};
 use crate::trace::{self, Recording};
 use crate::trial::Limits;
 use crate::{files, tensor_file};
@@ -103,8 +104,6 @@ fn run_traced(
     limits: Limits,
     destination: Destination,
 ) -> Result<Outcome> {
-    // So that Ctrl-C lets the recording remove its spool.
-    crate::interrupt::listen()?;
     let recording = Recording::new()?;
     let mut outcome = model.run(&mut recording.start(backend)?, limits)?;
     let cannot = format!(
@@ -122,9 +121,9 @@ fn run_traced(
         (None, Destination::Replaced(_), Ending::Finished { .. }) => bail!("--trace: {cannot}"),
         // The variable may be meant for a Halide pipeline inside the backend.
         (None, Destination::Appended(_), Ending::Finished { .. }) => {
-            eprintln!("note: HL_TRACE_FILE: {cannot}")
+            note(format_args!("HL_TRACE_FILE: {cannot}"))
         }
-        (None, ..) => eprintln!("note: backend {} gave no trace", backend.name),
+        (None, ..) => note(format_args!("backend {} gave no trace", backend.name)),
     }
     Ok(outcome)
 }
@@ -151,7 +150,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         complain(format_args!("{path}: {why}"));
         return Ok(Status::SubjectFailed);
     }
-    eprint!("{}", outcome.stderr);
+    to_stderr(&outcome.stderr);
     let outputs: Vec<_> = model.positioned(outcome.executions.remove(0)).collect();
     let listing: String = outputs
         .iter()

@@ -25,7 +25,6 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { target, time, rounds, seed }: Arguments) -> Result<Status> {
-    interrupt::listen()?;
     let (start, mut done) = (Instant::now(), 0);
     loop {
         let seed = seed.wrapping_add(done);

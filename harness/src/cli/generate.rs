@@ -26,7 +26,7 @@ pub struct Arguments {
 pub fn run(Arguments { out, suite, cases }: Arguments) -> Result<Status> {
     let suite = suite.suite()?;
     files::check_folder(&out)?;
-    interrupt::listen()?;
+
     let mut with_answer = 0;
     for index in progress_bar(cases).wrap_iter(0..cases) {
         if interrupt::is_requested() {
@@ -34,14 +34,7 @@ pub fn run(Arguments { out, suite, cases }: Arguments) -> Result<Status> {
         }
         let (Generated { case, forecast }, id) = (suite.one_execution(index), suite.id(index));
         let path = out.join(id.replace('/', "-"));
-        folder::write(
-            &path,
-            &case,
-            &forecast,
-            0,
-            &format!("case {id} of seed {}", suite.seed),
-            None,
-        )?;
+        folder::write(&path, &case, &forecast, &format!("case {id} of seed {}", suite.seed))?;
         with_answer += u64::from(path.join(folder::EXPECTED).exists());
     }
     print(format_args!(

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{Status, print};
-use crate::init::{self, Route};
+use crate::init::{self, Route, Written};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -18,13 +18,14 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { route, folder }: Arguments) -> Result<Status> {
-    let commands = init::write(route, &folder)?;
+    let Written { commands, workflow } = init::write(route, &folder)?;
     let folder = folder.to_string_lossy();
     let (dash, quoted) =
         (if folder.starts_with('-') { "./" } else { "" }, shlex::try_quote(&folder)?);
     let commands: String = commands.iter().map(|command| format!("    {command}\n")).collect();
     print(format_args!(
-        "wrote a starter in {folder}; for a first finding, run\n\n    cd {dash}{quoted}\n{commands}"
+        "wrote a starter in {folder}, and its workflow as {}\nfor a first finding, run\n\n    cd {dash}{quoted}\n{commands}",
+        workflow.display()
     ))?;
     Ok(Status::Well)
 }

@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{Args, value_parser};
 
 use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT, ReportOptions};
 use super::{Status, conclude, print, progress_bar};
 use crate::backend::cores;
 use crate::check::SEVERAL;
+use crate::files;
 use crate::locate::{Locate, Located};
-use crate::report::{Counts, Entry, Report};
-use crate::{files, interrupt};
+use crate::report::{Counts, Entry, Report, Unjudged};
+use crate::text::note;
+use crate::verdict::Skip;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -42,39 +44,38 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let (start, limits) = (Instant::now(), arguments.limits.or_timeout(PROGRAM_TIMEOUT));
     let model = arguments.model.open(limits)?;
     files::check_folder(&arguments.out)?;
-    interrupt::listen()?;
+
     let exporter = arguments.report.prepare(&arguments.backend)?;
     let backend = arguments.backend.resolve_with(arguments.expect.as_deref())?;
     let jobs = arguments.jobs.map_or(cores().min(MOST_DEFAULT_JOBS), usize::from);
     let locate =
         Locate { backend: &backend, model: &model, jobs, limits, progress: progress_bar(1) };
-    let Located { version, survey, findings, unexplained } = locate.execute()?;
+    let Located { version, survey, findings, unexplained, poison } = locate.execute()?;
 
     let mut report = Report::new(&backend, version, 0);
     report.cover(&survey.coverage);
     for (operator, &undecided) in &survey.unknown {
-        eprintln!("note: {operator:?} has no oracle, so its calls are undecided");
+        let reason = Unjudged { kind: Skip::Undecided, why: "the operator has no oracle".into() };
+        report.unjudged.insert(operator.clone(), reason);
         report.count(operator, Counts { undecided, ..Counts::default() });
     }
     // Before the findings are added, as it would put them in another order than the model's.
     report.finish(start.elapsed().as_secs_f64());
-    report.add_findings(&backend, findings, &arguments.out, exporter)?;
+    report.stopped =
+        survey.stopped.map(|why| format!("{}: not followed beyond {why}", model.path.display()));
+    let written = report.add_findings(&backend, findings, poison, &arguments.out, exporter);
     if let Some(failure) = unexplained {
-        let entry = Entry::stored(&backend, &model.path, SEVERAL.into(), failure, None, None)?;
+        let entry = Entry::stored(&backend, &model.path, SEVERAL.into(), failure, None, None);
         let words: Vec<_> = std::env::args_os().skip(1).collect();
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         let rerun = format!("opgauge {}", shlex::try_join(words.iter().map(AsRef::as_ref))?);
         report.findings.push(Entry { rerun, ..entry });
     }
-    arguments.report.write(&report)?;
+
     let located = report.findings.iter().filter(|entry| !entry.origin.is_empty());
     let lines: String = located.map(|it| format!("{}: {}\n", it.origin, it.headline())).collect();
-    print(if lines.is_empty() { lines } else { lines + "\n" })?;
-    match (conclude(&report)?, survey.stopped) {
-        (Status::Well, Some(why)) => bail!("{}: not followed beyond {why}", model.path.display()),
-        (status, stopped) => {
-            stopped.inspect(|why| eprintln!("note: the model was not followed beyond {why}"));
-            Ok(status)
-        }
-    }
+    let printed = print(if lines.is_empty() { lines } else { lines + "\n" });
+    let status = conclude(&report, &arguments.report.files, written.and(printed))?;
+    report.stopped.inspect(|why| note(why));
+    Ok(status)
 }

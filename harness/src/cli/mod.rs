@@ -24,13 +24,16 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::interrupt::Interrupted;
+use crate::interrupt::{self, Interrupted};
 use crate::report::Report;
+use crate::text::{printable_lines, to_stderr};
+use options::ReportFiles;
 
 /// Finds where a machine-learning backend disagrees with PyTorch.
 #[derive(Parser)]
@@ -92,6 +95,21 @@ enum Command {
     ScriptedHelper,
 }
 
+impl Command {
+    /// How long it may go on after a signal. `None` if it has nothing to clean up, or sees to that itself.
+    fn grace(&self) -> Option<Duration> {
+        match self {
+            Self::Run(_) | Self::Check(_) | Self::Locate(_) | Self::Fuzz(_) => {
+                Some(interrupt::SHRINKING)
+            }
+            Self::Trace(arguments) if !arguments.starts_backend() => None,
+            Self::Serve(_) | Self::Worker { .. } | Self::ScriptedHelper => None,
+            Self::Merge(_) | Self::Compare(_) | Self::Completions { .. } => None,
+            _ => Some(Duration::ZERO),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Status {
     Well = 0,
@@ -114,31 +132,33 @@ pub fn main() -> ExitCode {
     opgauge_runtime::compile::serve_if_helper();
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let outcome = clashes::check(&matches).and_then(|()| match cli.command {
-        Command::Run(arguments) => run::run(arguments),
-        Command::Check(arguments) => check::run(arguments),
-        Command::Gen(arguments) => generate::run(arguments),
-        Command::Ops(arguments) => ops::run(arguments),
-        Command::Exec(arguments) => exec::run(arguments),
-        Command::Locate(arguments) => locate::run(arguments),
-        Command::Trace(arguments) => trace::run(arguments),
-        Command::Compile(arguments) => compile::run(arguments),
-        Command::Profile(arguments) => profile::run(arguments),
-        Command::Bench(arguments) => bench::run(arguments),
-        Command::Serve(arguments) => serve::run(arguments),
-        Command::Init(arguments) => init::run(arguments),
-        Command::Starter(arguments) => starter::run(arguments),
-        Command::Fuzz(arguments) => fuzz::run(arguments),
-        Command::Merge(arguments) => reports::merge(arguments),
-        Command::Compare(arguments) => reports::compare(arguments),
-        Command::Adopt(arguments) => adopt::run(arguments),
-        Command::Convert(arguments) => convert::run(arguments),
-        Command::Completions { shell } => completions(shell),
-        Command::ScriptedHelper => crate::fuzz::subprocess::play().map(|()| Status::Well),
-        Command::Worker { backend } => {
-            crate::backend::built_in::serve(&backend).map(|()| Status::Well)
-        }
-    });
+    let listening = cli.command.grace().map_or(Ok(()), interrupt::listen).map_err(Into::into);
+    let outcome =
+        listening.and_then(|()| clashes::check(&matches)).and_then(|()| match cli.command {
+            Command::Run(arguments) => run::run(arguments),
+            Command::Check(arguments) => check::run(arguments),
+            Command::Gen(arguments) => generate::run(arguments),
+            Command::Ops(arguments) => ops::run(arguments),
+            Command::Exec(arguments) => exec::run(arguments),
+            Command::Locate(arguments) => locate::run(arguments),
+            Command::Trace(arguments) => trace::run(arguments),
+            Command::Compile(arguments) => compile::run(arguments),
+            Command::Profile(arguments) => profile::run(arguments),
+            Command::Bench(arguments) => bench::run(arguments),
+            Command::Serve(arguments) => serve::run(arguments),
+            Command::Init(arguments) => init::run(arguments),
+            Command::Starter(arguments) => starter::run(arguments),
+            Command::Fuzz(arguments) => fuzz::run(arguments),
+            Command::Merge(arguments) => reports::merge(arguments),
+            Command::Compare(arguments) => reports::compare(arguments),
+            Command::Adopt(arguments) => adopt::run(arguments),
+            Command::Convert(arguments) => convert::run(arguments),
+            Command::Completions { shell } => completions(shell),
+            Command::ScriptedHelper => crate::fuzz::subprocess::play().map(|()| Status::Well),
+            Command::Worker { backend } => {
+                crate::backend::built_in::serve(&backend).map(|()| Status::Well)
+            }
+        });
     let status = outcome.unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
         if error.is::<Interrupted>() { Status::Interrupted } else { Status::Trouble }
@@ -153,13 +173,13 @@ fn completions(shell: clap_complete::Shell) -> Result<Status> {
 }
 
 fn complain(message: impl Display) {
-    // With stderr closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "error: {}", message.to_string().trim_end());
+    to_stderr(format_args!("error: {}\n", message.to_string().trim_end()));
 }
 
 /// A reader that has seen enough, such as `head`, is no error.
 fn print(text: impl Display) -> Result<()> {
-    match io::stdout().write_all(text.to_string().as_bytes()).and_then(|()| io::stdout().flush()) {
+    let text = printable_lines(&text.to_string());
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             bail!("cannot write to stdout: {error}")
         }
@@ -176,17 +196,20 @@ fn progress_bar(len: u64) -> ProgressBar {
         .with_finish(indicatif::ProgressFinish::AndClear)
 }
 
-/// Prints a finished report and gives its exit status.
-fn conclude(report: &Report) -> Result<Status> {
-    print(report)?;
-    match report.counts {
+/// Prints a finished report, writes its files, and gives its exit status. `earlier` is how writing went so far.
+///
+/// Whatever cannot be written, all the rest still is.
+fn conclude(report: &Report, files: &ReportFiles, earlier: Result<()>) -> Result<Status> {
+    let written = files.write(report);
+    let printed = print(report);
+    earlier.and(written).and(printed)?;
+    match report.incompleteness() {
+        Some(problem) if report.stopped.is_some() && report.interrupted => {
+            bail!("{}", problem.headline)
+        }
         _ if report.has_failed() => Ok(Status::SubjectFailed),
         _ if report.interrupted => Ok(Status::Interrupted),
-        counts if counts.pass + counts.fail == 0 => bail!(
-            "nothing was checked: {} cases were unsupported and {} undecided",
-            counts.unsupported,
-            counts.undecided
-        ),
-        _ => Ok(Status::Well),
+        Some(problem) => bail!("{}", problem.headline),
+        None => Ok(Status::Well),
     }
 }

@@ -105,14 +105,16 @@ impl ReportFiles {
     }
 
     pub fn write(&self, report: &Report) -> Result<()> {
-        self.wanted().try_for_each(|(path, render)| files::write(path, render(report)?.as_bytes()))
+        let written =
+            self.wanted().map(|(path, render)| files::write(path, render(report)?.as_bytes()));
+        written.collect::<Vec<_>>().into_iter().collect()
     }
 }
 
 #[derive(Args)]
 pub struct ReportOptions {
     #[command(flatten)]
-    files: ReportFiles,
+    pub files: ReportFiles,
     /// Ask ExecuTorch's exporter whether it produces each finding's program (about a second each)
     #[arg(long)]
     export: bool,
@@ -123,10 +125,6 @@ impl ReportOptions {
     pub fn prepare(&self, backend: &BackendOptions) -> Result<Option<Exporter>> {
         self.files.check()?;
         self.export.then(|| Exporter::start(backend.python())).transpose()
-    }
-
-    pub fn write(&self, report: &Report) -> Result<()> {
-        self.files.write(report)
     }
 }
 

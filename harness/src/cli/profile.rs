@@ -82,7 +82,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
              (`opgauge bench` times a whole model on any backend)"
         );
     };
-    eprint!("{}", outcome.stderr);
+    crate::text::to_stderr(&outcome.stderr);
     let profile =
         Profile::decode(&bytes).with_context(|| format!("backend {backend} sent a bad profile"))?;
     let report = Report::new(path.to_string(), backend.clone(), &model.plan, sampling, profile);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 
 use super::options::ReportFiles;
@@ -33,15 +33,17 @@ pub struct Compare {
 pub fn merge(Merge { reports, files }: Merge) -> Result<Status> {
     files.check()?;
     let report = Report::merge(&reports)?;
-    files.write(&report)?;
-    conclude(&report)
+    conclude(&report, &files, Ok(()))
 }
 
 pub fn compare(Compare { before, after, json }: Compare) -> Result<Status> {
-    let comparison = Comparison::of(Report::read(&before)?, Report::read(&after)?);
-    if let Some(path) = json {
-        files::write_json(&path, &comparison)?;
+    let later = Report::read(&after)?;
+    let comparison = Comparison::of(&Report::read(&before)?, &later);
+    let printed = print(&comparison);
+    json.map_or(Ok(()), |path| files::write_json(&path, &comparison)).and(printed)?;
+    match later.incompleteness() {
+        Some(problem) => bail!("{}: {}", after.display(), problem.headline),
+        None if comparison.is_worse() => Ok(Status::SubjectFailed),
+        None => Ok(Status::Well),
     }
-    print(&comparison)?;
-    Ok(if comparison.new.is_empty() { Status::Well } else { Status::SubjectFailed })
 }

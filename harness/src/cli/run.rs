@@ -10,9 +10,9 @@ use super::options::{
     BackendOptions, DEFAULT_CASES, LimitOptions, ReportOptions, SuiteOptions, seconds,
 };
 use super::{Status, conclude, print, progress_bar};
-use crate::report::{Counts, Report, Shard};
+use crate::report::{Kind, Report, Shard};
 use crate::run::{Budget, Run};
-use crate::{files, interrupt, memory};
+use crate::{files, interrupt, memory, update};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -50,49 +50,49 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Status> {
     let (start, suite) = (Instant::now(), arguments.suite.suite()?);
     files::check_folder(&arguments.out)?;
-    interrupt::listen()?;
+
     memory::return_large_blocks();
     let exporter = arguments.report.prepare(&arguments.backend)?;
     let to_update = arguments.expect.as_deref().filter(|_| arguments.update);
     to_update.map(files::check_file).transpose()?;
     let to_read = arguments.expect.as_deref().filter(|path| !arguments.update || path.exists());
-    let backend = arguments.backend.resolve_with(to_read)?;
+    let mut backend = arguments.backend.resolve_with(to_read)?;
+    if arguments.update {
+        backend.expectations = update::without_counts(&backend.expectations).into();
+    }
     let run = Run {
         backend: &backend,
         suite: &suite,
         budget: arguments
             .time
             .map_or(Budget::Cases(arguments.cases.unwrap_or(DEFAULT_CASES)), Budget::Time),
+        keeps_log: arguments.update,
         shard: arguments.shard.unwrap_or_default(),
         jobs: backend.jobs(arguments.jobs.map(usize::from))?,
         limits: arguments.limits.or_timeout(backend.timeout),
         progress: progress_bar(1),
     };
-    let results = run.execute()?;
-    let mut report = Report::new(&backend, results.version, suite.seed);
-    suite.operators.iter().for_each(|operator| report.count(operator.name, Counts::default()));
-    report.cover(&results.coverage);
-    report.shard = run.shard;
-    report.cases = if let Budget::Cases(cases) = run.budget { Some(cases) } else { None };
+    let mut results = run.execute()?;
+    let mut report = Report::of_run(&run, &results);
     // A run that was cut short or checked nothing is no ground for an update.
-    let is_whole = !interrupt::is_requested()
-        && results.lost.is_none()
-        && report.counts.pass + report.counts.fail > 0;
-    let changes = to_update.filter(|_| is_whole).map(|path| {
-        let changes =
-            backend.expectations.update(path, &results.known, &results.findings, &results.failures);
-        changes.map(|changes| (path.display(), changes))
+    let is_whole = !interrupt::is_requested() && report.incompleteness().is_none();
+    let revised = to_update.filter(|_| is_whole).map(|path| {
+        let revision = update::revise(&run, &mut results)?;
+        backend.expectations.revise(path, &revision)?;
+        let removed = revision.kept.iter().filter(|kept| kept.is_none()).count();
+        anyhow::Ok(format!(
+            "{}: {} added, {removed} removed\n",
+            path.display(),
+            revision.added.len()
+        ))
     });
-    report.known = results.known;
-    report.add_findings(&backend, results.findings, &arguments.out, exporter)?;
+    let written =
+        report.add_findings(&backend, results.findings, results.poison, &arguments.out, exporter);
     report.finish(start.elapsed().as_secs_f64());
-    report.interrupted |= results.lost.is_some();
-    arguments.report.write(&report)?;
-    if let Some(error) = results.lost {
-        return print(&report).and(Err(error));
-    }
-    let status = conclude(&report)?;
-    let Some((path, changes)) = changes.transpose()? else { return Ok(status) };
-    print(format_args!("{path}: {} added, {} removed\n", changes.added, changes.removed))?;
-    Ok(Status::Well)
+    let status = conclude(&report, &arguments.report.files, written)?;
+    let Some(changes) = revised.transpose()? else { return Ok(status) };
+    print(changes)?;
+    // No update can make up for an operator that the scope names and the backend does not run.
+    let has_gap = report.problems().iter().any(|problem| problem.kind == Kind::Coverage);
+    Ok(if has_gap { Status::SubjectFailed } else { Status::Well })
 }

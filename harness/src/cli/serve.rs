@@ -46,6 +46,9 @@ pub struct Arguments {
     /// How long a client may take to say hello, and wait for a free session
     #[arg(long, default_value = "10", value_name = "SECONDS", value_parser = seconds)]
     handshake_timeout: Duration,
+    /// End a session whose client has been idle this long, if another client is waiting
+    #[arg(long, default_value = "8", value_name = "SECONDS", value_parser = seconds)]
+    idle_timeout: Duration,
     /// The largest packet, in bytes or with K, M or G
     #[arg(long, default_value = "1G", value_name = "SIZE", value_parser = bytes)]
     packet_limit: u64,
@@ -95,6 +98,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             packet_limit: arguments.packet_limit,
             memory_limit: arguments.memory_limit,
             timeout: arguments.session_timeout,
+            idle_timeout: arguments.idle_timeout,
         },
     };
     serve::serve(entrance, settings).map(|()| Status::Well)

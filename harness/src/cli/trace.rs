@@ -47,6 +47,12 @@ enum Command {
     },
 }
 
+impl Arguments {
+    pub fn starts_backend(&self) -> bool {
+        matches!(self.command, Command::Snapshot { .. })
+    }
+}
+
 pub fn run(arguments: Arguments) -> Result<Status> {
     match arguments.command {
         Command::Dump { file, format } => dump(&file, format),

@@ -12,7 +12,7 @@ use opgauge_runtime::{DEFAULT_MEMORY_LIMIT, Program, Tensor, Verification};
 
 use crate::case::{Case, MAX_FIXTURE_BYTES, Source};
 use crate::generate::Generated;
-use crate::lower::Lowerer;
+use crate::lower::{Lowerer, Poison};
 use crate::model::Model;
 use crate::{files, fixture, folder, tensor_file};
 
@@ -27,11 +27,11 @@ enum Form {
 
 impl Form {
     fn of(path: &Path) -> Self {
-        match path.extension().and_then(|extension| extension.to_str()) {
-            _ if path.is_dir() => Self::Folder,
-            Some("case") => Self::Fixture,
-            Some("bpte") => Self::Bundle,
-            _ => Self::Folder,
+        match () {
+            () if path.is_dir() => Self::Folder,
+            () if files::has_extension(path, "case") || fixture::is_fixture(path) => Self::Fixture,
+            () if files::has_extension(path, "bpte") => Self::Bundle,
+            () => Self::Folder,
         }
     }
 }
@@ -47,6 +47,9 @@ pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
         named()
     );
     ensure!(source != target, "{}: it would have the same form as {}", to.display(), named());
+    if target == Form::Folder {
+        folder::check_replaceable(to)?;
+    }
     let own_fixture = Some(from.join(folder::FIXTURE)).filter(|path| path.exists());
     match (source, target, own_fixture) {
         (Form::Folder, Form::Fixture, Some(path)) => {
@@ -55,7 +58,8 @@ pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
         }
         (Form::Fixture, Form::Folder, _) => {
             let Generated { case, forecast } = fixture::read(from)?;
-            folder::write(to, &case, &forecast, 0, "", None)?;
+            files::check_distinct(&to.join(folder::FIXTURE), from)?;
+            folder::write(to, &case, &forecast, "")?;
             let reason = if forecast.dispute.is_some() { PYTORCH_IS_WRONG } else { NO_ANSWER };
             return Ok((!to.join(folder::EXPECTED).exists()).then_some(reason));
         }
@@ -102,9 +106,17 @@ pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
                     as_fixture(&model, &executions).with_context(named)?.as_bytes(),
                 )?,
                 (None, 1) => write_folder(&bundle, 0, to)?,
-                (None, count) => (0..count).try_for_each(|number| {
-                    write_folder(&bundle, number, &to.join(number.to_string()))
-                })?,
+                (None, count) => {
+                    let is_empty = !to.exists() || files::list(to)?.is_empty();
+                    ensure!(
+                        is_empty,
+                        "{}: it holds a case already; name a new folder",
+                        to.display()
+                    );
+                    for number in 0..count {
+                        write_folder(&bundle, number, &to.join(number.to_string()))?;
+                    }
+                }
             }
         }
     }
@@ -130,7 +142,7 @@ fn of_fixture(path: &Path) -> Result<Bundle> {
         Execution { inputs: case.input_tensors(step), expected }
     });
     Ok(Bundle {
-        program: Lowerer::default().lower(&case).0.into(),
+        program: Lowerer::new(Poison::Omitted).lower(&case).0.into(),
         executions: executions.collect(),
     })
 }
@@ -186,5 +198,5 @@ fn write_folder(bundle: &Bundle, number: usize, path: &Path) -> Result<()> {
     if !expected.is_empty() {
         contents.push((folder::EXPECTED, encode(expected)?));
     }
-    files::write_folder(path, &contents, &[folder::EXPECTED, folder::WEIGHTS, folder::FIXTURE])
+    files::write_folder(path, &contents, &[folder::EXPECTED, folder::FIXTURE])
 }

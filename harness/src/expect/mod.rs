@@ -1,21 +1,25 @@
 //! What a backend declares of itself: its scope, its numeric profile, and its known failures.
 
-mod ledger;
 mod read;
+pub mod record;
 mod scope;
 mod write;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-pub use ledger::Ledger;
+use record::Record;
 pub use scope::Scope;
+pub use write::Revision;
 
 use crate::backend::remote;
 use crate::bound::Profile;
 use crate::case::Signature;
-use crate::condition::Condition;
+use crate::condition::{Alternative, Condition};
 use crate::features::{INVALID, Traits};
 use crate::generate::Generated;
+use crate::rng::Rng;
+use crate::share::Share;
 use crate::verdict::Symptom;
 
 /// The version of the file format.
@@ -31,6 +35,8 @@ pub struct Expectations {
     pub scope: Scope,
     pub profile: Profile,
     pub known: Vec<Known>,
+    /// By the operator's full name.
+    pub recorded: BTreeMap<&'static str, Record>,
 }
 
 /// A failure that does not fail the run, for as long as it lasts.
@@ -44,10 +50,19 @@ pub struct Known {
     pub is_flaky: bool,
     /// A case that shows it. Once this passes, the failure is mended.
     pub example: Option<Generated>,
+    /// How many of the cases that meet its condition failed when it was written.
+    pub fails: Option<Share>,
+    /// Zero until it is in the file.
     pub line: usize,
 }
 
 impl Expectations {
+    /// The same for a file with other line endings, and empty if there is none.
+    pub fn digest(&self) -> String {
+        let digest = || format!("{:016x}", Rng::new(0, &self.text.replace("\r\n", "\n"), 0).next());
+        self.path.as_ref().map_or_else(String::new, |_| digest())
+    }
+
     /// Those of a backend that has no file.
     pub fn of_backend(name: &str) -> Self {
         let is_wgsl = remote::inner_name(name) == "webgpu";
@@ -61,15 +76,14 @@ impl Known {
         let is_invalid = traits.features.contains(INVALID);
         self.operator == operator
             && (self.is_flaky || is_invalid || self.symptom.family() == symptom.family())
-            && self.holds_for(traits)
+            && self.alternative_for(traits).is_some()
     }
 
     /// A condition speaks of invalid calls only if it names them.
-    fn holds_for(&self, traits: Traits) -> bool {
-        let is_invalid = traits.features.contains(INVALID);
-        self.condition.dtypes.contains(traits.dtype)
-            && self.condition.alternatives.iter().any(|&needed| {
-                traits.features.contains(needed) && needed.contains(INVALID) == is_invalid
-            })
+    pub fn alternative_for(&self, traits: Traits) -> Option<Alternative> {
+        self.condition.alternatives.iter().copied().find(|it| {
+            it.holds_for(traits)
+                && it.features.contains(INVALID) == traits.features.contains(INVALID)
+        })
     }
 }

@@ -1,11 +1,13 @@
 //! Reads an expectation file. Each error starts with the file's name and a line.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use toml_edit::{Document, Item, TableLike};
 
+use super::record::Record;
 use super::{Expectations, Known, MAX_FILE_BYTES, Scope, VERSION};
 use crate::array::Layout;
 use crate::bound::{Precision, Profile};
@@ -14,6 +16,7 @@ use crate::condition;
 use crate::dtypes::{self, DTypes, EVERY};
 use crate::features::Features;
 use crate::generate::Suite;
+use crate::ops::Operator;
 use crate::spelling::suggestion;
 use crate::verdict::Symptom;
 use crate::{files, fixture};
@@ -45,13 +48,14 @@ impl Expectations {
             let why = format!("this opgauge reads version {VERSION} of the format");
             return Err(source.error(version.span(), why));
         }
-        for field in root.fields(&["version", "scope", "profile", "known"])? {
+        for field in root.fields(&["version", "scope", "profile", "known", "recorded"])? {
             match field.name {
                 "scope" => read.scope = scope(&field)?,
                 "profile" => read.profile = profile(&field, read.profile)?,
                 "known" => {
                     read.known = field.entries()?.iter().map(known).collect::<Result<_>>()?
                 }
+                "recorded" => read.recorded = recorded(&field)?,
                 _ => {}
             }
         }
@@ -171,7 +175,7 @@ fn dtype(name: &str) -> Result<dtypes::DType, String> {
 }
 
 fn scope(table: &Field) -> Result<Scope> {
-    let (mut scope, mut excepted) = (Scope::default(), Vec::new());
+    let (mut scope, mut excepted, mut spelt) = (Scope::default(), Vec::new(), Vec::new());
     let operators = |field: &Field| field.list(Suite::matching).map(|lists| lists.concat());
     let keys = ["operators", "except", "dtypes", "layouts", "max_rank", "without"];
     for field in table.fields(&keys)? {
@@ -179,6 +183,11 @@ fn scope(table: &Field) -> Result<Scope> {
             "operators" => {
                 let chosen = scope.operators.insert(vec![false; Signature::all().len()]);
                 operators(&field)?.iter().for_each(|operator| chosen[operator.index] = true);
+                let spelt_out = |glob: &str| match glob.contains(['*', '?', '[']) {
+                    true => Ok(Vec::new()),
+                    false => Suite::matching(glob),
+                };
+                spelt = field.list(spelt_out)?.concat();
             }
             "except" => excepted = operators(&field)?,
             "dtypes" => scope.dtypes = Some(DTypes::of(&field.list(dtype)?)),
@@ -196,6 +205,16 @@ fn scope(table: &Field) -> Result<Scope> {
             }
         }
     }
+    // A wildcard also matches operators that take none of the scope's dtypes.
+    let is_meant = |operator: &&Signature| {
+        let own = Operator::of(operator).dtypes;
+        spelt.contains(operator) || scope.dtypes.is_none_or(|dtypes| own.without(dtypes) != own)
+    };
+    let matched = Signature::all().iter().filter(|operator| {
+        scope.operators.as_ref().is_some_and(|chosen| chosen[operator.index])
+            && !excepted.contains(operator)
+    });
+    scope.named = matched.filter(is_meant).collect();
     for operator in excepted {
         scope.operators.get_or_insert(vec![true; Signature::all().len()])[operator.index] = false;
     }
@@ -233,17 +252,14 @@ fn profile(table: &Field, mut profile: Profile) -> Result<Profile> {
 }
 
 fn known(entry: &Entry) -> Result<Known> {
-    let keys = ["operator", "symptom", "condition", "reason", "flaky", "example"];
+    let keys = ["operator", "symptom", "condition", "reason", "flaky", "fails", "example"];
     let fields = entry.fields(&keys)?;
     let optional = |name| fields.iter().find(|field| field.name == name);
     let required = |name| {
         let why = format!("this known failure has no {name}");
         optional(name).ok_or_else(|| entry.source.error(entry.at.clone(), why))
     };
-    let operator = required("operator")?.text(|name| {
-        Signature::named(name)
-            .ok_or_else(|| format!("unknown operator {name:?}{}", Signature::hint(name)))
-    })?;
+    let operator = required("operator")?.text(operator)?;
     let symptom = required("symptom")?.text(|name| one_of("symptom", name, &Symptom::NAMED))?;
     let example = |text: &str| {
         fixture::from_text(text).map_err(|error| format!("in the example, at {error}"))
@@ -256,6 +272,35 @@ fn known(entry: &Entry) -> Result<Known> {
         is_flaky: symptom == Symptom::Flaky
             || optional("flaky").map(Field::flag).transpose()? == Some(true),
         example: optional("example").map(|field| field.text(example)).transpose()?,
+        fails: optional("fails").map(|field| field.text(str::parse)).transpose()?,
         line: entry.source.line(entry.at.clone()),
     })
+}
+
+fn operator(name: &str) -> Result<&'static Signature, String> {
+    Signature::named(name)
+        .ok_or_else(|| format!("unknown operator {name:?}{}", Signature::hint(name)))
+}
+
+fn recorded(table: &Field) -> Result<BTreeMap<&'static str, Record>> {
+    let lines = table.item.as_table_like().ok_or_else(|| table.wants("a table"))?;
+    let records = lines.iter().map(|(name, item)| {
+        let line = Field { source: table.source, name, item, at: item.span() };
+        let operator = operator(name).map_err(|why| table.source.error(item.span(), why))?;
+        let mut record = Record::default();
+        for field in line.fields(&["judged", "seed", "run", "failed"])? {
+            match field.name {
+                "judged" => record.judged = field.text(str::parse)?,
+                "run" => record.run = Some(field.text(str::parse)?),
+                "failed" => record.failed = Some(field.text(str::parse)?),
+                // TOML's integers are signed.
+                _ => {
+                    record.seed =
+                        field.item.as_integer().ok_or_else(|| field.wants("a number"))? as u64
+                }
+            }
+        }
+        Ok((operator.name, record))
+    });
+    records.collect()
 }

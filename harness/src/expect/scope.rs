@@ -10,6 +10,8 @@ use crate::features::{Features, Traits};
 pub struct Scope {
     /// By the operator's index.
     pub operators: Option<Vec<bool>>,
+    /// The operators that it lists, each of which must get a judged case.
+    pub named: Vec<&'static Signature>,
     pub dtypes: Option<DTypes>,
     pub layouts: Option<Vec<Layout>>,
     pub max_rank: Option<usize>,

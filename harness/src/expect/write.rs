@@ -3,35 +3,32 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
+use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value, value};
 
+use super::record::Record;
 use super::{Expectations, Known, VERSION, read};
-use crate::features::Traits;
+use crate::case::Signature;
 use crate::files;
-use crate::findings::{Finding, Tally};
-use crate::generate::Generated;
-use crate::report::{KnownEntry, Standing};
 use crate::verdict::Symptom;
 
 /// A longer example would bury the file's own words.
-const MOST_EXAMPLE_BYTES: usize = 1500;
+const MOST_EXAMPLE_BYTES: usize = 8000;
+const RECORDED_COMMENT: &str =
+    "\n# What the last --update saw of each operator. A later run is compared with it.\n";
 
-/// How many entries an update changed.
-#[derive(Debug, Default)]
-pub struct Changes {
-    pub added: usize,
-    pub removed: usize,
+/// What an update makes of a file.
+#[derive(Debug)]
+pub struct Revision {
+    /// For each of the file's entries, what it becomes; `None` if it goes.
+    pub kept: Vec<Option<Known>>,
+    pub added: Vec<Known>,
+    /// `None` takes an operator's record away.
+    pub records: Vec<(&'static Signature, Option<Record>)>,
 }
 
 impl Expectations {
-    /// Removes the mended failures, and adds entries that cover every one of `failures`.
-    pub fn update(
-        &self,
-        path: &Path,
-        standings: &[KnownEntry],
-        findings: &[Finding],
-        failures: &Tally,
-    ) -> Result<Changes> {
+    /// Writes the file that these were read from, or a new one.
+    pub fn revise(&self, path: &Path, revision: &Revision) -> Result<()> {
         let text = if path.exists() { read::text(path)? } else { format!("version = {VERSION}\n") };
         // Its entries are known by their positions, so another text would lose the wrong ones.
         ensure!(
@@ -51,12 +48,12 @@ impl Expectations {
             Some(Ok(tables)) => tables,
             Some(Err(_)) | None => ArrayOfTables::new(),
         };
-        let mut mended = standings.iter().filter(|entry| entry.standing == Standing::Mended);
-        let mut changes = Changes::default();
-        while let Some(entry) = mended.next_back() {
-            let mut lines = self.known.iter().map(|known| (known.line, known.operator.name));
-            let position = lines.position(|place| place == (entry.line, &entry.operator));
-            if let Some(position) = position.filter(|&position| position < tables.len()) {
+        for (position, kept) in revision.kept.iter().enumerate().rev() {
+            if let Some(Known { fails, .. }) = kept {
+                if let Some((table, fails)) = tables.get_mut(position).zip(*fails) {
+                    set(table, "fails", fails.to_string().into());
+                }
+            } else {
                 // What a blank line sets apart from an entry is about more than that entry.
                 let above = prefix(tables.get(position)).replace("\r\n", "\n");
                 let apart = above.rfind("\n\n").map_or("", |end| &above[..=end]);
@@ -66,20 +63,38 @@ impl Expectations {
                     Some(next) => next.decor_mut().set_prefix(below),
                     None => orphaned.insert_str(0, apart),
                 }
-                changes.removed += 1;
             }
         }
-        for known in entries(findings, failures) {
-            let mut table = table(&known);
+        for known in &revision.added {
+            let mut table = table(known);
             table.decor_mut().set_prefix(std::mem::take(&mut orphaned) + "\n");
             tables.push(table);
-            changes.added += 1;
         }
         document.insert("known", Item::ArrayOfTables(tables));
+        let mut recorded = document.remove("recorded").and_then(|item| item.into_table().ok());
+        let recorded = recorded.get_or_insert_with(|| {
+            let mut table = Table::new();
+            table.decor_mut().set_prefix(RECORDED_COMMENT);
+            table
+        });
+        for (operator, record) in &revision.records {
+            recorded.remove(operator.name);
+            match record {
+                Some(record) => set(recorded, operator.short_name(), line(record).into()),
+                None => drop(recorded.remove(operator.short_name())),
+            }
+        }
+        if !recorded.is_empty() {
+            recorded.sort_values();
+            recorded.set_position(Some(isize::MAX));
+            let above = std::mem::take(&mut orphaned) + prefix(Some(recorded));
+            recorded.decor_mut().set_prefix(above);
+            document.insert("recorded", Item::Table(recorded.clone()));
+        }
         document.set_trailing(orphaned + document.trailing().as_str().unwrap_or_default());
         let written = document.to_string().replace("\r\n", "\n");
         let written = if text.contains("\r\n") { written.replace('\n', "\r\n") } else { written };
-        files::write(path, written.as_bytes()).map(|()| changes)
+        files::write(path, written.as_bytes())
     }
 }
 
@@ -88,57 +103,21 @@ fn prefix(table: Option<&Table>) -> &str {
     table.and_then(|table| table.decor().prefix()?.as_str()).unwrap_or_default()
 }
 
-/// An entry for each finding, widened until the same run would be green, and none that is not needed.
-fn entries(findings: &[Finding], failures: &Tally) -> Vec<Known> {
-    let mut entries: Vec<_> = findings.iter().map(entry).collect();
-    let covers = |known: &Known, &(operator, symptom, traits): &(_, Symptom, Traits)| {
-        known.covers(operator, symptom, traits)
-    };
-    for failure @ (operator, symptom, traits) in failures {
-        if entries.iter().any(|known| covers(known, failure)) {
-            continue;
-        }
-        // The finding that shares the most traits with it is the likeliest to be the same bug.
-        let likeness = |known: &&mut Known| {
-            let shared =
-                known.condition.alternatives.iter().map(|&it| (it & traits.features).count());
-            (known.condition.dtypes.contains(traits.dtype), shared.max())
-        };
-        let candidates = entries.iter_mut().filter(|known| {
-            known.operator == *operator
-                && (known.is_flaky || known.symptom.family() == symptom.family())
-        });
-        if let Some(known) = candidates.max_by_key(likeness) {
-            known.condition.dtypes = known.condition.dtypes.with(traits.dtype);
-            if !covers(known, failure) {
-                known.condition.widen(traits.features);
-            }
-        }
+/// Keeps the comments around a value that is there already.
+fn set(table: &mut Table, key: &str, mut new: Value) {
+    if let Some(old) = table.get(key).and_then(Item::as_value) {
+        *new.decor_mut() = old.decor().clone();
     }
-    for position in (0..entries.len()).rev() {
-        let known = entries.remove(position);
-        let is_needed = failures.iter().any(|failure| {
-            covers(&known, failure) && !entries.iter().any(|other| covers(other, failure))
-        });
-        if is_needed {
-            entries.insert(position, known);
-        }
-    }
-    entries.sort_by_key(|known| (known.operator.short_name(), known.symptom));
-    entries
+    table[key] = Item::Value(new);
 }
 
-fn entry(finding: &Finding) -> Known {
-    let (case, forecast) = (finding.failing.case.clone(), finding.failing.forecast.clone());
-    Known {
-        operator: finding.operator(),
-        symptom: finding.symptom(),
-        condition: finding.condition.clone(),
-        reason: finding.failing.failure.detail.clone(),
-        is_flaky: finding.symptom() == Symptom::Flaky,
-        example: Some(Generated { case, forecast }),
-        line: 0,
-    }
+fn line(Record { judged, seed, run, failed }: &Record) -> InlineTable {
+    let mut line = InlineTable::new();
+    line.insert("judged", judged.to_string().into());
+    line.insert("seed", (*seed as i64).into());
+    line.extend(run.map(|run| ("run", run.to_string())));
+    line.extend(failed.as_ref().map(|failed| ("failed", failed.to_string())));
+    line
 }
 
 fn table(known: &Known) -> Table {
@@ -147,6 +126,12 @@ fn table(known: &Known) -> Table {
     table["symptom"] = value(known.symptom.to_string());
     table["condition"] = value(known.condition.text(known.operator));
     table["reason"] = value(format!("{:.200}", known.reason));
+    if known.is_flaky && known.symptom != Symptom::Flaky {
+        table["flaky"] = value(true);
+    }
+    if let Some(fails) = known.fails {
+        table["fails"] = value(fails.to_string());
+    }
     let example = known.example.as_ref().map(|example| example.case.fixture(""));
     if let Some(example) = example.filter(|text| text.len() <= MOST_EXAMPLE_BYTES) {
         table["example"] = value(example);

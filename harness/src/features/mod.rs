@@ -4,7 +4,7 @@ mod traits;
 
 use std::ops::{BitAnd, BitOr};
 
-pub use traits::{Traits, call_dtype, steers, usual_value};
+pub use traits::{Traits, call_dtype, steers, usual_value, value_features};
 
 use crate::case::{Kind, Parameter, Signature};
 
@@ -83,6 +83,18 @@ impl Features {
 
     pub fn count(self) -> u32 {
         self.0.count_ones()
+    }
+
+    /// Each of the traits alone: the triggers, then the circumstances.
+    pub fn each(self) -> impl Iterator<Item = Self> {
+        let bits =
+            |set: Self| (0..64).map(|bit| Self(1 << bit)).filter(move |it| set.contains(*it));
+        bits(self.triggers()).chain(bits(self & CIRCUMSTANCES))
+    }
+
+    /// The position of the argument that a single trait is about.
+    pub fn argument(self) -> Option<usize> {
+        Some((self.0.trailing_zeros() as usize).checked_sub(FIRST_ARGUMENT_BIT)? / 2)
     }
 
     /// The traits that are known to trigger bugs, as against circumstances.

@@ -48,10 +48,7 @@ impl Traits {
 
     /// The condition that needs all of its triggers.
     pub fn condition(self) -> Condition {
-        Condition {
-            alternatives: vec![self.features.triggers()],
-            dtypes: DTypes::of(&[self.dtype]),
-        }
+        Condition::new(self.features.triggers(), DTypes::of(&[self.dtype]))
     }
 }
 
@@ -149,7 +146,7 @@ fn operand_features(case: &Case, node: &Node, dtype: DType) -> Features {
     features
 }
 
-fn value_features(number: Number, dtype: DType) -> Features {
+pub fn value_features(number: Number, dtype: DType) -> Features {
     let (mut features, value) = (Features::NONE, number.to_f64());
     let huge = if is_integral(dtype) {
         (int_range(dtype).1 as f64 * 0.99).min(16_777_216.0)

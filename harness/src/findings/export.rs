@@ -104,10 +104,11 @@ fn by_rule(case: &Case) -> Reach {
 }
 
 /// Asks the exporter if there is one, and goes by rule if not.
-pub fn reach(case: &Case, exporter: Option<&mut Exporter>) -> Result<Reach> {
-    match exporter.filter(|_| !crate::interrupt::is_requested()) {
-        Some(exporter) => exporter.ask(case),
-        None => Ok(by_rule(case)),
+pub fn reach(case: &Case, exporter: Option<&mut Exporter>) -> Reach {
+    match exporter.filter(|_| !crate::interrupt::is_requested()).map(|it| it.ask(case)) {
+        Some(Ok(reach)) => reach,
+        Some(Err(error)) => (Exportable::Unknown, format!("the exporter failed: {error:#}")),
+        None => by_rule(case),
     }
 }
 

@@ -1,10 +1,13 @@
 //! From thousands of failures to a few findings.
 
+mod ablate;
 mod export;
+mod known;
 mod pile;
 mod triage;
 
 pub use export::{Exportable, Exporter, reach};
+pub use known::{KnownEntry, KnownFailures, Screened, Standing};
 pub use pile::{Pile, Tally, cause};
 pub use triage::Triage;
 
@@ -29,7 +32,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn operator(&self) -> &'static Signature {
-        self.failing.case.nodes[self.failing.failure.node].operator
+        self.failing.operator()
     }
 
     pub fn symptom(&self) -> Symptom {

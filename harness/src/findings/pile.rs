@@ -6,7 +6,7 @@ use crate::array::element_count;
 use crate::case::{Case, Signature};
 use crate::dtypes::{self, DType};
 use crate::features::{INVALID, Traits, UNUSUAL_ORDER};
-use crate::generate::Generated;
+use crate::shrink::Failing;
 use crate::verdict::{Failure, Symptom};
 
 /// A bucket with this many sets of traits takes only those that could lead to another finding.
@@ -106,13 +106,7 @@ impl Pile {
     }
 
     /// No case with an index below `horizon` is still to come.
-    pub fn add(
-        &mut self,
-        index: u64,
-        horizon: u64,
-        Generated { case, forecast }: Generated,
-        failure: Failure,
-    ) {
+    pub fn add(&mut self, index: u64, horizon: u64, Failing { case, forecast, failure }: Failing) {
         let traits = Traits::of(&case, failure.node);
         let merit = Merit {
             is_invalid: traits.features.contains(INVALID),
@@ -157,7 +151,7 @@ impl Pile {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::generate::Suite;
+    use crate::generate::{Generated, Suite};
 
     #[test]
     fn a_full_bucket_counts_every_failure_and_keeps_a_simpler_one_for_each() {
@@ -166,7 +160,9 @@ mod tests {
         for index in 0..30_000 {
             let generated = suite.case(index);
             all.insert(Traits::of(&generated.case, 0));
-            pile.add(index, index + 1, generated, Failure::new(Symptom::Value, 0, String::new()));
+            let (Generated { case, forecast }, failure) =
+                (generated, Failure::new(Symptom::Value, 0, String::new()));
+            pile.add(index, index + 1, Failing { case, forecast, failure });
         }
         let kept = &pile.0.values().next().unwrap()[""].alike;
         assert_eq!(kept.values().map(|alike| alike.count).sum::<u64>(), 30_000);

@@ -9,10 +9,10 @@ use std::time::Instant;
 
 use anyhow::{Error, Result};
 
-use super::Finding;
 use super::pile::{Alike, Bucket, cause};
+use super::{Finding, KnownFailures, Screened};
 use crate::array::Number;
-use crate::condition::Condition;
+use crate::condition::{Alternative, Condition};
 use crate::features::{
     FOREIGN_SCALAR, Features, HUGE, INFINITY, INVALID, MIXED_DTYPES, NAN, TINY, Traits,
 };
@@ -31,6 +31,7 @@ const PREDECESSORS: u64 = 64;
 pub struct Triage<'a> {
     pub bench: &'a mut Bench,
     pub suite: &'a Suite,
+    pub listed: &'a KnownFailures<'a>,
     /// After this, failures are grouped but no longer shrunk.
     pub deadline: Option<Instant>,
     /// Why the backend can run nothing more. Once it is set, failures are reported as they came.
@@ -76,13 +77,12 @@ impl Triage<'_> {
                 continue;
             };
             // Circumstances that some failure with the same triggers lacks are not needed.
-            let (needed, dtypes) = (finding.condition.alternatives[0], finding.condition.dtypes);
+            let Alternative { features: needed, dtypes } = finding.condition.alternatives[0];
             let peers = left.iter().map(|(other, _)| other).filter(|other| {
                 other.features.triggers() == needed.triggers() && dtypes.contains(other.dtype)
             });
-            finding.condition.alternatives[0] =
-                peers.fold(needed, |needed, other| needed & other.features);
-            finding.condition.dtypes = dtypes.with(traits.dtype);
+            let needed = peers.fold(needed, |needed, other| needed & other.features);
+            finding.condition = Condition::new(needed, dtypes.with(traits.dtype));
             finding.cases = left
                 .extract_if(.., |(other, _)| {
                     *other == traits || finding.condition.holds_for(*other)
@@ -119,13 +119,11 @@ impl Triage<'_> {
     }
 
     fn rerun(&mut self, index: u64) -> Result<Option<Failing>> {
-        let mut generated = self.suite.case(index);
-        let failure = self.bench.try_and_isolate(&mut generated)?.failure();
-        Ok(failure.map(|failure| Failing {
-            case: generated.case,
-            forecast: generated.forecast,
-            failure,
-        }))
+        let Some(failing) = self.bench.failing(self.suite.case(index))? else { return Ok(None) };
+        Ok(match self.listed.screen(self.bench, failing)? {
+            Screened::New(failing) => Some(failing),
+            Screened::Known(_) => None,
+        })
     }
 
     /// Runs a failure again and shrinks it; `None` if it does not fail again, or not in a fresh worker.
@@ -143,8 +141,10 @@ impl Triage<'_> {
             return Ok(None);
         };
         if may_shrink {
+            let is_listed = |failing: &Failing| self.listed.covers(failing);
             let (shrunk, condition) =
-                Shrinker::new(self.bench, original.clone(), known, self.deadline).shrink()?;
+                Shrinker::new(self.bench, original.clone(), known, &is_listed, self.deadline)
+                    .shrink()?;
             // A fixture must fail on its own, whatever ran before it, and a hang must outlast the whole timeout.
             if let Some(failure) = self
                 .bench
@@ -180,8 +180,10 @@ impl Triage<'_> {
         // Reading stray memory fails on most runs but not all, and is no second bug beside the first.
         if let Some(position) = last.or(findings.len().checked_sub(1)) {
             findings[position].cases += alike.count;
-            findings[position].condition.dtypes =
-                findings[position].condition.dtypes.with(traits.dtype);
+            let first = &mut findings[position].condition.alternatives[0];
+            if traits.features.contains(first.features) {
+                first.dtypes = first.dtypes.with(traits.dtype);
+            }
             return Ok(position);
         }
         let index = alike.best.index;
@@ -239,7 +241,7 @@ fn instead_of_nan(finding: &Finding) -> Option<Number> {
 }
 
 fn is_same_bug(old: &Finding, new: &Finding) -> bool {
-    let kinds = |finding: &Finding| finding.condition.alternatives[0].kinds();
+    let kinds = |finding: &Finding| finding.condition.alternatives[0].features.kinds();
     let (old_kinds, new_kinds) = (kinds(old), kinds(new));
     if old.symptom() == Symptom::Flaky || (old_kinds & new_kinds).contains(INVALID) {
         return true;
@@ -264,7 +266,7 @@ fn is_same_bug(old: &Finding, new: &Finding) -> bool {
         return true;
     }
     // A bug may take further triggers to show in another dtype, or to grow from a small error to a plain one.
-    let is_other_dtype = !old.condition.dtypes.covers(new.condition.dtypes);
+    let is_other_dtype = !old.condition.dtypes().covers(new.condition.dtypes());
     let helpers = HUGE | TINY | MIXED_DTYPES | FOREIGN_SCALAR;
     // And any of several arguments may be what brings out a fault in the handling of tensors.
     (old_kinds != Features::NONE && new_kinds.contains(old_kinds))

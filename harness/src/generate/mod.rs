@@ -16,6 +16,8 @@ use crate::oracle::{Forecast, Values};
 use crate::rng::Rng;
 use crate::spelling::suggestion;
 
+/// A digest of `snapshots/generators.snap`. What was recorded of other generators' cases does not apply.
+pub const GENERATORS: u64 = 2271173813473226075;
 /// Draws are filtered by the oracle; no operator comes near to needing this many.
 const MOST_ATTEMPTS: usize = 1000;
 /// A generated result may have this many elements, and one that other nodes read, the second number.
@@ -106,6 +108,13 @@ impl Suite {
     pub fn place(&self, index: u64) -> (&'static Signature, u64) {
         let (count, index) = (self.operators.len() as u64, index % AS_LAYERS);
         (self.operators[(index % count) as usize], index / count)
+    }
+
+    /// Whether the case is the same whatever other operators were chosen, and in every kind of run.
+    pub fn is_stable(&self, index: u64) -> bool {
+        let (operator, ordinal) = self.place(index);
+        index < AS_LAYERS
+            && Rng::new(self.seed, operator.name, ordinal).weighted(&FORMS) != Form::Graph
     }
 
     /// Such as `add.out/17`.

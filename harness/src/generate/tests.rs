@@ -128,9 +128,11 @@ fn the_cases_of_a_seed_do_not_drift() {
             cases_of(operator, 30).map(|generated| generated.case.fixture("")).collect();
         format!("{:08x} {}\n", Rng::new(0, &text, 0).next() >> 32, operator.name)
     });
+    let digests: String = digests.collect();
     insta::with_settings!({ snapshot_path => "../../../snapshots", prepend_module_to_snapshot => false, omit_expression => true }, {
-        insta::assert_snapshot!("generators", digests.collect::<String>());
+        insta::assert_snapshot!("generators", digests);
     });
+    assert_eq!(Rng::new(0, &digests, 0).next(), GENERATORS, "set GENERATORS to the first of these");
 }
 
 /// A recorded fixture's `expect` lines as a backend's outputs, which the oracle alone must judge.

@@ -1,10 +1,11 @@
 //! A working starter for each way of adding a backend. The files are in `harness/starters`.
 
 mod vendor;
+mod workflow;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -102,8 +103,14 @@ impl Route {
     }
 }
 
-/// Writes the starter, unless one of its files exists. Gives the commands that lead to a first finding.
-pub fn write(route: Route, folder: &Path) -> Result<Vec<String>> {
+pub struct Written {
+    /// They lead to a first finding.
+    pub commands: Vec<String>,
+    pub workflow: PathBuf,
+}
+
+/// Writes the starter, unless one of its files exists.
+pub fn write(route: Route, folder: &Path) -> Result<Written> {
     let Starter { about, sources, build, backend, flawed, cases } = route.starter();
     let find = format!("opgauge run --backend {backend} --ops {flawed} --cases {cases}");
     let expecting = format!("--backend {backend} --expect expect.toml");
@@ -116,19 +123,27 @@ pub fn write(route: Route, folder: &Path) -> Result<Vec<String>> {
         },
         format!("opgauge run {expecting} --ops {operators} --cases {cases}"),
     ];
-    let vendored = if route == Route::Rust { vendor::files()? } else { Vec::new() };
+    let vendored = vendor::files(route == Route::Rust)?;
+    let place = workflow::place(folder)?;
+    // A JSON string is one in YAML too.
+    let quoted = |text: &str| serde_json::Value::from(text).to_string();
+    let findings = Path::new(&place.directory).join("opgauge-out");
     let values = context! {
         about, build, flawed,
         find => find.as_str(),
         checks => checks.to_vec(),
         route => format!("{route:?}").to_lowercase(),
+        workflow => place.file.as_str(),
+        workflow_name => place.name.as_str(),
+        directory => (!place.directory.is_empty()).then(|| quoted(&place.directory)),
+        findings => quoted(&findings.to_string_lossy()),
         vendors => !vendored.is_empty(),
         version => env!("CARGO_PKG_VERSION"),
     };
     let mut templates = vec![
         ("README.md", starter!("common/README.md")),
         ("expect.toml", starter!("common/expect.toml")),
-        (".github/workflows/opgauge.yml", starter!("common/workflow.yml")),
+        (&*place.file, starter!("common/workflow.yml")),
     ];
     templates
         .extend((route == Route::Rust).then_some(("Cargo.toml", starter!("rust/manifest.toml"))));
@@ -146,8 +161,12 @@ pub fn write(route: Route, folder: &Path) -> Result<Vec<String>> {
     all.retain(|(name, _)| {
         !([".gitignore", "README.md"].contains(&&**name) && folder.join(name).exists())
     });
-    put(folder, &all)?;
-    Ok([build.into(), find].into_iter().filter(|command| !command.is_empty()).collect())
+    // The folder may not exist yet, so the system cannot follow a `..` from it.
+    let workflow = workflow::resolved(&folder.join(&place.file))?;
+    let path = |name: &str| if name == place.file { workflow.clone() } else { folder.join(name) };
+    put(&all.into_iter().map(|(name, bytes)| (path(&name), bytes)).collect::<Vec<_>>())?;
+    let commands = [build.into(), find].into_iter().filter(|command| !command.is_empty());
+    Ok(Written { commands: commands.collect(), workflow })
 }
 
 fn render(template: &str, values: &minijinja::Value) -> Result<String> {
@@ -157,18 +176,17 @@ fn render(template: &str, values: &minijinja::Value) -> Result<String> {
     Ok(environment.render_str(template, values)?)
 }
 
-fn put(folder: &Path, all: &[(String, Vec<u8>)]) -> Result<()> {
-    for path in all.iter().map(|(name, _)| folder.join(name)) {
-        let is_free = fs::symlink_metadata(&path).is_err();
+fn put(all: &[(PathBuf, Vec<u8>)]) -> Result<()> {
+    for (path, _) in all {
+        let is_free = fs::symlink_metadata(path).is_err();
         ensure!(is_free, "{}: it exists already, so nothing was written", path.display());
-        files::check_file(&path)?;
+        files::check_file(path)?;
     }
-    for (name, bytes) in all {
-        let path = folder.join(name);
-        files::write(&path, bytes)?;
+    for (path, bytes) in all {
+        files::write(path, bytes)?;
         if bytes.starts_with(b"#!/") {
-            let mode = fs::metadata(&path)?.permissions().mode();
-            fs::set_permissions(&path, fs::Permissions::from_mode(mode | (mode & 0o444) >> 2))
+            let mode = fs::metadata(path)?.permissions().mode();
+            fs::set_permissions(path, fs::Permissions::from_mode(mode | (mode & 0o444) >> 2))
                 .with_context(|| path.display().to_string())?;
         }
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use opgauge_runtime::Tensor;
 use opgauge_runtime::internal::field;
 use opgauge_runtime::internal::plan::{Instruction, Place, Plan, Value};
-use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 
 use super::patch::Flat;
 use crate::backend::{Ending, Session};
@@ -27,14 +27,20 @@ const PAGE: usize = 4096;
 /// What the backend gave, by the index of the value.
 pub type Observed = HashMap<usize, Tensor>;
 
-/// `None` if the method branches, needs too much memory, does not finish, or writes where it should not.
+/// `None` if the method branches, needs too much memory, falls back, does not finish, or writes where it should not.
 pub fn observe(model: &Model, session: &mut Session, limits: Limits) -> Result<Option<Observed>> {
     let layout = Layout::of(&model.plan).filter(|it| it.sizes.iter().sum::<u64>() <= limits.memory);
     let Some(layout) = layout else { return Ok(None) };
     let method = model.program.method_names().position(|name| name == model.method);
     let Some(program) = method.and_then(|at| layout.rewrite(model, at)) else { return Ok(None) };
     let poison = Some(POISON).filter(|_| !layout.reads_blank_memory);
-    let request = Request { program: File::Bytes(&program), poison, ..model.request(limits) };
+    // The run cannot tell which calls fell back, so if any did, each must be run alone.
+    let request = Request {
+        program: File::Bytes(&program),
+        poison,
+        own_kernels: OwnKernels::All,
+        ..model.request(limits)
+    };
     let mut outcome = session.run(&request, limits.timeout)?;
     Ok(match (outcome.ending, outcome.executions.pop()) {
         (Ending::Finished { memory }, Some(outputs))

@@ -19,7 +19,7 @@ use crate::backend::Backend;
 use crate::findings::{Finding, cause};
 use crate::interrupt::Interrupted;
 use crate::lookahead::BATCH;
-use crate::lower::Lowerer;
+use crate::lower::{Lowerer, Poison};
 use crate::model::Model;
 use crate::shrink::{Failing, Shrinker};
 use crate::trial::{Bench, Limits};
@@ -46,6 +46,7 @@ pub struct Located {
     pub findings: Vec<Finding>,
     /// A failure of the whole model that could be pinned on no operator.
     pub unexplained: Option<Failure>,
+    pub poison: Poison,
 }
 
 impl Locate<'_> {
@@ -82,7 +83,13 @@ impl Locate<'_> {
             (findings, unexplained) = (self.explain(bench, vec![suspect], survey.calls)?, None);
         }
         self.progress.finish_and_clear();
-        Ok(Located { version: bench.session.version.clone(), survey, findings, unexplained })
+        Ok(Located {
+            version: bench.session.version.clone(),
+            survey,
+            findings,
+            unexplained,
+            poison: bench.poison(),
+        })
     }
 
     /// Has the calls lowered in batches. Their programs hold no inputs, so any backend's run shows them.
@@ -122,7 +129,8 @@ impl Locate<'_> {
                 })
                 .collect();
             let same = like.iter().position(|old| {
-                old.condition.alternatives.iter().any(|it| traits.features.contains(it.triggers()))
+                let mut alternatives = old.condition.alternatives.iter();
+                alternatives.any(|it| traits.features.contains(it.features.triggers()))
             });
             if let Some(position) = same.or((like.len() >= MOST_FINDINGS).then_some(0)) {
                 like[position].cases += count;
@@ -153,7 +161,7 @@ fn shrink(bench: &mut Bench, finding: &mut Finding) -> Result<()> {
     }
     let deadline = Instant::now() + SHRINKING;
     let (shrunk, condition) =
-        Shrinker::new(bench, finding.failing.clone(), &[], Some(deadline)).shrink()?;
+        Shrinker::new(bench, finding.failing.clone(), &[], &|_| false, Some(deadline)).shrink()?;
     if let Some(failure) = bench.confirm(&shrunk.case, &shrunk.forecast)?.failure() {
         (finding.failing, finding.condition) = (Failing { failure, ..shrunk }, condition);
         finding.is_shrunk = Instant::now() < deadline;

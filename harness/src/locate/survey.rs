@@ -21,7 +21,7 @@ use crate::oracle::Forecast;
 use crate::report::Coverage;
 use crate::shrink::Failing;
 use crate::trial::Bench;
-use crate::verdict::{Symptom, Verdict};
+use crate::verdict::{Skip, Symptom, Verdict};
 
 const NO_PANIC: &str = "no thread panics with the lock";
 
@@ -83,7 +83,7 @@ pub fn execute(bench: &mut Bench, case: &Case) -> Result<Ran> {
     {
         return Ok(Ran::Unsupported);
     }
-    let (mut lowerer, inputs) = (Lowerer::default(), [case.input_tensors(0)]);
+    let (mut lowerer, inputs) = (Lowerer::new(bench.poison()), [case.input_tensors(0)]);
     let (program, plan) = lowerer.lower(case);
     let request = Request {
         poison: Some(POISON),
@@ -164,7 +164,13 @@ impl Locate<'_> {
                         }
                         Err(_) => (Forecast::default(), Verdict::Undecided),
                     },
-                    _ => (Forecast::default(), Verdict::Unsupported(String::new())),
+                    _ => (
+                        Forecast::default(),
+                        Verdict::Unsupported(
+                            Skip::Declined,
+                            "the backend does not take its calls".into(),
+                        ),
+                    ),
                 };
                 note(call.number, case, forecast, verdict);
                 Ok(if let Ran::Gave(results) = ran { Some(results) } else { None })

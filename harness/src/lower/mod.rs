@@ -43,8 +43,18 @@ impl Segment {
     }
 }
 
+/// Whether a program has [`POISON`] as the initial data of its results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Poison {
+    /// It then shows unwritten elements even where we do not own the memory.
+    Stored,
+    /// ExecuTorch needs `DataLoader::load_into` for initial data, and a runner need not have that.
+    Omitted,
+}
+
 /// Keeps its buffers from one case to the next.
 pub struct Lowerer {
+    pub poison: Poison,
     builder: FlatBufferBuilder<'static>,
     values: Vec<Offset>,
     constants: Segment,
@@ -54,8 +64,15 @@ pub struct Lowerer {
 
 impl Default for Lowerer {
     fn default() -> Self {
+        Self::new(Poison::Stored)
+    }
+}
+
+impl Lowerer {
+    pub fn new(poison: Poison) -> Self {
         let segment = || Segment { bytes: Vec::new(), offsets: vec![0] };
         Self {
+            poison,
             builder: FlatBufferBuilder::new(),
             values: Vec::new(),
             constants: segment(),
@@ -63,12 +80,8 @@ impl Default for Lowerer {
             file: Vec::new(),
         }
     }
-}
 
-impl Lowerer {
     /// The program's bytes. Its one method is `forward`, and tensor `n` of the case is its value `n`.
-    ///
-    /// Results get poison as their initial data, so it works on any runtime, and in a case folder.
     pub fn lower(&mut self, case: &Case) -> (&[u8], MemoryPlan) {
         self.builder.reset();
         self.values.clear();
@@ -78,7 +91,10 @@ impl Lowerer {
         let plan = MemoryPlan::new(case);
         let results = case.tensors.iter().filter(|tensor| matches!(tensor.source, Source::Result));
         let longest = results.map(Declared::byte_len).max().unwrap_or(0);
-        let poison = self.initial.add(|bytes| bytes.resize(longest, POISON));
+        let poison = match self.poison {
+            Poison::Stored => self.initial.add(|bytes| bytes.resize(longest, POISON)),
+            Poison::Omitted => 0,
+        };
         for (id, (tensor, place)) in case.tensors.iter().zip(&plan.places).enumerate() {
             match tensor.dtype {
                 _ if !case.is_number(id) => {

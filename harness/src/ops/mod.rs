@@ -113,6 +113,11 @@ impl Operator {
         families.into_iter().flatten().any(|other| other.name == self.name)
     }
 
+    /// Whether its results are drawn at random.
+    pub fn is_random(&self) -> bool {
+        random::OPERATORS.iter().any(|other| other.name == self.name)
+    }
+
     /// Whether its operands are matched element by element, so that unequal shapes mean broadcasting.
     pub fn broadcasts(&self) -> bool {
         binary::OPERATORS.iter().any(|other| other.name == self.name)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Entry, Report, Shard, Standing, VERSION};
+use super::{Entry, Report, Shard, VERSION};
 use crate::case::Signature;
 use crate::condition::{self, Condition};
 use crate::files;
@@ -38,6 +38,10 @@ impl Report {
         for (position, (path, report)) in shards.iter().enumerate() {
             let differences = [
                 ("backend", report.backend != first.backend),
+                ("version of the backend", report.backend_version != first.backend_version),
+                ("build of the backend", report.digests.backend != first.digests.backend),
+                ("version of opgauge", report.digests.harness != first.digests.harness),
+                ("expectation file", report.digests.expectations != first.digests.expectations),
                 ("seed", report.seed != first.seed),
                 ("number of cases", report.cases != first.cases),
                 ("number of shards", report.shard.of != first.shard.of),
@@ -74,6 +78,8 @@ impl Report {
     fn absorb(mut self, other: Self) -> Self {
         self.seconds = self.seconds.max(other.seconds);
         self.interrupted |= other.interrupted;
+        self.stopped = self.stopped.or(other.stopped);
+        other.unjudged.into_iter().for_each(|(name, why)| why.offer_to(&mut self.unjudged, name));
         other.operators.iter().for_each(|(operator, counts)| self.count(operator, *counts));
         for (operator, row) in other.dtypes {
             let own = self.dtypes.entry(operator).or_default();
@@ -94,8 +100,10 @@ impl Report {
                 Some(own) => {
                     own.cases = own.cases.saturating_add(known.cases);
                     own.passes = own.passes.saturating_add(known.passes);
-                    own.standing =
-                        own.standing.max(known.standing).max(Standing::after(own.passes));
+                    own.fails += known.fails;
+                    own.standing = own.standing.max(known.standing);
+                    own.change = own.change.take().or(known.change);
+                    own.weigh();
                 }
                 None => self.known.push(known),
             }
@@ -154,9 +162,13 @@ impl Entry {
             .ok_or_else(|| self.condition.clone())
     }
 
-    fn parsed_condition(&self) -> Option<(Condition, &'static Signature)> {
+    pub(super) fn parsed_condition(&self) -> Option<(Condition, &'static Signature)> {
         let operator = Signature::named(&self.operator)?;
         Some((condition::parse(&self.condition, operator).ok()?, operator))
+    }
+
+    pub(super) fn resembles(&self, other: &Self) -> bool {
+        matches!((self.meaning(), other.meaning()), (Ok(own), Ok(other)) if own.resembles(&other))
     }
 
     fn absorb(&mut self, other: &Self) {

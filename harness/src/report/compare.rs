@@ -3,26 +3,34 @@
 use std::fmt;
 
 use super::combine::Index;
-use super::{Entry, Report, VERSION};
+use super::problems::has_dropped;
+use super::{Counts, Entry, Report, VERSION};
+use crate::dtypes::DTypes;
+use crate::share::Share;
 use crate::text::printable;
+use crate::verdict::Skip;
 
 /// The findings of two reports, sorted by what became of them.
 #[derive(Debug, Default, serde::Serialize)]
 pub struct Comparison {
     version: u32,
-    pub new: Vec<Entry>,
+    /// Among them are those that have spread to other dtypes, or to markedly more cases.
+    new: Vec<Entry>,
     mended: Vec<Entry>,
     unchanged: Vec<Entry>,
     /// The later run has no such finding, but ran less of the operator, or excused its failures.
     unchecked: Vec<Entry>,
+    /// The operators of both runs of which the later one judged markedly fewer cases.
+    dropped: Vec<String>,
 }
 
 impl Comparison {
-    pub fn of(before: Report, after: Report) -> Self {
-        let [earlier, later] = [&before, &after].map(|report| Index::of(&report.findings));
+    pub fn of(before: &Report, after: &Report) -> Self {
+        let [earlier, later] = [before, after].map(|report| Index::of(&report.findings));
+        let counts = |report: &Report, operator: &str| report.operators.get(operator).copied();
         let was_checked = |entry: &Entry| {
-            let skipped = before.operators.get(&entry.operator).map_or(0, |it| it.unsupported);
-            (after.operators.get(&entry.operator))
+            let skipped = counts(before, &entry.operator).map_or(0, |it| it.unsupported);
+            counts(after, &entry.operator)
                 .is_some_and(|it| it.pass > 0 && it.unsupported <= skipped)
                 && !after.known.iter().any(|known| {
                     known.cases > 0
@@ -30,17 +38,50 @@ impl Comparison {
                         && known.symptom.family() == entry.symptom.family()
                 })
         };
+        let has_spread = |entry: &Entry| {
+            let dtypes = |entry: &Entry| entry.parsed_condition().map(|(it, _)| it.dtypes());
+            let akin = |it: &&Entry| {
+                it.operator == entry.operator && it.symptom.family() == entry.symptom.family()
+            };
+            let share = |report: &Report| Share {
+                count: report.findings.iter().filter(akin).map(|it| it.cases).sum(),
+                of: counts(report, &entry.operator).unwrap_or_default().judged().count,
+            };
+            let alike = before.findings.iter().filter(akin).filter(|old| old.resembles(entry));
+            let old_dtypes = alike.filter_map(dtypes).fold(DTypes::default(), DTypes::and);
+            !entry.origin.is_empty()
+                && (dtypes(entry).is_some_and(|new| !old_dtypes.covers(new))
+                    || share(after).exceeds(share(before)))
+        };
         let gone = before.findings.iter().filter(|entry| later.like(entry).is_none());
         let (mended, unchecked) = gone.cloned().partition(was_checked);
+        let findings = after.findings.iter().cloned();
         let (unchanged, new) =
-            after.findings.iter().cloned().partition(|entry| earlier.like(entry).is_some());
-        Self { version: VERSION, new, mended, unchanged, unchecked }
+            findings.partition(|it| earlier.like(it).is_some() && !has_spread(it));
+
+        let is_same_cases = before.cases.is_some()
+            && (before.cases, before.seed, before.shard) == (after.cases, after.seed, after.shard)
+            && before.digests.harness == after.digests.harness
+            && before.operators.keys().eq(after.operators.keys());
+        let is_dropped = |(operator, now): &(&String, &Counts)| {
+            let then = counts(before, operator).unwrap_or_default().judged();
+            let is_declined =
+                after.unjudged.get(*operator).is_some_and(|it| it.kind >= Skip::Declined);
+            let is_gone = then.count > 0 && now.judged().count == 0 && now.total() >= then.of;
+            has_dropped(now.judged(), then, is_same_cases) || (is_declined && is_gone)
+        };
+        let dropped = after.operators.iter().filter(is_dropped).map(|(name, _)| name.clone());
+        Self { version: VERSION, new, mended, unchanged, unchecked, dropped: dropped.collect() }
+    }
+
+    pub fn is_worse(&self) -> bool {
+        !self.new.is_empty() || !self.dropped.is_empty()
     }
 }
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { new, mended, unchanged, unchecked, .. } = self;
+        let Self { new, mended, unchanged, unchecked, dropped, .. } = self;
         let lists =
             [("new", new), ("mended", mended), ("unchanged", unchanged), ("unchecked", unchecked)];
         for (word, entries) in lists.iter().rev() {
@@ -49,10 +90,14 @@ impl fmt::Display for Comparison {
                 writeln!(f, "{}", printable(&line))?;
             }
         }
-        writeln!(
-            f,
-            "{}",
-            lists.map(|(word, entries)| format!("{} {word}", entries.len())).join(", ")
-        )
+        for operator in dropped {
+            writeln!(
+                f,
+                "dropped    {}: markedly fewer of its cases were judged",
+                printable(operator)
+            )?;
+        }
+        let tally = lists.map(|(word, entries)| format!("{} {word}", entries.len()));
+        writeln!(f, "{}", tally.join(", "))
     }
 }

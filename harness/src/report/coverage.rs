@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::case::{Case, Signature};
 use crate::dtypes::DType;
 use crate::features::call_dtype;
-use crate::verdict::{Symptom, Verdict};
+use crate::share::Share;
+use crate::verdict::{Skip, Symptom, Verdict};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
@@ -25,9 +26,13 @@ impl Counts {
         *match verdict {
             Verdict::Pass => &mut self.pass,
             Verdict::Fail(_) => &mut self.fail,
-            Verdict::Unsupported(_) => &mut self.unsupported,
+            Verdict::Unsupported(..) => &mut self.unsupported,
             Verdict::Undecided => &mut self.undecided,
         } += 1;
+    }
+
+    pub fn judged(self) -> Share {
+        Share { count: self.pass + self.fail, of: self.total() }
     }
 
     pub fn total(self) -> u64 {
@@ -52,9 +57,41 @@ impl AddAssign for Counts {
     }
 }
 
-/// By the operator's index, and the dtype that stands for the call.
+/// Why some of an operator's cases were not judged.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Unjudged {
+    pub kind: Skip,
+    pub why: String,
+}
+
+impl Unjudged {
+    pub fn of(verdict: &Verdict) -> Option<Self> {
+        match verdict {
+            Verdict::Unsupported(kind, why) => {
+                Some(Self { kind: *kind, why: format!("{why:.200}") })
+            }
+            Verdict::Undecided => Some(Self {
+                kind: Skip::Undecided,
+                why: "the right answer is not known closely enough".into(),
+            }),
+            Verdict::Pass | Verdict::Fail(_) => None,
+        }
+    }
+
+    /// Keeps the reason that tells most, whatever the order in which they come.
+    pub fn offer_to<K: Ord>(self, reasons: &mut BTreeMap<K, Self>, key: K) {
+        let kept = reasons.remove(&key).map_or(self.clone(), |old| old.max(self));
+        reasons.insert(key, kept);
+    }
+}
+
+/// Operators are known by their indices.
 #[derive(Debug, Default)]
-pub struct Coverage(BTreeMap<(usize, DType), Tile>);
+pub struct Coverage {
+    /// By the operator, and the dtype that stands for the call.
+    tiles: BTreeMap<(usize, DType), Tile>,
+    unjudged: BTreeMap<usize, Unjudged>,
+}
 
 /// One square of the heat map.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -75,19 +112,36 @@ impl AddAssign for Tile {
 impl Coverage {
     pub fn add(&mut self, case: &Case, node: usize, verdict: &Verdict) {
         let node = &case.nodes[node];
-        let tile = self.0.entry((node.operator.index, call_dtype(case, node))).or_default();
+        // A graph may be turned down for another of its operators.
+        if let Some(reason) = Unjudged::of(verdict).filter(|_| case.nodes.len() == 1) {
+            reason.offer_to(&mut self.unjudged, node.operator.index);
+        }
+        let tile = self.tiles.entry((node.operator.index, call_dtype(case, node))).or_default();
         tile.counts.add(verdict);
         tile.refused +=
             u64::from(matches!(verdict, Verdict::Fail(it) if it.symptom == Symptom::Refused));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&'static Signature, DType, Tile)> {
-        self.0.iter().map(|(&(index, dtype), &tile)| (&Signature::all()[index], dtype, tile))
+        self.tiles.iter().map(|(&(index, dtype), &tile)| (&Signature::all()[index], dtype, tile))
+    }
+
+    pub fn unjudged(&self) -> impl Iterator<Item = (&'static Signature, &Unjudged)> {
+        self.unjudged.iter().map(|(&index, reason)| (&Signature::all()[index], reason))
+    }
+
+    pub fn judged(&self) -> BTreeMap<usize, Share> {
+        let mut judged = BTreeMap::<_, Share>::new();
+        for (&(index, _), tile) in &self.tiles {
+            *judged.entry(index).or_default() += tile.counts.judged();
+        }
+        judged
     }
 }
 
 impl AddAssign for Coverage {
     fn add_assign(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(key, tile)| *self.0.entry(key).or_default() += tile);
+        other.tiles.into_iter().for_each(|(key, tile)| *self.tiles.entry(key).or_default() += tile);
+        other.unjudged.into_iter().for_each(|(key, why)| why.offer_to(&mut self.unjudged, key));
     }
 }

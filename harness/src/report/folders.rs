@@ -1,53 +1,45 @@
 //! Writes each finding's folder.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::{Entry, Report, note, script};
 use crate::backend::Backend;
 use crate::findings::{Exporter, Finding};
+use crate::lower::Poison;
 use crate::shrink::Failing;
-use crate::{folder, trace};
+use crate::{files, folder, trace};
 
 impl Report {
-    /// Writes each finding's folder under `out`, and lists it.
+    /// Lists each finding, and writes its folder under `out`. An error in writing loses none of them.
     pub fn add_findings(
         &mut self,
         backend: &Backend,
         findings: Vec<Finding>,
+        poison: Poison,
         out: &Path,
         mut exporter: Option<Exporter>,
     ) -> Result<()> {
-        let mut taken = HashSet::new();
+        let (mut taken, mut written) = (HashSet::new(), Ok(()));
         for finding in findings {
-            let (operator, Failing { case, forecast, failure }) =
-                (finding.operator(), &finding.failing);
-            let condition = finding.condition.text(operator);
-            let stem = slug(&format!(
-                "{} {} {}",
-                operator.short_name(),
-                finding.symptom(),
-                finding.condition.label(operator)
-            ));
-            let mut names =
-                std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
-            let path = out.join(names.find(|name| taken.insert(name.clone())).unwrap_or_default());
-            let stored = Entry::stored(
-                backend,
-                &path,
-                operator.name.into(),
-                failure.clone(),
-                Some(&finding.failing),
-                exporter.as_mut(),
-            )?;
+            let (operator, failing) = (finding.operator(), &finding.failing);
+            let label = finding.condition.label(operator);
+            let stem = slug(&format!("{} {} {label}", operator.short_name(), finding.symptom()));
+            let names =
+                [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
+            let is_free = |path: &PathBuf| {
+                taken.insert(path.clone()) && folder::is_replaceable(path, &folder::OF_FINDING)
+            };
+            let path = names.map(|name| out.join(name)).find(is_free).unwrap_or_default();
+            let (name, failure) = (operator.name.into(), failing.failure.clone());
             let mut entry = Entry {
-                condition,
+                condition: finding.condition.text(operator),
                 cases: finding.cases,
                 shrunk: finding.is_shrunk,
-                origin: finding.origin,
-                ..stored
+                origin: finding.origin.clone(),
+                ..Entry::stored(backend, &path, name, failure, Some(failing), exporter.as_mut())
             };
             let comment = format!(
                 "{} on {}\nWhen: {}",
@@ -55,25 +47,38 @@ impl Report {
                 self.backend_version,
                 entry.condition
             );
-            entry.fixture = folder::fixture(case, forecast, &comment);
-            let trace = trace::of_death(backend, case, failure.symptom)?;
-            let note = note::note(self, &entry, case.steps.len());
-            folder::write(
-                &path,
-                case,
-                forecast,
-                failure.step,
-                &comment,
-                Some(note + trace.as_ref().map_or("", |_| trace::DEATH_NOTE)),
-            )?;
-            trace::keep(&path, trace)?;
-            let about = format!("{comment}\n{}", entry.detail);
-            if let Some(script) = script::script(case, failure.step, &backend.name, &about) {
-                crate::files::write(&path.join(folder::SCRIPT), script.as_bytes())?;
-            }
+            entry.fixture = folder::fixture(&failing.case, &failing.forecast, &comment);
+            written =
+                written.and(self.write_folder(backend, &entry, failing, &comment, poison, &path));
             self.findings.push(entry);
         }
-        Ok(())
+        written
+    }
+
+    fn write_folder(
+        &self,
+        backend: &Backend,
+        entry: &Entry,
+        Failing { case, forecast, failure }: &Failing,
+        comment: &str,
+        poison: Poison,
+        path: &Path,
+    ) -> Result<()> {
+        let mut contents = folder::contents(case, forecast, failure.step, comment, poison)?;
+        // The finding matters more than its trace.
+        let trace = trace::of_death(backend, case, failure.symptom).unwrap_or_default();
+        let note = note::note(self, entry, case.steps.len());
+        contents
+            .push((folder::NOTE, (note + trace.as_ref().map_or("", |_| trace::DEATH_NOTE)).into()));
+        contents.extend(trace.map(|trace| (folder::TRACE, trace)));
+        let script = script::script(
+            case,
+            failure.step,
+            &backend.name,
+            &format!("{comment}\n{}", entry.detail),
+        );
+        contents.extend(script.map(|script| (folder::SCRIPT, script.into())));
+        files::write_folder(path, &contents, &folder::OF_FINDING)
     }
 }
 

@@ -63,6 +63,7 @@ pub fn page(report: &Report) -> Result<String> {
         "tables": rows.chunks(rows.len().div_ceil(3).max(12)).collect::<Vec<_>>(),
         "sections": sections.collect::<Vec<_>>(),
         "known": report.known,
+        "problems": report.problems(),
     });
     // The name's extension turns escaping on.
     let template = include_str!("page.html");

@@ -1,4 +1,4 @@
-//! The report as JUnit XML: a test for each finding and mended failure, and for each operator that has neither.
+//! The report as JUnit XML: a test for each finding and each problem, and for each operator that has neither.
 
 use std::time::Duration;
 
@@ -6,6 +6,8 @@ use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::Report;
+use super::problems::{Kind, Problem};
+use crate::text::printable_lines;
 
 pub fn document(report: &Report) -> Result<String> {
     let test = |operator: &str, name: &str, status| {
@@ -28,29 +30,40 @@ pub fn document(report: &Report) -> Result<String> {
         test.set_system_err(&entry.stderr);
         suite.add_test_case(test);
     }
-    for known in report.mended() {
-        let status = failure("mended", "a known failure now passes", known.reason.clone());
-        let name = format!("{} now passes: {}", known.operator, known.condition);
-        suite.add_test_case(test(&known.operator, &name, status));
+    let problems = report.problems();
+    for Problem { kind, operator, headline, detail } in &problems {
+        let status = match kind {
+            Kind::Incomplete => {
+                let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+                status.set_message(headline);
+                status
+            }
+            _ => failure(&format!("{kind:?}").to_lowercase(), headline, detail.clone()),
+        };
+        suite.add_test_case(test(
+            if operator.is_empty() { "opgauge" } else { operator },
+            headline,
+            status,
+        ));
     }
     for (operator, counts) in &report.operators {
         if report.findings.iter().any(|entry| entry.operator == *operator)
-            || report.mended().any(|known| known.operator == *operator)
+            || problems.iter().any(|problem| problem.operator == *operator)
         {
             continue;
         }
         let is_checked = counts.pass + counts.fail > 0;
         let mut status =
             if is_checked { TestCaseStatus::success() } else { TestCaseStatus::skipped() };
-        status.set_message(counts.to_string());
+        status.set_message(if is_checked {
+            counts.to_string()
+        } else {
+            format!("{counts}: {}", report.why_unjudged(operator))
+        });
         suite.add_test_case(test(operator, operator, status));
     }
-    if report.interrupted {
-        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
-        status.set_message("the run was interrupted, or its backend was lost");
-        suite.add_test_case(test("opgauge", "the run finishes", status));
-    }
+
     let mut document = quick_junit::Report::new("opgauge");
     document.add_test_suite(suite);
-    Ok(document.to_string()?)
+    Ok(printable_lines(&document.to_string()?))
 }

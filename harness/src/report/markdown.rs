@@ -2,15 +2,16 @@
 
 use super::{Entry, Report};
 use crate::findings::Exportable;
+use crate::text::printable;
 
-/// Text for a table cell, in which nothing is markup.
-fn cell(text: &str) -> String {
+/// One line, or a table's cell, in which nothing is markup.
+pub fn escaped(text: &str) -> String {
     let escape = |c: char| match c {
         '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' => format!("\\{c}"),
-        _ if c.is_control() => " ".into(),
+
         _ => c.into(),
     };
-    text.chars().map(escape).collect()
+    printable(text).chars().map(escape).collect()
 }
 
 fn row(entry: &Entry) -> String {
@@ -29,18 +30,23 @@ fn row(entry: &Entry) -> String {
         exportable,
         &entry.folder,
     ];
-    format!("| {} |\n", cells.map(cell).join(" | "))
+    format!("| {} |\n", cells.map(escaped).join(" | "))
 }
 
 /// It leaves out the time, so that the same results give the same page.
 pub fn page(report: &Report) -> String {
-    let mut page = format!("# Findings on {}\n\n", cell(&report.backend_version));
+    let mut page = format!("# Findings on {}\n\n", escaped(&report.backend_version));
     page += &format!(
         "Written by `opgauge --markdown`. {} of {} cases failed. ",
         report.counts.fail,
         report.counts.total()
     );
     page += "\"Export\" says whether an ordinary `torch.export` produces the program.\n";
+    let problems = report.problems();
+    if !problems.is_empty() {
+        page += "\n## Problems with the run\n\n";
+        page.extend(problems.iter().map(|problem| format!("- {}\n", escaped(&problem.headline))));
+    }
     for (title, entries) in report.groups() {
         let operators: std::collections::BTreeSet<_> =
             entries.iter().map(|entry| &entry.operator).collect();

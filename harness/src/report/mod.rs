@@ -8,6 +8,7 @@ mod html;
 mod junit;
 mod markdown;
 mod note;
+mod problems;
 mod script;
 mod shard;
 mod terminal;
@@ -19,7 +20,8 @@ use std::path::Path;
 use anyhow::Result;
 pub use compare::Comparison;
 use coverage::Tile;
-pub use coverage::{Counts, Coverage};
+pub use coverage::{Counts, Coverage, Unjudged};
+pub use problems::{Kind, Required};
 use serde::{Deserialize, Serialize};
 pub use shard::Shard;
 use values::Values;
@@ -27,8 +29,11 @@ use values::Values;
 use crate::backend::{Backend, FAILS_TO_LOWER};
 use crate::bound::Profile;
 use crate::expect::Expectations;
-use crate::findings::{Exportable, Exporter, reach};
+use crate::expect::record::RunKey;
+use crate::findings::{Exportable, Exporter, KnownEntry, reach};
 use crate::folder;
+use crate::generate::GENERATORS;
+use crate::run::{Budget, Results, Run};
 use crate::shrink::Failing;
 use crate::verdict::{Failure, Symptom};
 
@@ -63,39 +68,26 @@ pub struct Report {
     /// The cases of the whole run, if their number was fixed.
     #[serde(default)]
     pub cases: Option<u64>,
+    /// Why the run ended early, unless that was a signal.
+    #[serde(default)]
+    pub stopped: Option<String>,
+    /// For each operator with cases that were not judged, the most telling reason.
+    #[serde(default)]
+    pub unjudged: BTreeMap<String, Unjudged>,
+    #[serde(default)]
+    pub required: BTreeMap<String, Required>,
+    #[serde(default)]
+    pub digests: Digests,
 }
 
-/// A failure that the expectation file lists.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct KnownEntry {
-    pub operator: String,
-    pub symptom: Symptom,
-    pub condition: String,
-    pub reason: String,
-    pub line: usize,
-    pub cases: u64,
-    /// Of cases that meet its condition. They are counted only if it has no example.
-    pub passes: u64,
-    pub standing: Standing,
-}
-
-/// Of two shards' views, the greater holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Standing {
-    /// The run gave no evidence either way.
-    Unseen,
-    Mended,
-    Failing,
-}
-
-impl Standing {
-    /// Of a failure that no case showed. A condition is needed for a failure but may not be enough, so
-    /// one pass proves little.
-    pub fn after(passes: u64) -> Self {
-        const CONVINCING: u64 = 20;
-        if passes >= CONVINCING { Self::Mended } else { Self::Unseen }
-    }
+/// Of what a run's shards must have in common. Each is empty where it is not known.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Digests {
+    /// The files that the backend's name points to.
+    pub backend: String,
+    pub expectations: String,
+    /// The version of opgauge, and its generators.
+    pub harness: String,
 }
 
 /// A finding as it is reported.
@@ -134,15 +126,15 @@ impl Entry {
         failure: Failure,
         failing: Option<&Failing>,
         exporter: Option<&mut Exporter>,
-    ) -> Result<Self> {
+    ) -> Self {
         let (exportable, because) = match failing {
-            Some(failing) => reach(&failing.case, exporter)?,
+            Some(failing) => reach(&failing.case, exporter),
             None => (Exportable::Unknown, "the program was given as a file".into()),
         };
         let condition = failing.map(|failing| {
             failing.traits().condition().text(failing.case.nodes[failure.node].operator)
         });
-        Ok(Self {
+        Self {
             operator,
             symptom: failure.symptom,
             condition: condition.unwrap_or_else(|| "a stored program".into()),
@@ -162,7 +154,7 @@ impl Entry {
                 .unwrap_or_default(),
             rerun: rerun_command(backend, path),
             values: failure.evidence.as_deref().map(Values::from),
-        })
+        }
     }
 
     pub fn headline(&self) -> String {
@@ -229,6 +221,14 @@ impl Report {
             profile: backend.expectations.profile,
             shard: Shard::default(),
             cases: None,
+            stopped: None,
+            unjudged: BTreeMap::new(),
+            required: BTreeMap::new(),
+            digests: Digests {
+                backend: backend.digest.clone(),
+                expectations: backend.expectations.digest(),
+                harness: format!("{}-{GENERATORS:016x}", env!("CARGO_PKG_VERSION")),
+            },
             findings: Vec::new(),
         }
     }
@@ -244,20 +244,33 @@ impl Report {
             let row = self.dtypes.entry(operator.name.into()).or_default();
             *row.entry(dtype.to_string()).or_default() += tile;
         }
+        for (operator, reason) in coverage.unjudged() {
+            reason.clone().offer_to(&mut self.unjudged, operator.name.into());
+        }
     }
 
-    pub fn has_failed(&self) -> bool {
-        !self.findings.is_empty() || self.mended().next().is_some()
-    }
-
-    /// The known failures that now pass.
-    pub fn mended(&self) -> impl Iterator<Item = &KnownEntry> {
-        self.known.iter().filter(|known| known.standing == Standing::Mended)
+    /// All but its findings.
+    pub fn of_run(run: &Run, results: &Results) -> Self {
+        let (suite, expectations) = (run.suite, &run.backend.expectations);
+        let mut report = Self::new(run.backend, results.version.clone(), suite.seed);
+        report.cover(&results.coverage);
+        report.shard = run.shard;
+        report.cases = if let Budget::Cases(cases) = run.budget { Some(cases) } else { None };
+        report.known = results.known.clone();
+        report.stopped = results.lost.as_ref().map(|error| format!("{error:#}"));
+        let key = report.cases.map(|cases| RunKey::new(suite, expectations.profile, cases));
+        for operator in &suite.operators {
+            report.count(operator.name, Counts::default());
+            let required = Required::of(expectations, operator.name, key);
+            report.required.extend(required.map(|required| (operator.name.into(), required)));
+        }
+        report
     }
 
     /// Puts the findings in order.
     pub fn finish(&mut self, seconds: f64) {
-        (self.seconds, self.interrupted) = (seconds, crate::interrupt::is_requested());
+        self.seconds = seconds;
+        self.interrupted = crate::interrupt::is_requested() || self.stopped.is_some();
         self.findings.sort_by_key(Entry::gravity);
     }
 

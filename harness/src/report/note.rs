@@ -1,13 +1,15 @@
 //! The note in a finding's folder, written to be pasted into a bug report.
 
+use super::markdown::escaped;
 use super::{Entry, Report};
 use crate::findings::Exportable;
+use crate::text::printable_lines;
 
 /// A fenced block that the text cannot close early.
 pub fn fenced(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{}\n{fence}\n", text.trim_end())
+    format!("{fence}\n{}\n{fence}\n", printable_lines(text).trim_end())
 }
 
 pub fn note(report: &Report, entry: &Entry, steps: usize) -> String {
@@ -18,9 +20,12 @@ pub fn note(report: &Report, entry: &Entry, steps: usize) -> String {
     };
     let mut note =
         format!("# `{}`{}\n\n", entry.operator, &entry.headline()[entry.operator.len()..]);
-    note += &format!("- Backend: {}\n- When: {}\n", report.backend_version, entry.condition);
     note +=
-        &format!("- Reachable with `torch.export`: {exportable} ({})\n", entry.exportable_because);
+        &format!("- Backend: {}\n- When: {}\n", escaped(&report.backend_version), entry.condition);
+    note += &format!(
+        "- Reachable with `torch.export`: {exportable} ({})\n",
+        escaped(&entry.exportable_because)
+    );
     if let Some(how) = &entry.pytorch_bug {
         note += &format!("- PyTorch 2.15 has a bug of its own on such calls: {how}\n");
     }

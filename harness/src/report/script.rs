@@ -29,7 +29,9 @@ pub fn script(case: &Case, step: usize, backend: &str, comment: &str) -> Option<
     if case.nodes.iter().any(|node| node.operator.is_primitive()) {
         return None;
     }
-    let mut text: String = comment.lines().map(|line| format!("# {}\n", printable(line))).collect();
+    // Python takes `coding=NAME` in a comment on the first two lines for the file's encoding.
+    let mut text = String::from("\"\"\"A finding of opgauge.\"\"\"\n\n");
+    text.extend(comment.lines().map(|line| format!("# {}\n", printable(line))));
     text += "from math import inf, nan\n\nimport torch\n\n\nclass Case(torch.nn.Module):\n";
     let mut buffers = String::new();
     for (id, tensor) in case.tensors.iter().enumerate() {
@@ -201,7 +203,7 @@ mod tests {
             let script = script(&case, 0, "portable", "two\nlines").unwrap();
             let path = out.path().join(suite.id(index).replace('/', "-"));
             if forecast.dispute.is_none() {
-                folder::write(&path, &case, &forecast, 0, "", None).unwrap();
+                folder::write(&path, &case, &forecast, "").unwrap();
                 std::fs::write(path.join(folder::SCRIPT), script).unwrap();
             }
         }

@@ -1,21 +1,20 @@
 //! The summary that a person reads.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use indicatif::HumanCount;
 
-use super::{Entry, Report};
+use super::{Entry, Kind, Report};
 use crate::bound::Profile;
 use crate::findings::Exportable;
-use crate::text::printable;
+use crate::text::{counted, printable};
 
 /// This many findings are shown with their fixture, and the second number of them at all.
 const SHOWN: [usize; 2] = [5, 40];
 const MOST_FIXTURE_LINES: usize = 12;
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
-}
+/// Of the reasons for which operators went unjudged, and of the operators for each.
+const MOST_NAMED: usize = 6;
 
 impl Entry {
     fn show(&self, f: &mut Formatter<'_>, number: usize, with_fixture: bool) -> fmt::Result {
@@ -49,6 +48,31 @@ impl Entry {
     }
 }
 
+impl Report {
+    /// The operators without a judged case, by reason.
+    fn show_unjudged(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for (operator, _) in self.operators.iter().filter(|(_, it)| it.judged().count == 0) {
+            let why = self.why_unjudged(operator).replace(operator, "the operator");
+            by_reason.entry(why).or_default().push(operator.trim_start_matches("aten::"));
+        }
+        let mut by_reason = Vec::from_iter(by_reason);
+        by_reason.sort_by_key(|(_, operators)| std::cmp::Reverse(operators.len()));
+        if by_reason.len() > MOST_NAMED {
+            let rest =
+                by_reason.drain(MOST_NAMED - 1..).flat_map(|(_, operators)| operators).collect();
+            by_reason.push(("for other reasons, which --json gives".into(), rest));
+        }
+        for (why, operators) in by_reason {
+            let named = operators[..operators.len().min(MOST_NAMED)].join(", ");
+            let more = operators.len().saturating_sub(MOST_NAMED);
+            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            writeln!(f, "not judged: {}{more} ({})", printable(&named), printable(&why))?;
+        }
+        Ok(())
+    }
+}
+
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for (position, entry) in self.findings.iter().enumerate().take(SHOWN[1]) {
@@ -57,19 +81,19 @@ impl Display for Report {
         if let Some(hidden @ 1..) = self.findings.len().checked_sub(SHOWN[1]) {
             writeln!(f, "... and {} more; --json lists them all.\n", HumanCount(hidden as u64))?;
         }
-        for known in self.mended() {
-            let file = printable(self.expectations.as_deref().unwrap_or_default());
+        let problems = self.problems();
+        // An incomplete run ends with an error that says so.
+        let listed: Vec<_> = problems.iter().filter(|it| it.kind != Kind::Incomplete).collect();
+        for problem in listed.iter().take(SHOWN[1]) {
+            writeln!(f, "{}", printable(&problem.headline))?;
+            problem.detail.lines().try_for_each(|line| writeln!(f, "     {}", printable(line)))?;
+            writeln!(f)?;
+        }
+        if let Some(hidden @ 1..) = listed.len().checked_sub(SHOWN[1]) {
             writeln!(
                 f,
-                "{file}:{}: {} now passes; remove it, or use --update",
-                known.line,
-                printable(&known.operator)
-            )?;
-            writeln!(
-                f,
-                "     when   {}\n     reason {}\n",
-                printable(&known.condition),
-                printable(&known.reason)
+                "... and {} more; --markdown lists them all.\n",
+                HumanCount(hidden as u64)
             )?;
         }
         let total = self.counts.total();
@@ -84,16 +108,17 @@ impl Display for Report {
         )?;
         writeln!(f, "{}", if self.interrupted { ", interrupted" } else { "" })?;
         writeln!(f, "{}", self.counts)?;
+        self.show_unjudged(f)?;
         if self.profile != Profile::STRICT {
             writeln!(f, "profile: {}", self.profile)?;
         }
         if !self.known.is_empty() {
             let cases = self.known.iter().map(|known| known.cases).fold(0, u64::saturating_add);
-            let (listed, mended) = (self.known.len() as u64, self.mended().count());
+            let mended = problems.iter().filter(|problem| problem.kind == Kind::Mended).count();
             writeln!(
                 f,
                 "{} in {}; {mended} mended",
-                counted(listed, "known failure"),
+                counted(self.known.len() as u64, "known failure"),
                 counted(cases, "case")
             )?;
         }
@@ -102,7 +127,8 @@ impl Display for Report {
             .map(|(title, entries)| format!("{}: {}", title.to_lowercase(), entries.len()))
             .collect();
         match self.findings.len() {
-            0 => writeln!(f, "no findings"),
+            0 if listed.is_empty() => writeln!(f, "no findings"),
+            0 => writeln!(f, "no findings, but {} above", counted(listed.len() as u64, "problem")),
             count => writeln!(f, "{} ({})", counted(count as u64, "finding"), tally.join(", ")),
         }
     }

@@ -3,6 +3,7 @@
 
 mod backends;
 mod files;
+mod line;
 mod listener;
 mod module;
 mod offers;
@@ -33,6 +34,8 @@ pub struct Terms {
     pub packet_limit: u64,
     pub memory_limit: u64,
     pub timeout: Option<Duration>,
+    /// How long it may leave its session idle while another client waits.
+    pub idle_timeout: Duration,
 }
 
 /// How clients arrive.
@@ -58,7 +61,7 @@ struct Server {
 
 /// Serves until SIGINT or SIGTERM, and then ends every session.
 pub fn serve(entrance: Entrance, settings: Settings) -> Result<()> {
-    interrupt::listen()?;
+    interrupt::listen(interrupt::SHRINKING)?;
     let server = Arc::new(Server { settings, slots: Slots::default() });
     match entrance {
         Entrance::Port { host, port, tracker } => listener::listen(&server, &host, port, tracker)?,

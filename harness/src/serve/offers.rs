@@ -85,6 +85,11 @@ impl Offers {
                     }
                     polled - offer.last_unclaimed < NO_SHOW
                 });
+                let is_taken = server.slots.taken() >= server.settings.offered;
+                if is_taken && tracker.waiting(key)? > 0 {
+                    // In their stead, so that an idle session gives way.
+                    server.slots.take(server.settings.offered, POLL_PERIOD / 4);
+                }
             }
             offer_free_sessions(&mut tracker)?;
         }

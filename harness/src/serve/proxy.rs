@@ -29,7 +29,9 @@ pub fn attend(server: &Arc<Server>, address: String) -> Result<()> {
 fn keep_one_waiting(server: &Arc<Server>, address: &str) {
     let mut was_reachable = None;
     while !interrupt::is_requested() {
-        if server.slots.take(server.settings.offered, TICK).is_none() {
+        // The proxy does not tell who waits there, so an idle session is offered again.
+        if server.slots.in_use() >= server.settings.offered {
+            thread::sleep(TICK / 10);
             continue;
         }
         let paired = dial(server, address).and_then(|mut stream| {
@@ -63,10 +65,13 @@ fn dial(server: &Server, address: &str) -> Result<Timed> {
 fn start_session(server: Arc<Server>, stream: TcpStream, timeout: Option<Duration>) -> Result<()> {
     let (counted, is_counted) = mpsc::channel::<()>();
     thread::Builder::new().spawn(move || {
-        let _slot = server.slots.take(usize::MAX, Duration::ZERO);
+        // A client that was idle may have gone on since.
+        let mut tries = std::iter::repeat(()).take_while(|()| !interrupt::is_requested());
+        let slot = tries.find_map(|()| server.slots.take(server.settings.offered, RETRY));
+        let Some(slot) = slot else { return };
         drop(counted);
         let others = server.settings.offered.saturating_sub(server.slots.taken());
-        supervisor::host(&server.settings, stream, timeout, others + 1);
+        supervisor::host(&server.settings, slot, stream, timeout, others + 1);
     })?;
     let _ = is_counted.recv();
     Ok(())

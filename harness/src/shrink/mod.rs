@@ -12,7 +12,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::array::element_count;
-use crate::case::Case;
+use crate::case::{Case, Signature};
 use crate::condition::Condition;
 use crate::dtypes::{DType, DTypes};
 use crate::features::{Features, Traits};
@@ -41,6 +41,10 @@ pub struct Failing {
 impl Failing {
     pub fn traits(&self) -> Traits {
         Traits::of(&self.case, self.failure.node)
+    }
+
+    pub fn operator(&self) -> &'static Signature {
+        self.case.nodes[self.failure.node].operator
     }
 
     /// Whether the program's outputs can be written down for a tool with plain tolerances.
@@ -91,6 +95,8 @@ pub struct Shrinker<'a> {
     shared: Features,
     /// Bugs of the same operator and symptom that are already found; the case must not turn into one.
     known: &'a [Condition],
+    /// Nor may it turn into a failure that the expectation file lists.
+    is_listed: &'a dyn Fn(&Failing) -> bool,
     deadline: Option<Instant>,
     runs: usize,
     candidates: usize,
@@ -101,6 +107,7 @@ impl<'a> Shrinker<'a> {
         bench: &'a mut Bench,
         failing: Failing,
         known: &'a [Condition],
+        is_listed: &'a dyn Fn(&Failing) -> bool,
         deadline: Option<Instant>,
     ) -> Self {
         let traits = failing.traits();
@@ -115,6 +122,7 @@ impl<'a> Shrinker<'a> {
             invalidity,
             shared: traits.features,
             known,
+            is_listed,
             deadline,
             runs: 0,
             candidates: 0,
@@ -143,8 +151,7 @@ impl<'a> Shrinker<'a> {
                 break;
             }
         }
-        let condition =
-            Condition { alternatives: vec![self.shared], dtypes: self.failing_dtypes()? };
+        let condition = Condition::new(self.shared, self.failing_dtypes()?);
         Ok((self.best, condition))
     }
 
@@ -188,7 +195,8 @@ impl<'a> Shrinker<'a> {
                 && crate::findings::cause(failure) == cause
                 && case.nodes[failure.node].operator == operator
         };
-        Ok(failure.filter(is_same).map(|failure| Failing { case, forecast, failure }))
+        let failing = failure.filter(is_same).map(|failure| Failing { case, forecast, failure });
+        Ok(failing.filter(|failing| !(self.is_listed)(failing)))
     }
 
     /// Like `attempt`, for an edit that always applies.

@@ -54,13 +54,11 @@ pub fn choose(operator: &'static Signature, dtype: DType) -> Vec<(String, String
         for step in 0..forecast.steps.len() {
             case.steps[step].expected = forecast.expectations(&case, step);
         }
-        let condition =
-            |features| Condition { alternatives: vec![features], dtypes: Default::default() };
-        let label = condition(new).label(operator);
+        let label = Condition::new(new, DTypes::default()).label(operator);
         let words: Vec<_> = label.split(|c: char| !c.is_ascii_alphanumeric()).collect();
         let title =
             if label.is_empty() { "ordinary".into() } else { words.join("-").to_lowercase() };
-        let comment = Condition { dtypes: DTypes::of(&[dtype]), ..condition(traits.features) };
+        let comment = Condition::new(traits.features, DTypes::of(&[dtype]));
         fixtures.push((
             format!("{:02}-{title:.MOST_TITLE_LEN$}", fixtures.len() + 1),
             case.fixture(&comment.text(operator)),

@@ -1,12 +1,13 @@
 //! A method's inputs or outputs as a safetensors file, keyed by position and in row-major order.
 //! NumPy's files are read too.
 
+mod names;
 mod numpy;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use opgauge_runtime::{DType, Tensor, TensorMeta};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
@@ -32,30 +33,53 @@ const DTYPES: [(DType, Dtype); 14] = [
 
 pub type Positioned = BTreeMap<usize, Tensor>;
 
+/// A file's tensors, each under the name that it has there.
+type Named = Vec<(String, Tensor)>;
+
+const PICKLED: &str = "it is a pickle, as torch.save writes, which cannot be read without running Python; \
+                       save the tensors with safetensors.torch.save_file or numpy.savez";
+
+/// Reads a method's outputs.
 pub fn read(path: &Path, limit: u64) -> Result<Positioned> {
+    read_as(path, limit, "output", None)
+}
+
+/// Reads a method's inputs. If it has but one, `sole` is its position, and a lone tensor needs no number.
+pub fn read_inputs(path: &Path, limit: u64, sole: Option<usize>) -> Result<Positioned> {
+    read_as(path, limit, "input", sole)
+}
+
+fn read_as(path: &Path, limit: u64, role: &str, sole: Option<usize>) -> Result<Positioned> {
     let bytes = files::read(path, limit)?;
+    let place = |named| names::place(named, role, sole);
     let tensors = match bytes {
         _ if bytes.starts_with(numpy::ARRAY_MAGIC) => {
-            numpy::array(&bytes).map(|only| [(0, only)].into())
+            numpy::array(&bytes).map(|only| [(sole.unwrap_or(0), only)].into())
         }
         _ if numpy::ARCHIVE_MAGICS.iter().any(|magic| bytes.starts_with(magic)) => {
-            numpy::archive(&bytes, limit)
+            numpy::archive(&bytes, limit).and_then(place)
         }
-        _ => decode(&bytes),
+        _ => decode(&bytes).and_then(place),
     };
     tensors.with_context(|| path.display().to_string())
 }
 
-fn decode(bytes: &[u8]) -> Result<Positioned> {
+fn decode(bytes: &[u8]) -> Result<Named> {
+    // A header's length can start as a pickle does, but it goes on with zeros.
+    let is_pickle =
+        matches!(bytes, [0x80, 2..=5, ..]) && !matches!(bytes.get(4..9), Some(b"\0\0\0\0{"));
+    ensure!(!is_pickle, PICKLED);
     let file = SafeTensors::deserialize(bytes)
         .map_err(|error| anyhow!("not a whole safetensors file: {error}"))?;
     let tensors = file.iter().map(|(key, view)| {
-        let Some(position) = key.parse::<usize>().ok().filter(|position| position.to_string() == key) else {
-            bail!("the key {key:?} is not a position; tensors are keyed \"0\", \"1\", ... in the method's order");
-        };
         let found = DTYPES.iter().find(|(_, stored)| *stored == view.dtype());
-        let (dtype, _) = found.with_context(|| format!("tensor {key:?} has the unsupported dtype {}", view.dtype()))?;
-        Ok((position, Tensor::from_bytes(TensorMeta::new(*dtype, view.shape())?, view.data().to_vec())?))
+        let (dtype, _) = found.with_context(|| {
+            format!("tensor {key:?} has the unsupported dtype {}", view.dtype())
+        })?;
+        Ok((
+            key.into(),
+            Tensor::from_bytes(TensorMeta::new(*dtype, view.shape())?, view.data().to_vec())?,
+        ))
     });
     tensors.collect()
 }

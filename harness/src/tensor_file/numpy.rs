@@ -5,7 +5,7 @@ use std::io::{Cursor, Read};
 use anyhow::{Context, Result, bail, ensure};
 use opgauge_runtime::{DType, Tensor, TensorMeta};
 
-use super::Positioned;
+use super::{Named, PICKLED};
 use crate::dtypes::part_dtype;
 
 pub const ARRAY_MAGIC: &[u8] = b"\x93NUMPY";
@@ -29,13 +29,14 @@ const DTYPES: [(&str, DType); 14] = [
     ("c16", DType::C128),
 ];
 
-/// Arrays named `0`, `1`, ... or `arr_0`, `arr_1`, ... go by those numbers; others by their order in the file.
-pub fn archive(bytes: &[u8], limit: u64) -> Result<Positioned> {
+pub fn archive(bytes: &[u8], limit: u64) -> Result<Named> {
     let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).context("not a whole .npz file")?;
     let (mut arrays, mut left) = (Vec::new(), limit);
     for index in 0..archive.len() {
         let mut member = archive.by_index(index).context("not a whole .npz file")?;
         let name = String::from_utf8_lossy(member.name_raw()).trim_end_matches(".npy").to_owned();
+        // It is the first member of the zip file that `torch.save` writes.
+        ensure!(!name.ends_with("data.pkl"), PICKLED);
         let size = member.size();
         left = left.checked_sub(size).with_context(|| {
             format!("its arrays unpack to more than the limit of {limit} bytes")
@@ -43,16 +44,10 @@ pub fn archive(bytes: &[u8], limit: u64) -> Result<Positioned> {
         let (mut contents, within) = (Vec::new(), || format!("array {name:?}"));
         // One byte more reaches the end, where the checksum is tested.
         (&mut member).take(size + 1).read_to_end(&mut contents).with_context(within)?;
-        let number = name.strip_prefix("arr_").unwrap_or(&name).parse::<usize>().ok();
-        arrays.push((number, array(&contents).with_context(within)?));
+        let tensor = array(&contents).with_context(within)?;
+        arrays.push((name, tensor));
     }
-    let (count, numbered) = (arrays.len(), arrays.iter().filter(|it| it.0.is_some()).count());
-    ensure!(numbered == 0 || numbered == count, "some of its arrays are numbered and others named");
-    let placed =
-        arrays.into_iter().enumerate().map(|(at, (number, it))| (number.unwrap_or(at), it));
-    let placed: Positioned = placed.collect();
-    ensure!(placed.len() == count, "two of its arrays have the same number");
-    Ok(placed)
+    Ok(arrays)
 }
 
 pub fn array(bytes: &[u8]) -> Result<Tensor> {

@@ -10,5 +10,5 @@ mod snapshot;
 pub mod timeline;
 
 pub use reader::Reader;
-pub use record::{DEATH_NOTE, Recording, append, keep, of_death};
+pub use record::{DEATH_NOTE, Recording, append, of_death};
 pub use snapshot::snapshot;

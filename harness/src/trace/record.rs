@@ -14,9 +14,9 @@ use tempfile::NamedTempFile;
 use super::Reader;
 use crate::backend::{Backend, Ending, Outcome, Session};
 use crate::case::Case;
+use crate::interrupt;
 use crate::lower::{Lowerer, POISON};
 use crate::verdict::Symptom;
-use crate::{files, interrupt};
 
 /// A file that a worker on this machine writes its trace to as it goes. Any other sends it in its reply.
 pub struct Recording(NamedTempFile);
@@ -50,9 +50,17 @@ pub fn append(packets: File, path: &Path) -> Result<()> {
     let file = File::options().append(true).create(true).open(path);
     let mut file = TraceFile::new(file.with_context(|| path.display().to_string())?);
     let (mut reader, mut batch) = (Reader::new(packets, "the worker's trace"), Vec::new());
+    let offset = file.claim_ids();
+    // Ids go round from the greatest to 1, and 0 is "no parent".
+    let shifted = |id: i32| match i64::from(id) {
+        0 => 0,
+        id => ((id - 1 + i64::from(offset)) % i64::from(i32::MAX) + 1) as i32,
+    };
     loop {
         let next = reader.next()?;
-        next.iter().for_each(|next| packet::encode(next.id, &next.event, &mut batch));
+        if let Some(packet::Packet { id, event, .. }) = &next {
+            packet::encode(shifted(*id), &event.under(shifted(event.parent())), &mut batch);
+        }
         if next.is_none() || batch.len() >= 1 << 20 {
             file.write_all(&batch).with_context(|| path.display().to_string())?;
             batch.clear();
@@ -109,15 +117,3 @@ pub fn of_death(backend: &Backend, case: &Case, symptom: Symptom) -> Result<Opti
 
 /// What a finding's note says of its trace.
 pub const DEATH_NOTE: &str = "\n`trace.bin` is the trace up to the operator that never returned; `opgauge trace dump` prints it.\n";
-
-/// Puts a trace in a finding's folder, or takes away that of an earlier run.
-pub fn keep(folder: &Path, trace: Option<Vec<u8>>) -> Result<()> {
-    let path = folder.join("trace.bin");
-    match trace {
-        Some(trace) => files::write(&path, &trace),
-        None if path.exists() => {
-            std::fs::remove_file(&path).with_context(|| path.display().to_string())
-        }
-        None => Ok(()),
-    }
-}

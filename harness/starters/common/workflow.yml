@@ -1,20 +1,27 @@
-name: opgauge
+name: {{ workflow_name }}
 
 on: [push, pull_request]
+
+permissions:
+  contents: read
 
 jobs:
   conformance:
     runs-on: ubuntu-latest
+{% if directory %}
+    defaults:
+      run:
+        working-directory: {{ directory }}
+{% endif %}
     steps:
       - uses: actions/checkout@v4
-{% if vendors %}
+{% if route == "rust" %}
       - run: cargo install --locked cargo-nextest
-      - run: cargo install --path vendor/opgauge
+{% endif %}
+{% if vendors %}
+      - run: cargo install --locked --path vendor/opgauge
 {% else %}
-      - name: Install opgauge
-        env:
-          OPGAUGE_GIT: {% raw %}${{ vars.OPGAUGE_GIT }}{% endraw +%}
-        run: cargo install --locked --git "${OPGAUGE_GIT:?set this repository variable}" opgauge
+      - run: cargo install --locked --version {{ version }} opgauge
 {% endif %}
 {% if route == "delegate" %}
       - uses: actions/setup-python@v5
@@ -31,4 +38,4 @@ jobs:
         if: failure()
         with:
           name: findings
-          path: opgauge-out
+          path: {{ findings }}

@@ -1,7 +1,7 @@
 //! Compiled code on disk, shared between processes.
 //!
 //! An entry is a file named by its key: [`MAGIC`], a digest of the key and the rest, then the code,
-//! the log, and the path and digest of each file that the source included.
+//! the log, and a digest of what else the compile read.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -16,7 +16,7 @@ use super::{Compiled, Result};
 use crate::process::try_lock;
 use crate::wire::{self, Reader};
 
-const MAGIC: &[u8] = b"opgauge compiled 1\n";
+const MAGIC: &[u8] = b"opgauge compiled 2\n";
 /// The file that holds the entries' total size, so that a write need not list the folder.
 const LEDGER: &str = "size";
 const TEMPORARY_PREFIX: &str = ".writing-";
@@ -43,29 +43,6 @@ impl Key {
     }
 }
 
-/// A file that the source included, as it was then.
-pub struct Dependency {
-    path: String,
-    digest: Key,
-}
-
-impl Dependency {
-    /// Gives nothing if a file is unreadable, or changed after the compile started.
-    pub fn all(paths: Vec<PathBuf>, start: SystemTime) -> Option<Vec<Self>> {
-        let note = |path: PathBuf| {
-            let digest = digest_of_file(&path)?;
-            let is_settled = fs::metadata(&path).ok()?.modified().ok()? < start;
-            is_settled.then_some(Self { path: path.to_str()?.into(), digest })
-        };
-        paths.into_iter().map(note).collect()
-    }
-}
-
-fn digest_of_file(path: &Path) -> Option<Key> {
-    let contents = path.is_file().then(|| fs::read(path))?.ok()?;
-    Some(Key::of([&contents[..]]))
-}
-
 pub struct Cache {
     pub folder: PathBuf,
     pub limit: u64,
@@ -84,8 +61,9 @@ impl Drop for Claim {
 }
 
 impl Cache {
-    /// An entry that is damaged or out of date is a miss, and the next write replaces it.
-    pub fn get(&self, key: Key) -> Option<Compiled> {
+    /// An entry that is damaged or out of date is a miss, and the next write replaces it. `inputs`
+    /// is asked for their present digest only if there is an entry.
+    pub fn get(&self, key: Key, inputs: impl FnOnce() -> Option<Key>) -> Option<Compiled> {
         let (file, mut bytes) = (File::open(self.folder.join(key.hex())).ok()?, Vec::new());
         (&file).take(self.limit).read_to_end(&mut bytes).ok()?;
         let (digest, body) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
@@ -94,11 +72,8 @@ impl Cache {
         }
         let mut reader = Reader(body);
         let (code, log) = (reader.blob().ok()?, reader.blob().and_then(wire::text).ok()?);
-        while !reader.is_empty() {
-            let path = reader.blob().and_then(wire::text).ok()?;
-            if digest_of_file(path.as_ref())?.0 != reader.blob().ok()? {
-                return None;
-            }
+        if reader.blob().ok()? != inputs()?.0 {
+            return None;
         }
         // Eviction goes by this time.
         let _ = file.set_modified(SystemTime::now());
@@ -119,19 +94,11 @@ impl Cache {
         File::options().read(true).write(true).create(true).truncate(false).open(path)
     }
 
-    pub fn put(
-        &self,
-        key: Key,
-        compiled: &Compiled,
-        dependencies: &[Dependency],
-    ) -> io::Result<()> {
+    pub fn put(&self, key: Key, compiled: &Compiled, inputs: Key) -> io::Result<()> {
         let mut body = Vec::new();
         wire::put_blob(&mut body, compiled.code());
         wire::put_blob(&mut body, compiled.log.as_bytes());
-        for Dependency { path, digest } in dependencies {
-            wire::put_blob(&mut body, path.as_bytes());
-            wire::put_blob(&mut body, &digest.0);
-        }
+        wire::put_blob(&mut body, &inputs.0);
         let head = [MAGIC, &Key::of([&key.0[..], &body]).0].concat();
         let len = (head.len() + body.len()) as u64;
         if len > self.limit {

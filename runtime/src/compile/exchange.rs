@@ -13,11 +13,11 @@ const LOG_LIMIT: usize = 64 << 10;
 pub struct Patience<'a> {
     timeout: Duration,
     deadline: Instant,
-    cancelled: &'a dyn Fn() -> bool,
+    cancelled: &'a (dyn Fn() -> bool + Sync),
 }
 
 impl<'a> Patience<'a> {
-    pub fn new(timeout: Duration, cancelled: &'a dyn Fn() -> bool) -> Self {
+    pub fn new(timeout: Duration, cancelled: &'a (dyn Fn() -> bool + Sync)) -> Self {
         // A longer time could overflow the clock.
         const DECADE: Duration = Duration::from_secs(10 * 365 * 86_400);
         Self { timeout, deadline: Instant::now() + timeout.min(DECADE), cancelled }

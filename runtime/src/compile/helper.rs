@@ -14,6 +14,8 @@ use crate::process::{die_with_reader, with_stdout_diverted};
 pub const NAME: &str = "opgauge-compile-helper";
 /// Set for a program that is started as its own helper.
 pub const ROLE_VARIABLE: &str = "OPGAUGE_AS_COMPILE_HELPER";
+/// Its value when the helper is to probe the compiler, and not to compile.
+pub const PROBE: &str = "probe";
 pub const TOOLCHAIN_VARIABLE: &str = "OPGAUGE_COMPILE_TOOLCHAIN";
 /// Holds the job's options, one on each line.
 pub const OPTIONS_VARIABLE: &str = "OPGAUGE_COMPILE_OPTIONS";
@@ -84,6 +86,7 @@ fn serve() -> Result<Vec<u8>, Failure> {
     die_with_reader(move || drop(fs::remove_dir_all(leftovers)))?;
     let job = read_job()?;
     match job.toolchain {
+        Toolchain::Cc if variable(ROLE_VARIABLE) == Some(PROBE.into()) => cc::probe(&job, folder),
         Toolchain::Cc => cc::compile(&job, folder),
         _ => with_stdout_diverted(|| rtc::compile(&job))?,
     }

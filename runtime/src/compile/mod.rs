@@ -16,25 +16,31 @@ mod error;
 mod exchange;
 mod flight;
 mod helper;
+mod inputs;
 mod job;
 mod rtc;
 mod search;
 mod setup;
 
-use std::env;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::process::Command;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
+use std::{env, thread};
 
-use cache::{Cache, Dependency, Key};
+use cache::{Cache, Key};
 pub use error::CompileError;
 use exchange::Patience;
 use flight::Flights;
 #[doc(hidden)]
 pub use helper::OPTIONS_VARIABLE;
 pub use helper::serve_if_helper;
+use inputs::Inputs;
+#[doc(hidden)]
+pub use inputs::are_plain_options;
 pub use job::{Job, Toolchain};
 use setup::Setup;
+use tempfile::TempDir;
 
 /// The most bytes of source that are taken, and by default the most that a helper may answer.
 pub const SIZE_LIMIT: usize = 256 << 20;
@@ -77,6 +83,8 @@ pub struct Compiler {
     output_limit: usize,
     cancelled: Box<dyn Fn() -> bool + Send + Sync>,
     flights: Flights<Key, Result<Compiled>>,
+    /// The one probe that serves for all jobs, if they are alike.
+    shared_probe: Option<OnceLock<Option<Inputs>>>,
 }
 
 impl Compiler {
@@ -89,6 +97,7 @@ impl Compiler {
             output_limit: SIZE_LIMIT,
             cancelled: Box::new(|| false),
             flights: Flights::new(),
+            shared_probe: None,
         }
     }
 
@@ -135,6 +144,11 @@ impl Compiler {
         Self { cancelled: Box::new(cancelled), ..self }
     }
 
+    /// For jobs that all have the same options and include nothing, so that one probe is enough.
+    pub(crate) fn for_like_jobs(self) -> Self {
+        Self { shared_probe: Some(OnceLock::new()), ..self }
+    }
+
     /// Gives the code for a job: from the cache, from an equal compile that is under way, or from a
     /// new helper process. A failure is never cached, and the compiler never runs in this process.
     pub fn compile(&self, job: &Job) -> Result<Compiled> {
@@ -146,21 +160,46 @@ impl Compiler {
             let Some(cache) = self.cache.as_ref().filter(|_| setup.sees_all_inputs(job)) else {
                 return Ok(self.run(&setup, job, &patience)?.0);
             };
-            if let Some(found) = cache.get(key) {
+            let (start, probed) = (SystemTime::now(), OnceLock::new());
+            let inputs = || probed.get_or_init(|| self.inputs(&setup, job, &patience)).as_ref();
+            let cached = || cache.get(key, || Some(inputs()?.digest));
+            if let Some(found) = cached() {
                 return Ok(found);
             }
             let _claim = cache.claim(key, &patience)?;
-            if let Some(found) = cache.get(key) {
+            if let Some(found) = cached() {
                 return Ok(found);
             }
-            let start = SystemTime::now();
-            let (compiled, included) = self.run(&setup, job, &patience)?;
-            if let Some(dependencies) = Dependency::all(included, start) {
+            let (compiled, included) = thread::scope(|scope| {
+                // Beside the compile it takes no time. Without a thread it is done afterwards.
+                let _ = thread::Builder::new().spawn_scoped(scope, inputs);
+                self.run(&setup, job, &patience)
+            })?;
+            // Otherwise the compile and the probe may have read different things.
+            let is_settled = |files: &[PathBuf]| inputs::are_settled(files, start);
+            if let Some(inputs) =
+                inputs().filter(|it| is_settled(&it.files) && is_settled(&included))
+            {
                 // The code is good whether or not it can be kept.
-                let _ = cache.put(key, &compiled, &dependencies);
+                let _ = cache.put(key, &compiled, inputs.digest);
             }
             Ok(compiled)
         })
+    }
+
+    /// What else a compile would read now, unless that cannot be told.
+    fn inputs(&self, setup: &Setup, job: &Job, patience: &Patience) -> Option<Inputs> {
+        let probe = |source: &[u8]| {
+            let (mut command, scratch) = prepare(setup, job).ok()?;
+            command.env(helper::ROLE_VARIABLE, helper::PROBE);
+            let (answer, _) = exchange::run(command, source, SIZE_LIMIT, patience).ok()?;
+            Inputs::of(&answer, cc::included_files(scratch.path()), scratch.path())
+        };
+        match &self.shared_probe {
+            _ if !setup.can_probe(job) => Some(Inputs { digest: Key::of([]), files: Vec::new() }),
+            Some(shared) => shared.get_or_init(|| probe(&[])).clone(),
+            None => probe(&job.source),
+        }
     }
 
     /// Also gives the files that the source included, as far as the helper tells.
@@ -170,17 +209,21 @@ impl Compiler {
         job: &Job,
         patience: &Patience,
     ) -> Result<(Compiled, Vec<PathBuf>)> {
-        // Ours to remove, because a helper that is killed cannot.
-        let scratch = helper::scratch().map_err(|error| {
-            let folder = env::temp_dir();
-            CompileError::Unavailable(format!("cannot write in {}: {error}", folder.display()))
-        })?;
-        let command = setup.command(job, scratch.path());
+        let (command, scratch) = prepare(setup, job)?;
         let (code, log) = exchange::run(command, &job.source, self.output_limit, patience)
             .map_err(|error| setup.explain(error))?;
         let compiled = Compiled { code: Arc::new(code), log, cached: false };
         Ok((compiled, cc::included_files(scratch.path())))
     }
+}
+
+/// The helper's command, and its folder, which is ours to remove because a helper that is killed cannot.
+fn prepare(setup: &Setup, job: &Job) -> Result<(Command, TempDir)> {
+    let scratch = helper::scratch().map_err(|error| {
+        let folder = env::temp_dir();
+        CompileError::Unavailable(format!("cannot write in {}: {error}", folder.display()))
+    })?;
+    Ok((setup.command(job, scratch.path()), scratch))
 }
 
 impl Default for Compiler {

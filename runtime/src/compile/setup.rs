@@ -7,12 +7,20 @@ use std::{env, fs};
 
 use super::cache::Key;
 use super::exchange::{self, Patience};
+use super::inputs::{are_plain_options, stands_alone};
 use super::{CompileError, Job, Result, Toolchain, cc, helper, search, variable};
 use crate::process::own_library;
 
 /// Variables that change what a C compiler makes of the same source.
 const SEARCH_VARIABLES: [&str; 5] =
     ["CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"];
+
+/// Variables that add options to hipRTC's.
+const HIP_VARIABLES: [&str; 3] = [
+    "HIPRTC_COMPILE_OPTIONS_APPEND",
+    "HIPRTC_LINK_OPTIONS_APPEND",
+    "AMD_COMGR_DRIVER_OPTIONS_APPEND",
+];
 
 pub struct Setup {
     helper: PathBuf,
@@ -57,24 +65,31 @@ impl Setup {
         Key::of(fixed.into_iter().chain(search).chain(job.options.iter().map(String::as_bytes)))
     }
 
-    /// Whether a change to any of the user's files that the compile reads would be noticed. Only
-    /// our helper's `cc` reports what was included, and not what was linked.
+    /// Whether the compiler can be asked what a job has it read.
+    pub fn can_probe(&self, job: &Job) -> bool {
+        self.is_ours && job.toolchain == Toolchain::Cc
+    }
+
+    /// Whether the compile reads nothing but what the key covers and a probe finds.
     pub fn sees_all_inputs(&self, job: &Job) -> bool {
-        let has = |prefixes: &[&str]| {
-            job.options.iter().any(|option| prefixes.iter().any(|start| option.starts_with(start)))
-        };
-        if has(&["-L", "-M", "-isystem", "@"]) || job.options.iter().any(|o| Path::new(o).is_file())
-        {
-            return false;
+        let mut options = job.options.iter().map(String::as_str);
+        if self.can_probe(job) {
+            // What is before the first option is the compiler, behind any launcher.
+            let words = cc::words();
+            let first =
+                words.iter().map(String::as_str).skip_while(|it| !it.starts_with(['-', '@']));
+            return are_plain_options(first.chain(options), true);
         }
-        let is_local_include = |line: &[u8]| {
-            let directive = line.trim_ascii().strip_prefix(b"#").map(<[u8]>::trim_ascii);
-            let file = directive.and_then(|rest| rest.strip_prefix(b"include"));
-            file.is_some_and(|file| !file.trim_ascii().starts_with(b"<"))
-        };
-        (self.is_ours && job.toolchain == Toolchain::Cc)
-            || !(has(&["-I", "-i", "--include", "--pre-include"])
-                || job.source.split(|&byte| byte == b'\n').any(is_local_include))
+        let is_appended = |name| variable(name).is_some();
+        stands_alone(&job.source)
+            && match job.toolchain {
+                // It has no linker, and no other way to name a file.
+                Toolchain::Nvrtc if self.is_ours => {
+                    !options.any(|option| option.contains("include") || option.contains("pch"))
+                }
+                Toolchain::Hiprtc if HIP_VARIABLES.into_iter().any(is_appended) => false,
+                _ => are_plain_options(options, false),
+            }
     }
 
     /// The protocol has only the argument and the streams. The variables are for helpers that care.
@@ -136,7 +151,7 @@ fn find_helper(chosen: Option<&Path>, this: Option<&Path>) -> Result<PathBuf> {
 }
 
 /// The file that a program's name stands for.
-fn on_path(program: &Path) -> Option<PathBuf> {
+pub fn on_path(program: &Path) -> Option<PathBuf> {
     if program.components().count() > 1 {
         return Some(program.into());
     }
@@ -146,7 +161,7 @@ fn on_path(program: &Path) -> Option<PathBuf> {
 }
 
 /// A file's real path, size and time. Installing another version changes one of them.
-fn stamp(path: impl AsRef<Path>) -> Vec<u8> {
+pub fn stamp(path: impl AsRef<Path>) -> Vec<u8> {
     let real = fs::canonicalize(&path).unwrap_or_else(|_| path.as_ref().into());
     let state = fs::metadata(&real).ok().map(|file| (file.len(), file.modified().ok()));
     format!("{real:?} {state:?}\n").into()

@@ -183,7 +183,7 @@ pub fn vector_overrun(cx: &KernelContext, kernel: &Kernel) -> Result<()> {
     let (len, size) = (input.len(), input.dtype().size());
     kernel(cx)?;
     if let Value::Tensor(slot) = cx.values.get(cx.args[1]) {
-        // SAFETY: the kernel has returned, so no view is alive, and three elements fit an arena's slack.
+        // SAFETY: the kernel has returned, so no view is alive, and the call is the method's own.
         unsafe { cx.values.scribble(slot, len * size..len.next_multiple_of(4) * size, 0) };
     }
     Ok(())
@@ -193,7 +193,7 @@ pub fn input_as_scratch(cx: &KernelContext, kernel: &Kernel) -> Result<()> {
     let len = cx.peek(0, |input| input.byte_len())?;
     kernel(cx)?;
     if let Value::Tensor(slot) = cx.values.get(cx.args[0]) {
-        // SAFETY: the kernel has returned, so no view is alive, and the bytes are the input's own.
+        // SAFETY: the kernel has returned, so no view is alive, and the call is the method's own.
         unsafe { cx.values.scribble(slot, 0..len, 0) };
     }
     Ok(())

@@ -1,4 +1,4 @@
-/* The start of each generated file. It includes no header, as that would take longer than the rest. */
+/* The start of each generated file. It needs no header, as one would take longer than the rest. */
 typedef __INT8_TYPE__ int8_t;
 typedef __INT16_TYPE__ int16_t;
 typedef __INT32_TYPE__ int32_t;

@@ -35,7 +35,10 @@ pub struct Store {
 
 impl Store {
     pub fn new() -> Self {
-        Self { compiler: Compiler::from_environment().timeout(TIMEOUT), loaded: Mutex::default() }
+        Self {
+            compiler: Compiler::from_environment().timeout(TIMEOUT).for_like_jobs(),
+            loaded: Mutex::default(),
+        }
     }
 
     pub fn get(&self, kernel: &Kernel) -> Result<Function> {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use crate::error::{ensure, error};
+use crate::memory::Arena;
 use crate::tensor::resize;
 use crate::{Result, Scalar, TensorMeta, TensorMut, TensorView};
 
@@ -201,18 +202,21 @@ impl Values {
         Ok(TensorMut { meta, capacity, dynamic: *dynamic })
     }
 
-    /// Fills bytes counted from a tensor's start, as a planted bug does. Constants are spared.
+    /// Fills bytes counted from a tensor's start, as a planted bug does. Constants are spared, and
+    /// so is all that lies more than [`Arena::SLACK`] past the tensor's memory.
     ///
     /// # Safety
-    /// No view of any tensor may be alive, and the range must end within `Arena::SLACK` of the tensor's memory.
+    /// No view of any tensor may be alive, and the tensor must be a method's own.
     pub unsafe fn scribble(&self, slot: usize, bytes: Range<usize>, byte: u8) {
         if let Some(storage) = self.slots[slot]
             .storage
             .get()
             .filter(|storage| storage.writable && storage.capacity > 0)
         {
-            // SAFETY: writable storage lies in an arena, which has that much slack after its end.
-            unsafe { storage.start.add(bytes.start).write_bytes(byte, bytes.len()) }
+            let end = bytes.end.min(storage.capacity + Arena::SLACK);
+            let start = bytes.start.min(end);
+            // SAFETY: a method's writable storage lies in an arena, which has that much slack after its end.
+            unsafe { storage.start.add(start).write_bytes(byte, end - start) }
         }
     }
 
@@ -241,5 +245,25 @@ impl Values {
         *meta = resized;
         slot.storage.set(Some(storage));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DType;
+
+    #[test]
+    fn a_scribble_ends_within_the_slack_whatever_it_is_asked() {
+        for (asked, written) in [(808..832, 0), (8..4000, Arena::SLACK), (8..12, 4)] {
+            let arena = Arena::new(4096).unwrap();
+            // SAFETY: the arena is aligned, and is not touched until `values` is gone.
+            let storage = unsafe { Storage::new(arena.start(), 8, true) };
+            let slot = Slot::new(TensorMeta::new(DType::U8, &[8]).unwrap(), false, Some(storage));
+            // SAFETY: no view is taken, and the storage lies in an arena.
+            unsafe { Values::new([].into_iter(), vec![slot]).scribble(0, asked, 1) };
+            let changed = (0..4096).filter(|&at| arena.as_ref()[at] == 1);
+            assert!(changed.eq(8..8 + written));
+        }
     }
 }

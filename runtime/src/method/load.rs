@@ -26,9 +26,11 @@ impl Program {
         options: MethodOptions,
     ) -> Result<Method> {
         let plan = self.plan(name)?;
-        let MethodOptions { memory_limit, temp_allocator, external_data, arena_fill, tracer } =
-            options;
-        let tracer = tracer.map_or_else(Tracer::from_environment, |tracer| Ok(Some(tracer)))?;
+        let MethodOptions { memory_limit, temp_allocator, external_data, arena_fill, .. } = options;
+        let tracer = match options.tracer {
+            None if options.inherits_tracer => Tracer::from_environment()?,
+            chosen => chosen,
+        };
         plan.check_memory(memory_limit)?;
         let kernels = kernels(&plan, registry)?;
         let delegates = plan.delegates.iter().map(|spec| {

@@ -27,6 +27,8 @@ pub struct MethodOptions {
     external_data: Option<ExternalData>,
     arena_fill: Option<u8>,
     tracer: Option<Tracer>,
+    /// Whether a method without a tracer takes the environment's.
+    inherits_tracer: bool,
 }
 
 impl MethodOptions {
@@ -38,6 +40,7 @@ impl MethodOptions {
             external_data: None,
             arena_fill: None,
             tracer: None,
+            inherits_tracer: true,
         }
     }
 
@@ -70,6 +73,11 @@ impl MethodOptions {
     #[must_use]
     pub fn tracer(self, tracer: Tracer) -> Self {
         Self { tracer: Some(tracer), ..self }
+    }
+
+    /// For a method that is timed, where a trace that nobody asked of it would be timed too.
+    pub(crate) fn inherits_tracer(self, inherits_tracer: bool) -> Self {
+        Self { inherits_tracer, ..self }
     }
 
     #[cfg(feature = "cpu")]
@@ -149,18 +157,11 @@ impl Method {
         Ok(())
     }
 
-    /// Sets an input that is a number. Until then it has the value that it was exported with.
+    /// Checks an input that is a number. The exporter builds its value into the program, so any
+    /// other is refused, as in ExecuTorch. It need not be set.
     pub fn set_scalar_input(&mut self, index: usize, value: Scalar) -> Result<()> {
-        let input = self.input(index)?;
-        match self.values.get(input) {
-            Value::Scalar(old)
-                if std::mem::discriminant(&old) == std::mem::discriminant(&value) =>
-            {
-                self.values.set(input, Value::Scalar(value));
-                Ok(())
-            }
-            _ => Err(error!(InvalidType, "input {index} cannot take {value:?}")),
-        }
+        let exported = &self.plan.values[self.input(index)?];
+        exported.check_number(value).map_err(|error| error.within(format!("input {index}")))
     }
 
     fn output_value(&self, index: usize) -> Result<Value> {

@@ -86,6 +86,11 @@ impl Child {
         Ok(child)
     }
 
+    /// The id of the child, and of its group.
+    pub fn id(&self) -> u32 {
+        self.inner.id()
+    }
+
     /// Writes as much of `input` as the pipe takes now, and advances past it.
     pub fn offer(&mut self, input: &mut &[u8]) {
         match self.stdin.as_mut().map(|stdin| stdin.write(input)) {

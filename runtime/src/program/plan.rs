@@ -4,7 +4,8 @@
 
 use std::ops::Range;
 
-use crate::TensorMeta;
+use crate::error::{ensure, error};
+use crate::{Result, Scalar, TensorMeta};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -108,5 +109,27 @@ impl Plan {
             Value::Tensor(index) => Some(&self.tensors[index]),
             _ => None,
         }
+    }
+}
+
+impl Value {
+    /// Refuses a number for this input unless it is the exported one, within ExecuTorch's tolerance.
+    pub fn check_number(&self, given: Scalar) -> Result<()> {
+        let (is_same, exported, given) = match (self, given) {
+            (&Self::Int(old), Scalar::Int(new)) => (old == new, old.to_string(), new.to_string()),
+            (&Self::Bool(old), Scalar::Bool(new)) => (old == new, old.to_string(), new.to_string()),
+            (&Self::Double(old), Scalar::Double(new)) => {
+                let is_near = old.is_finite() && (new - old).abs() <= 1e-4 + 1e-5 * old.abs();
+                let is_same = is_near || old == new || (old.is_nan() && new.is_nan());
+                (is_same, format!("{old:?}"), format!("{new:?}"))
+            }
+            _ => return Err(error!(InvalidType, "it cannot take {given:?}")),
+        };
+        ensure!(
+            is_same,
+            InvalidArgument,
+            "it is {given}, but the program was exported for {exported} and has that built in"
+        );
+        Ok(())
     }
 }

@@ -139,6 +139,11 @@ impl Buffer {
         Self { lanes, capacity, output: Mutex::new(output) }
     }
 
+    /// Makes the next id the one after this.
+    pub fn count_from(&self, last_id: i32) {
+        self.output().last_id = last_id;
+    }
+
     fn output(&self) -> MutexGuard<'_, Output> {
         self.output.lock().unwrap_or_else(PoisonError::into_inner)
     }

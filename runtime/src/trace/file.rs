@@ -29,6 +29,19 @@ impl TraceFile {
         Self { file, is_regular, size_limit: size_limit() }
     }
 
+    /// The id after which this writer counts. It is 0, unless another is writing to the same file:
+    /// then it is a random one, so that scopes which are open at the same time differ.
+    pub fn claim_ids(&self) -> i32 {
+        use std::hash::{BuildHasher, RandomState};
+        // Elsewhere a lock would keep the others from writing.
+        match cfg!(unix).then(|| self.file.try_lock()) {
+            Some(Err(std::fs::TryLockError::WouldBlock)) => {
+                (RandomState::new().hash_one(std::process::id()) >> 33) as i32
+            }
+            _ => 0,
+        }
+    }
+
     /// Takes back the last bytes written, unless another process has appended since.
     fn take_back(&mut self, len: u64) -> io::Result<()> {
         let end = self.file.stream_position()?;

@@ -106,15 +106,15 @@ impl Tracer {
         Self { sink: Arc::new(sink), level: Level::default(), filter: None }
     }
 
-    fn buffered(destination: Destination, name: String, lanes: usize, lane_bytes: usize) -> Self {
-        Self::new(Sink::Buffered { buffer: Buffer::new(destination, lanes, lane_bytes), name })
-    }
-
     fn open(path: &Path, options: &std::fs::OpenOptions) -> Result<Self> {
         let name = format!("{FILE} {}", path.display());
         let file =
             options.open(path).map_err(|why| error!(AccessFailed, "cannot open {name}: {why}"))?;
-        Ok(Self::buffered(Box::new(TraceFile::new(file)), name, LANES, LANE_BYTES))
+        let file = TraceFile::new(file);
+        let last_id = file.claim_ids();
+        let buffer = Buffer::new(Box::new(file), LANES, LANE_BYTES);
+        buffer.count_from(last_id);
+        Ok(Self::new(Sink::Buffered { buffer, name }))
     }
 
     /// Writes packets to a new file, or over an old one.
@@ -122,7 +122,7 @@ impl Tracer {
         Self::open(path.as_ref(), File::options().write(true).create(true).truncate(true))
     }
 
-    /// Writes packets at the end of a file, as Halide does.
+    /// Writes packets at the end of a file, as Halide does. Tracers that share a file use different ids.
     pub fn appending_to(path: impl AsRef<Path>) -> Result<Self> {
         Self::open(path.as_ref(), File::options().append(true).create(true))
     }
@@ -149,7 +149,8 @@ impl Tracer {
             Format::Binary => Box::new(writer),
             Format::Text => Box::new(Lines(writer)),
         };
-        Self::buffered(destination, "the trace".into(), lanes, lane_bytes)
+        let buffer = Buffer::new(destination, lanes, lane_bytes);
+        Self::new(Sink::Buffered { buffer, name: "the trace".into() })
     }
 
     /// Writes nothing, and calls `handler` with each event's id and the event, at once and on the

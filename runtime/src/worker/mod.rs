@@ -102,6 +102,7 @@ pub(crate) fn open(request: &Request) -> Result<(Program, MethodOptions)> {
         File::Path(path) => Program::open(path, Verification::Minimal)?,
     };
     let mut options = MethodOptions::new()
+        .inherits_tracer(request.timing.is_none())
         .memory_limit(usize::try_from(request.memory_limit).unwrap_or(usize::MAX));
     match request.weights {
         Some(File::Bytes(bytes)) => {

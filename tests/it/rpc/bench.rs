@@ -43,6 +43,14 @@ fn local_and_remote_backends_are_timed_side_by_side() {
 }
 
 #[test]
+fn what_is_timed_is_not_traced() {
+    let sandbox = Sandbox::new();
+    let bench = format!("bench {MODEL} --repeat 1 --min-repeat-ms 0");
+    sandbox.write("trace", "").opgauge_with(&bench, &[("HL_TRACE_FILE", "trace")]).exits(0);
+    assert_eq!(sandbox.path("trace").metadata().unwrap().len(), 0);
+}
+
+#[test]
 fn a_backend_that_fails_does_not_cost_the_others_timings() {
     let sandbox = Sandbox::new();
     let ran = sandbox.opgauge(&format!(

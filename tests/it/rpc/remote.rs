@@ -3,17 +3,18 @@
 use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use opgauge_runtime::rpc::client::read_hello;
+use opgauge_runtime::rpc::client::{Client, read_hello};
 use opgauge_runtime::rpc::{self, Function, Functions, Session, Value, handshake};
 use opgauge_runtime::{Error, ErrorCode};
 use rstest::rstest;
 use serde_json::json;
 
-use super::{Service, compare_homes};
+use super::{Service, assert_raises, compare_homes};
 use crate::support::{Sandbox, count, findings, read_tensors, repository, text};
 
 const HANG: &str = "opgauge 1\ninput x f32[0] = []\ny f32[0] = roll.out(x, shifts=[1])\noutput y\n";
@@ -36,6 +37,7 @@ fn listen(answer: impl Fn(TcpStream) -> Option<()> + Send + Sync + 'static) -> u
 /// As much of TVM's tracker as one key needs. The peers' tests use the real one.
 fn tracker() -> u16 {
     let (offers, arrived) = (Mutex::new(VecDeque::<serde_json::Value>::new()), Condvar::new());
+    let pending = AtomicUsize::new(0);
     listen(move |mut stream| {
         let mut word = [0; 4];
         stream.read_exact(&mut word).and_then(|()| stream.write_all(&word)).ok()?;
@@ -50,11 +52,16 @@ fn tracker() -> u16 {
                     arrived.notify_all();
                     json!(0)
                 }
-                4 => json!([
-                    0,
-                    arrived.wait_while(offers, |offers| offers.is_empty()).ok()?.pop_front()
-                ]),
-                6 => json!([0, {"queue_info": {"farm": {"free": offers.len()}}}]),
+                4 => {
+                    pending.fetch_add(1, Relaxed);
+                    let mut offers = arrived.wait_while(offers, |offers| offers.is_empty()).ok()?;
+                    pending.fetch_sub(1, Relaxed);
+                    json!([0, offers.pop_front()])
+                }
+                6 => {
+                    let queue = json!({"free": offers.len(), "pending": pending.load(Relaxed)});
+                    json!([0, {"queue_info": {"farm": queue}}])
+                }
                 7 => offers.iter().map(|offer| offer[2].clone()).collect(),
                 _ => json!(0),
             };
@@ -87,6 +94,47 @@ fn a_server_tells_of_its_workers_crashes_and_hangs() {
     assert!(text(crash, "detail").starts_with("killed by SIGABRT"));
     assert!(text(crash, "stderr").contains("index out of bounds"));
     assert_eq!(text(hang, "symptom"), "hang");
+}
+
+#[test]
+fn a_session_that_is_too_short_for_a_case_is_no_crash() {
+    let sandbox = Sandbox::new();
+    let server = Service::serve(sandbox.write("a.case", HANG), "--port 0 --session-timeout 0.5");
+    let backend = format!("rpc://127.0.0.1:{}/faulty", server.port());
+    sandbox
+        .opgauge(&format!("check a.case --backend {backend} --timeout 600"))
+        .complains(&["RPCSessionTimeoutError"]);
+}
+
+#[test]
+fn an_idle_client_gives_way_to_one_in_the_trackers_queue() {
+    let (sandbox, tracker) = (Sandbox::new(), format!("127.0.0.1:{}", tracker()));
+    let options = format!("--port 0 --key farm --tracker {tracker} --idle-timeout 0.5");
+    let mut server = Service::serve(sandbox.write("a.case", FINE), &options);
+    assert!(server.line().starts_with("offered as farm"));
+    let check = format!("check a.case --backend tracker://{tracker}/farm/portable");
+    // The first run uses up the offer that was made before the idle client came.
+    let mut idle = Client::connect(server.dial(), "farm").unwrap();
+    for _ in 0..2 {
+        sandbox.opgauge(&check).exits(0);
+    }
+    assert_raises(idle.function("opgauge.run"), "idle while another client waited");
+}
+
+#[test]
+fn an_idle_client_gives_way_to_one_at_the_proxy() {
+    let (sandbox, proxy) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let options = format!("--key k --proxy {} --idle-timeout 0.5", proxy.local_addr().unwrap());
+    let _server = Service::serve(&sandbox, &options);
+    let [mut idle, _next] = [(); 2].map(|()| {
+        let mut stream = proxy.accept().unwrap().0;
+        assert_eq!(read_hello(&mut stream).unwrap(), "server:k");
+        stream.write_all(&handshake::hello("client:k")).unwrap();
+        let mut client = Client::new(stream);
+        client.initialise().unwrap();
+        client
+    });
+    assert_raises(idle.function("opgauge.run"), "idle while another client waited");
 }
 
 #[test]

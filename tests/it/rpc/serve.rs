@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use opgauge_runtime::internal::codec::Value;
+use opgauge_runtime::internal::codec::{Packet, Value};
 use opgauge_runtime::internal::worker::{File, Reply, Request, Stop};
 use opgauge_runtime::rpc::client::{Client, Failure};
 use opgauge_runtime::rpc::{DataType, Device, handshake};
@@ -130,7 +130,10 @@ fn each_cap_refuses_and_the_session_goes_on() {
 #[test]
 fn a_handshake_needs_the_key_a_free_session_and_haste() {
     let sandbox = Sandbox::new();
-    let server = Service::serve(&sandbox, "--port 0 --key k --sessions 2 --handshake-timeout 1");
+    let server = Service::serve(
+        &sandbox,
+        "--port 0 --key k --sessions 2 --handshake-timeout 1 --idle-timeout 600",
+    );
     let answer = |said: &[u8]| {
         let (mut stream, mut heard) = (server.dial(), Vec::new());
         stream.write_all(said).unwrap();
@@ -150,6 +153,67 @@ fn a_handshake_needs_the_key_a_free_session_and_haste() {
     assert_eq!(answer(&hello), handshake::BUSY);
     drop(first);
     eventually("a session is free", || Client::connect(server.dial(), "k").is_ok());
+}
+
+/// One session, which soon counts as idle, and clients that wait for it as long as it takes.
+const CROWDED: &str =
+    "--port 0 --test-functions --idle-timeout 0.2 --handshake-timeout 600 --sessions";
+
+fn encoded_call(client: &mut Client<TcpStream>, name: &str, argument: Value) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Packet::Call { function: client.require(name).unwrap(), args: vec![argument] }
+        .encode(&mut bytes);
+    bytes
+}
+
+fn works(client: &mut Client<TcpStream>) -> bool {
+    call(client, "rpc.test.addone", &[Value::Int(1)]).is_ok_and(|sum| sum == Value::Int(2))
+}
+
+#[rstest]
+#[case::mute(|_| {})]
+#[case::trickles(|mut client: Client<TcpStream>| {
+    for byte in encoded_call(&mut client, "testing.echo", Value::Bytes(&[0; 1 << 20])) {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        if client.stream.write_all(&[byte]).is_err() { break }
+    }
+})]
+#[case::never_reads(|mut client: Client<TcpStream>| {
+    let request = encoded_call(&mut client, "testing.echo", Value::Bytes(&[0; 1 << 20]));
+    while client.stream.write_all(&request).is_ok() {}
+})]
+fn an_idle_client_gives_way(#[case] behave: fn(Client<TcpStream>)) {
+    let sandbox = Sandbox::new();
+    let server = Service::serve(&sandbox, &format!("{CROWDED} 1"));
+    let first = server.client();
+    let _stays = first.stream.try_clone().unwrap();
+    std::thread::spawn(move || behave(first));
+    assert!(works(&mut server.client()));
+}
+
+#[test]
+fn a_client_keeps_its_session_while_it_works_or_nobody_waits() {
+    let sandbox = Sandbox::new();
+    let server = Service::serve(&sandbox, &format!("{CROWDED} 2"));
+    let (mut working, mut pausing) = (server.client(), server.client());
+    call(&mut working, "check.sleep_ms", &[Value::Int(1000)]).unwrap();
+    assert!(works(&mut pausing));
+
+    let for_ever = encoded_call(&mut working, "check.sleep_ms", Value::Int(1 << 40));
+    working.stream.write_all(&for_ever).unwrap();
+    // Each newcomer takes the place of the one before it.
+    let newcomers = [(); 3].map(|()| server.client());
+    assert!(!works(&mut pausing) && newcomers.map(|mut it| works(&mut it)) == [false, false, true]);
+    working.stream.set_nonblocking(true).unwrap();
+    assert_eq!(working.stream.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[test]
+fn connections_that_never_say_hello_keep_nobody_out() {
+    let sandbox = Sandbox::new();
+    let server = Service::serve(&sandbox, &format!("{CROWDED} 1"));
+    let _mute: Vec<_> = (0..150).map(|_| server.dial()).collect();
+    assert!(works(&mut server.client()));
 }
 
 #[test]

@@ -287,6 +287,26 @@ fn the_flag_replaces_a_file_and_the_variable_appends_to_it() {
 }
 
 #[test]
+fn writers_that_share_a_file_use_different_ids() {
+    let (sandbox, variable) = (Sandbox::new(), [("HL_TRACE_FILE", "shared")]);
+    let first = Tracer::appending_to(sandbox.path("shared")).unwrap();
+    let open = first.emit(&Event::new(EventKind::BeginPipeline, "first"));
+    first.flush().unwrap();
+    with_inputs(&sandbox, 0.0).opgauge_with(ADD, &variable).exits(0);
+    sandbox.opgauge_with("check @fixtures/examples/chain.case", &variable).exits(0);
+    first.emit(&Event::new(EventKind::EndPipeline, "first").under(open));
+    first.shut_down().unwrap();
+    let (events, mut names) = (events(&sandbox, "shared"), std::collections::HashMap::new());
+    for event in &events {
+        assert_eq!(names.insert(event["id"].as_i64(), &event["name"]), None, "{event}");
+        if text(event, "event").starts_with("End") {
+            assert_eq!(names[&event["parent"].as_i64()], &event["name"]);
+        }
+    }
+    assert!(open == 1 && events.len() > 20);
+}
+
+#[test]
 fn operators_are_chosen_by_glob() {
     let sandbox = Sandbox::new();
     sandbox.opgauge(&format!("{} --trace trace --trace-ops conv*,relu", exec("convnet"))).exits(0);

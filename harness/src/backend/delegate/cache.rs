@@ -1,23 +1,23 @@
-//! What the exporter made of each program, kept on disk for as long as no source of it changes.
+//! What the exporter made of each program.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use opgauge_runtime::Program;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::adapters::digest;
-use crate::files;
+use super::disk::Disk;
 
-/// A cache above this size is emptied when the exporter next starts.
-const MOST_BYTES: u64 = 2 << 30;
-const BLOCK: u64 = 4096;
+/// Above this, what is in memory is forgotten.
+const MOST_BYTES: usize = 512 << 20;
+/// Roughly what an entry takes apart from its program.
+const ENTRY_BYTES: usize = 1024;
 
-/// The exporter's answer for one program. `P` names the lowered one.
+/// The exporter's answer for one program. `P` is the lowered one, or names it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Answer<P = String> {
+pub enum Answer<P = Program> {
     Unsupported(String),
     Failed {
         why: String,
@@ -32,77 +32,61 @@ pub enum Answer<P = String> {
     },
 }
 
-/// The folder's name covers the adapters' source, and so the format of what is in it.
-#[derive(Clone, Debug)]
-pub struct Cache(PathBuf);
-
-impl Cache {
-    /// Empties the folder unless all that the exporter had loaded is as it was.
-    pub fn open(folder: PathBuf) -> Result<Self> {
-        let cache = Self(folder);
-        let is_unchanged = |line: &str| {
-            let (then, path) = line.split_once(' ')?;
-            let now = fs::metadata(path).ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
-            (then.parse() == Ok(now.as_nanos())).then_some(())
-        };
-        let sources = fs::read_to_string(cache.sources()).unwrap_or_default();
-        if sources.is_empty() || sources.lines().any(|line| is_unchanged(line).is_none()) {
-            cache.clear();
-        } else {
-            // Each start of the exporter lists them all again.
-            let mut lines: Vec<_> = sources.split_inclusive('\n').collect();
-            let count = lines.len();
-            lines.sort_unstable();
-            lines.dedup();
-            if count > 8 * lines.len() {
-                files::write(&cache.sources(), lines.concat().as_bytes())?;
+impl<P> Answer<P> {
+    pub fn with_program<Q>(&self, find: impl FnOnce(&P) -> Result<Q>) -> Result<Answer<Q>> {
+        Ok(match *self {
+            Self::Unsupported(ref why) => Answer::Unsupported(why.clone()),
+            Self::Failed { ref why, ref traceback } => {
+                Answer::Failed { why: why.clone(), traceback: traceback.clone() }
             }
-        }
-        Ok(cache)
-    }
-
-    /// The exporter adds a line to it for each file that it loads: the time of its last change, and its path.
-    pub fn sources(&self) -> PathBuf {
-        self.0.join("sources")
-    }
-
-    /// Another run may be adding files meanwhile, and those are fresh.
-    fn clear(&self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
-
-    pub fn limit_size(&self) {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let sizes = entries.filter_map(|entry| Some(entry.metadata().ok()?.len()));
-        if sizes.map(|size| size.next_multiple_of(BLOCK)).sum::<u64>() > MOST_BYTES {
-            self.clear();
-        }
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.0.join(name)
-    }
-
-    /// A damaged entry, or one whose program is gone, counts as none.
-    pub fn get(&self, name: &str) -> Option<Answer> {
-        let answer: Answer = serde_json::from_slice(&fs::read(self.path(name)).ok()?).ok()?;
-        match &answer {
-            Answer::Delegated { program, .. } if !self.path(program).is_file() => None,
-            _ => Some(answer),
-        }
-    }
-
-    pub fn put(&self, name: &str, answer: &Answer) -> Result<()> {
-        write(&self.path(name), &serde_json::to_vec(answer)?)
-    }
-
-    /// Gives the program's name.
-    pub fn put_program(&self, bytes: &[u8]) -> Result<String> {
-        let name = format!("{}.pte", digest(bytes));
-        write(&self.path(&name), bytes).map(|()| name)
+            Self::Delegated { ref program, inputs, outputs, alone } => {
+                Answer::Delegated { program: find(program)?, inputs, outputs, alone }
+            }
+        })
     }
 }
 
-fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    files::write(path, bytes).context("cannot fill the cache; name another folder in OPGAUGE_CACHE")
+#[derive(Debug)]
+pub enum Cache {
+    /// For a user's delegate, which may read anything: a variable, a data file, an outside compiler.
+    ThisRun(Mutex<Memory>),
+    /// For one whose inputs we know.
+    Lasting(Disk),
+}
+
+#[derive(Debug, Default)]
+pub struct Memory {
+    answers: HashMap<String, Answer>,
+    bytes: usize,
+}
+
+fn lock(memory: &Mutex<Memory>) -> MutexGuard<'_, Memory> {
+    memory.lock().expect("no thread panics with the lock")
+}
+
+impl Cache {
+    pub fn get(&self, name: &str) -> Option<Answer> {
+        match self {
+            Self::ThisRun(memory) => lock(memory).answers.get(name).cloned(),
+            Self::Lasting(disk) => disk.get(name),
+        }
+    }
+
+    /// Keeps the answers of one request under their names. They refer to `programs` by position.
+    pub fn put(&self, answers: &[(String, Answer<usize>)], programs: &[Program]) -> Result<()> {
+        let mut memory = match self {
+            Self::ThisRun(memory) => lock(memory),
+            Self::Lasting(disk) => return disk.put(answers, programs),
+        };
+        if memory.bytes > MOST_BYTES {
+            *memory = Memory::default();
+        }
+        memory.bytes += programs.iter().map(|program| program.bytes().len()).sum::<usize>();
+        for (name, answer) in answers {
+            memory.bytes += ENTRY_BYTES;
+            let answer = answer.with_program(|&at| Ok(programs[at].clone()))?;
+            memory.answers.insert(name.clone(), answer);
+        }
+        Ok(())
+    }
 }

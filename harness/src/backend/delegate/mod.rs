@@ -2,13 +2,17 @@
 //! and what comes out runs on ExecuTorch.
 
 mod cache;
+mod disk;
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use cache::{Answer, Cache};
+use disk::Disk;
 use opgauge_runtime::internal::plan::Plan;
 use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 use opgauge_runtime::{Program, Tensor, Verification};
@@ -28,7 +32,9 @@ pub struct Delegate {
     title: String,
     exporter: Backend,
     runner: Backend,
-    cache: Cache,
+    /// ExecuTorch with the user's file loaded, for a delegate whose runtime only that registers.
+    users_runner: Backend,
+    cache: Arc<Cache>,
 }
 
 impl Delegate {
@@ -40,10 +46,18 @@ impl Delegate {
             _ => adapters::named_file(name)?.into(),
         };
         let runner = adapters::executorch(python)?;
-        let key = digest((std::path::absolute(&file)?, python, &runner));
-        let cache = Cache::open(folder.join(format!("lowered-{key}")))?;
-        let exporter: [PathBuf; 4] =
-            [python.into(), folder.join("opgauge_delegate.py"), file.clone(), cache.sources()];
+        let script = folder.join("opgauge_delegate.py");
+        let command = |role: &str| {
+            let words = [python, &script, &file, role.as_ref()];
+            words.map(OsString::from).to_vec()
+        };
+        let (mut exporter, mut cache) = (command("lower"), Cache::ThisRun(Default::default()));
+        if name == "xnnpack" {
+            let version = adapters::xnnpack_version(python)?;
+            let disk = Disk::open(folder.join(format!("lowered-{version}")))?;
+            exporter.push(disk.sources().into());
+            cache = Cache::Lasting(disk);
+        }
         let title = match (name, file.file_name()) {
             ("xnnpack", _) | (_, None) => "XNNPACK".into(),
             (_, Some(file)) => file.display().to_string(),
@@ -51,9 +65,10 @@ impl Delegate {
         Ok(Self {
             name: name.into(),
             title,
-            exporter: Backend::helper(name, exporter.map(Into::into).into()),
+            exporter: Backend::helper(name, exporter),
             runner: Backend::helper(name, runner),
-            cache,
+            users_runner: Backend::helper(name, command("run")),
+            cache: cache.into(),
         })
     }
 }
@@ -65,7 +80,8 @@ impl Route for Delegate {
         let driver = Lowering {
             delegate: self.clone(),
             exporter: None,
-            runner: Some(runner),
+            runner,
+            has_users_runner: false,
             is_quick: false,
             batched: None,
         };
@@ -82,8 +98,8 @@ struct Lowering {
     delegate: Delegate,
     /// It takes long to start, and a cached case does not need it.
     exporter: Option<Session>,
-    /// `None` once it has turned out that only the exporter's process has the delegate's runtime.
-    runner: Option<Session>,
+    runner: Session,
+    has_users_runner: bool,
     is_quick: bool,
     /// The last request's program, if it ran as part of a batch.
     batched: Option<Vec<u8>>,
@@ -98,7 +114,9 @@ impl Lowering {
         Ok(match &mut self.exporter {
             Some(session) => session,
             none => {
-                self.delegate.cache.limit_size();
+                if let Cache::Lasting(disk) = &*self.delegate.cache {
+                    disk.limit_size();
+                }
                 none.insert(self.delegate.exporter.start()?)
             }
         })
@@ -124,21 +142,18 @@ impl Lowering {
             let alone = programs.iter().map(|&program| Ok(self.lower(&[program], how)?.remove(0)));
             return alone.collect();
         };
-        let cache = &self.delegate.cache;
-        let names = lowered.iter().map(|program| cache.put_program(program.bytes()));
-        let names: Vec<_> = names.collect::<Result<_>>()?;
+        let lowered = lowered
+            .iter()
+            .map(|it| Program::from_bytes(it.bytes().to_vec(), Verification::Minimal));
+        let lowered: Vec<_> = lowered.collect::<Result<_, _>>()?;
         let answers: Vec<Answer<usize>> = serde_json::from_slice(answers.bytes())?;
-        let answers = answers.into_iter().zip(programs).map(|(answer, source)| {
-            let answer = match answer {
-                Answer::Unsupported(why) => Answer::Unsupported(why),
-                Answer::Failed { why, traceback } => Answer::Failed { why, traceback },
-                Answer::Delegated { program, inputs, outputs, alone } => {
-                    Answer::Delegated { program: names[program].clone(), inputs, outputs, alone }
-                }
-            };
-            cache.put(&entry(source, how), &answer).map(|()| answer)
-        });
-        answers.collect()
+        let answers: Vec<_> =
+            programs.iter().map(|source| entry(source, how)).zip(answers).collect();
+        self.delegate.cache.put(&answers, &lowered)?;
+        answers
+            .iter()
+            .map(|(_, answer)| answer.with_program(|&at| Ok(lowered[at].clone())))
+            .collect()
     }
 
     /// Runs a program that has its delegates in it.
@@ -147,14 +162,11 @@ impl Lowering {
             Ending::Unsupported(why) if why.ends_with("is not registered") => Some(why.clone()),
             _ => None,
         };
-        if let Some(runner) = &mut self.runner {
-            let outcome = runner.run(request, timeout)?;
-            if lacks_delegate(&outcome).is_none() {
-                return Ok(outcome);
-            }
-            self.runner = None;
+        let mut outcome = self.runner.run(request, timeout)?;
+        if lacks_delegate(&outcome).is_some() && !self.has_users_runner {
+            (self.runner, self.has_users_runner) = (self.delegate.users_runner.start()?, true);
+            outcome = self.runner.run(request, timeout)?;
         }
-        let outcome = self.exporter()?.run(request, timeout)?;
         if let Some(why) = lacks_delegate(&outcome) {
             bail!(
                 "backend {}: {why} with ExecuTorch's runtime; have the partitioner's file load the library that registers it",
@@ -172,21 +184,18 @@ impl Lowering {
         count: usize,
         timeout: Duration,
     ) -> Result<Outcome> {
-        let (path, first_input, first_output) = match answer.clone() {
+        let (program, first_input, first_output) = match answer.clone() {
             Answer::Unsupported(why) => return Ok(Ending::Unsupported(why).into()),
             Answer::Failed { why, traceback } => {
                 let ending = Ending::NotLoaded(format!("{FAILS_TO_LOWER}{why}"));
                 return Ok(Outcome { stderr: traceback, ..ending.into() });
             }
-            Answer::Delegated { program, inputs, outputs, .. } => {
-                (self.delegate.cache.path(&program), inputs, outputs)
-            }
+            Answer::Delegated { program, inputs, outputs, .. } => (program, inputs, outputs),
         };
-        let program = Program::open(&path, Verification::Minimal)?;
         let plan = program.plan("forward")?;
         let executions = request.executions.iter().map(|own| inputs_of(&plan, first_input, own));
         let lowered = Request {
-            program: path.to_str().map_or(File::Bytes(program.bytes()), File::Path),
+            program: File::Bytes(program.bytes()),
             executions: Cow::Owned(executions.collect::<Result<_>>()?),
             ..request.clone()
         };
@@ -252,7 +261,7 @@ impl Driver for Lowering {
     }
 
     fn retire(&mut self) {
-        self.runner.as_mut().or(self.exporter.as_mut()).into_iter().for_each(Session::retire);
+        self.runner.retire();
     }
 
     fn exporting(&mut self) -> Option<&mut dyn Exporting> {

@@ -19,7 +19,7 @@ const LATENCY: Duration = Duration::from_secs(1);
 const EXPIRED: &str = "RPCSessionTimeoutError";
 
 pub enum Trouble {
-    /// All its sessions are taken.
+    /// All its sessions are taken, or it has taken ours back. No case is to blame.
     Busy(anyhow::Error),
     /// The device is gone, or was never there. Another may do.
     Lost(anyhow::Error),
@@ -111,6 +111,10 @@ impl Link {
     }
 
     pub fn run(&mut self, request: &[u8], timeout: Duration) -> Result<Reply, Trouble> {
+        // Between requests a server says only that it has gone.
+        if self.client.stream.is_readable_now() {
+            return Err(Trouble::Busy(anyhow!("the session ended while it was not in use")));
+        }
         self.is_used = true;
         self.client.stream.allow(timeout + if self.is_supervised { self.slack } else { LATENCY });
         let args = [Value::Bytes(request), Value::Float(timeout.as_secs_f64())];
@@ -124,6 +128,9 @@ impl Link {
                     && error.get_ref().is_some_and(|cause| cause.is::<Late>()) =>
             {
                 Err(Trouble::Hung)
+            }
+            Err(Failure::Raised(why)) if why.starts_with(EXPIRED) => {
+                Err(Trouble::Busy(anyhow!(why)))
             }
             Err(failure) => Err(failure.into()),
         }

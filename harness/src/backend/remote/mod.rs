@@ -26,6 +26,8 @@ use crate::files;
 const DEVICE_WAIT: Duration = Duration::from_secs(30);
 /// A request that has taken this many devices down with it is to blame.
 const MOST_LOSSES: u32 = 3;
+/// After this many tries, the servers' sessions are too short for a request.
+const MOST_TRIES: u32 = 8;
 
 /// The name of the backend on the device, or the name itself if it is local.
 pub fn inner_name(name: &str) -> &str {
@@ -98,7 +100,7 @@ impl Driver for User {
     fn run(&mut self, request: &Request, timeout: Duration) -> Result<Outcome> {
         self.encoded.clear();
         encode_with_contents(request, &mut self.encoded)?;
-        let (name, mut losses) = (&self.remote.name, 0);
+        let (name, mut losses, mut tries) = (&self.remote.name, 0, 0);
         loop {
             let mut lease =
                 self.remote.pool.take(self.id).with_context(|| format!("backend {name}"))?;
@@ -113,14 +115,18 @@ impl Driver for User {
                 Err(trouble) => trouble,
             };
             let place = &lease.link.place;
+            tries += 1;
+            losses += u32::from(matches!(trouble, Trouble::Lost(_)));
             match trouble {
                 Trouble::Hung => return Ok(Ending::Hung(timeout).into()),
                 Trouble::Raised(why) if lease.link.is_supervised => bail!("device {place}: {why}"),
                 Trouble::Raised(why) => return Ok(Ending::Crashed(why).into()),
                 Trouble::Fatal(error) => return Err(error.context(format!("device {place}"))),
+                Trouble::Busy(why) if tries >= MOST_TRIES => {
+                    bail!("device {place}: no session lasts long enough for one case: {why:#}")
+                }
                 Trouble::Lost(why) | Trouble::Busy(why) => {
-                    eprintln!("note: lost device {place}: {why:#}");
-                    losses += 1;
+                    crate::text::note(format_args!("lost device {place}: {why:#}"));
                 }
             }
             if losses == MOST_LOSSES {

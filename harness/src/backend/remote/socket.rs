@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use rustix::net::sockopt;
+use rustix::net::{RecvFlags, sockopt};
 
 use crate::interrupt::{self, Interrupted};
 
@@ -65,6 +65,13 @@ impl Timed {
     /// Whether a read would return at once, after waiting a tick for that.
     pub fn is_readable(&self) -> bool {
         !self.stream.peek(&mut [0]).is_err_and(|error| is_transient(&error))
+    }
+
+    /// The same without waiting.
+    pub fn is_readable_now(&self) -> bool {
+        let peeked =
+            rustix::net::recv(&self.stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        !peeked.is_err_and(|error| is_transient(&error.into()))
     }
 
     pub fn into_inner(self) -> io::Result<TcpStream> {

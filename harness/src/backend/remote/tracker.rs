@@ -61,9 +61,18 @@ impl Tracker {
 
     /// How many sessions of this key are on offer.
     pub fn free(&mut self, key: &str) -> Result<usize> {
+        self.count(key, "free")
+    }
+
+    /// How many clients are in the queue for this key.
+    pub fn waiting(&mut self, key: &str) -> Result<usize> {
+        self.count(key, "pending")
+    }
+
+    fn count(&mut self, key: &str, what: &str) -> Result<usize> {
         self.send(json!([code::SUMMARY]))?;
         let summary: Value = self.receive()?;
-        Ok(summary[1]["queue_info"][key]["free"].as_u64().unwrap_or(0) as usize)
+        Ok(summary[1]["queue_info"][key][what].as_u64().unwrap_or(0) as usize)
     }
 
     /// Joins the queue for a session of this key.

@@ -1,0 +1,150 @@
+//! Takes one trait out of a case and leaves the rest, to see whether a failure needs it.
+
+use crate::array::{Number, Shape, row_major};
+use crate::case::{Arg, Case, Kind, Source};
+use crate::condition::Alternative;
+use crate::dtypes::{DType, part_dtype};
+use crate::edit::{Keep, Knob, names_dims};
+use crate::features::*;
+use crate::generate::Generated;
+use crate::oracle::Forecast;
+use crate::shrink::Failing;
+
+/// A valid case like the failing one, with no new trigger, for which `alternative` does not hold.
+pub fn ablate(failing: &Failing, alternative: Alternative) -> Option<Generated> {
+    let (traits, node) = (failing.traits(), failing.failure.node);
+    if traits.features.contains(INVALID) {
+        return None;
+    }
+    // The dtype is the last resort, which `NONE` stands for.
+    let mut features = alternative.features.each().chain([Features::NONE]);
+    features.find_map(|feature| {
+        let mut case = failing.case.clone();
+        remove(&mut case, node, feature)?;
+        case.steps.iter_mut().for_each(|step| step.expected.clear());
+        let forecast = Forecast::fit(&mut case).ok()?;
+        let left = Traits::of(&case, node);
+        let is_apt = !alternative.holds_for(left)
+            && traits.features.contains(left.features.triggers())
+            && (forecast.dispute.is_none() || failing.forecast.dispute.is_some());
+        is_apt.then_some(Generated { case, forecast })
+    })
+}
+
+fn remove(case: &mut Case, node: usize, feature: Features) -> Option<()> {
+    let call = case.nodes[node].clone();
+    let dtype = call_dtype(case, &call);
+    let mut data = case.leaves();
+    let indices = case.index_tensors();
+    data.retain(|id| !indices.contains(id) && case.tensors[*id].dtype != DType::Bool);
+    match feature {
+        Features::NONE => case.retype_all(dtype, DType::F32),
+        REPEATED | DYNAMIC => case.steps.truncate(1),
+        STATE | CONSTANT => {
+            for id in case.leaves() {
+                if let Source::Constant(contents) | Source::State(contents) =
+                    case.tensors[id].source.clone()
+                {
+                    case.make_input(id, &contents);
+                }
+            }
+        }
+        INPUT_ORDER | OUTPUT_ORDER | UNUSUAL_ORDER => {
+            case.tensors.iter_mut().for_each(|tensor| tensor.order = row_major(tensor.shape.len()))
+        }
+        EMPTY => resize(case, |size| size == 0, 2),
+        SIZE_ONE => resize(case, |size| size == 1, 2),
+        LONG | VERY_LONG => resize(case, |size| size > 2, 2),
+        RANK_ZERO => {
+            for id in case.leaves() {
+                if case.tensors[id].shape.is_empty() {
+                    case.broadcast(id, &[1]);
+                }
+            }
+        }
+        BROADCAST | UNEQUAL_RANKS if case.nodes.len() == 1 && case.steps.len() == 1 => {
+            let shape: Shape = case.tensors[call.written().next()?].shape.clone();
+            for id in call.operands() {
+                (case.tensors[id].shape.len() <= shape.len())
+                    .then(|| case.broadcast(id, &shape))?;
+            }
+        }
+        MIXED_DTYPES => {
+            data.into_iter().for_each(|id| case.retype(id, dtype));
+            indices.into_iter().for_each(|id| case.retype(id, DType::I64));
+        }
+        FOREIGN_SCALAR => replace_scalars(case, node, |_| true),
+        NAN | INFINITY | HUGE | TINY | NEGATIVE | ZERO | FRACTION => {
+            let has = |number, dtype| value_features(number, dtype).contains(feature);
+            for id in data {
+                let dtype = case.tensors[id].dtype;
+                let numbers = case.contents_mut(id).into_iter().flat_map(|it| &mut it.data);
+                numbers.filter(|number| has(**number, dtype)).for_each(|number| {
+                    *number = Number::Int(2).stored_as(part_dtype(dtype));
+                });
+            }
+            replace_scalars(case, node, |arg| matches!(*arg, Arg::Number(it) if has(it, dtype)));
+        }
+        _ => {
+            let position = feature.argument()?;
+            let (parameter, arg) = (&call.operator.parameters[position], &call.args[position]);
+            let rank = case.tensors[call.subject()?].shape.len().max(1) as i64;
+            let mut plainer = arg.clone();
+            for item in plainer.ints_mut().iter_mut().filter(|item| **item < 0) {
+                *item = if names_dims(parameter.name) { item.rem_euclid(rank) } else { 0 };
+            }
+            case.nodes[node].args[position] = usual_value(parameter, arg).unwrap_or(plainer);
+            case.drop_unused();
+        }
+    }
+    Some(())
+}
+
+fn resize(case: &mut Case, is_chosen: fn(i64) -> bool, size: i64) {
+    for (knob, old) in case.knobs() {
+        if matches!(knob, Knob::Size { .. }) && is_chosen(old) {
+            case.turn(knob, size, Keep::Start);
+        }
+    }
+}
+
+fn replace_scalars(case: &mut Case, node: usize, is_chosen: impl Fn(&Arg) -> bool) {
+    let node = &mut case.nodes[node];
+    for (parameter, arg) in node.operator.parameters.iter().zip(&mut node.args) {
+        let is_given = *arg != Arg::None && parameter.default.as_ref() != Some(arg);
+        if parameter.kind == Kind::Scalar && is_given && is_chosen(arg) {
+            *arg = Arg::Number(Number::Int(2));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dtypes::EVERY;
+    use crate::generate::Suite;
+    use crate::verdict::{Failure, Symptom};
+
+    #[test]
+    fn each_trait_of_any_case_is_taken_out_or_left_alone() {
+        let (suite, mut removed) = (Suite::new(&[], 1).unwrap(), Features::NONE);
+        for Generated { case, forecast } in (0..6000).map(|index| suite.case(index)) {
+            let failing =
+                Failing { case, forecast, failure: Failure::new(Symptom::Value, 0, "".into()) };
+            for features in failing.traits().features.each() {
+                let Some(left) = ablate(&failing, Alternative { features, dtypes: EVERY }) else {
+                    continue;
+                };
+                assert!(!Traits::of(&left.case, 0).features.contains(features));
+                Forecast::of(&left.case).unwrap();
+                removed = removed | features;
+            }
+        }
+        let never = Features::named(&[]).filter(|(feature, _)| !removed.contains(*feature));
+        let never: Vec<_> = never.map(|(_, name)| name).collect();
+        assert_eq!(
+            never,
+            ["invalid call", "several operators", "rank 3 or more", "rank 5 or more"]
+        );
+    }
+}
