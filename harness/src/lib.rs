@@ -4,56 +4,24 @@
 //! The product is the `opgauge` command; the README describes it. [`testing`] puts the same checks
 //! among a crate's own tests.
 
-mod array;
 mod backend;
 mod bound;
-mod calls;
 mod case;
 mod check;
 mod cli;
-mod condition;
-mod convert;
-mod discover;
-mod dtypes;
-mod edit;
 mod expect;
-mod features;
-mod files;
 mod findings;
-mod fixture;
-mod flat;
-mod float;
-mod folder;
-mod fuzz;
+mod format;
 mod generate;
-mod init;
-mod interrupt;
-mod judge;
-mod locate;
-mod lookahead;
-mod lower;
-mod memory;
-mod model;
 mod ops;
 mod oracle;
-mod profile;
 mod report;
-mod rng;
 mod run;
-mod serve;
-mod share;
-mod shrink;
-mod spelling;
-mod starter;
-mod steer;
-mod tensor_file;
+mod support;
+mod tensor;
 pub mod testing;
-mod text;
-mod tolerance;
+mod tools;
 mod trace;
-mod trial;
-mod update;
-mod verdict;
 
 pub use cli::main;
 

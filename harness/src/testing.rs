@@ -22,19 +22,18 @@ use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::{Arguments, Completion, Trial};
 use opgauge_runtime::DEFAULT_MEMORY_LIMIT;
 
-use crate::backend::{Backend, WORKER_VARIABLE, built_in};
+use crate::backend::{Limits, Target, WORKER_VARIABLE, built_in};
 use crate::case::Signature;
-use crate::check::{Checked, Excuses, Stored};
-use crate::discover::discover;
+use crate::check::{Checked, Checker, Stored};
 use crate::expect::Expectations;
-use crate::generate::{Generated, Suite};
-use crate::interrupt::{self, Interrupted};
-use crate::report::{Kind, Report, Required, Unjudged};
-use crate::run::Run;
-use crate::text::{printable, printable_lines, to_stderr};
+use crate::format::discover::discover;
+use crate::generate::Suite;
+use crate::oracle::{Problem, Skip, Verdict};
+use crate::report::{Kind, Report, Required};
+use crate::run::{Excuses, Run, Unjudged};
+use crate::support::interrupt::{self, Interrupted};
+use crate::support::text::{printable, printable_lines, to_stderr};
 use crate::trace;
-use crate::trial::{Bench, Limits};
-use crate::verdict::{Skip, Verdict};
 
 type Make = Box<dyn FnOnce() -> Box<dyn opgauge_runtime::Backend>>;
 
@@ -136,13 +135,13 @@ impl Tests {
         }
     }
 
-    fn backend(&self) -> Result<Backend> {
+    fn backend(&self) -> Result<Target> {
         let name = match self.make {
             Some(_) => format!("worker:{}", std::env::current_exe()?.display()),
             None => self.name.clone(),
         };
         let python = std::env::var_os("OPGAUGE_PYTHON").filter(|python| !python.is_empty());
-        let mut backend = Backend::named(&name, python.map(Into::into))?;
+        let mut backend = Target::named(&name, python.map(Into::into))?;
         if let Some(path) = &self.expect {
             backend.expectations = Expectations::read(path, &name)?.into();
         }
@@ -194,7 +193,7 @@ fn test_name(root: &Path, path: &Path) -> String {
 }
 
 struct Subject {
-    backend: Backend,
+    backend: Target,
     settings: Settings,
 }
 
@@ -212,19 +211,19 @@ impl Subject {
         // A hang is a verdict, so there is no need to wait it out.
         let limits =
             Limits { timeout: self.settings.timeout.min(self.backend.timeout), ..self.limits() };
-        let bench = &mut Bench::start(&self.backend, limits)?;
+        let checker = &mut Checker::start(&self.backend, limits)?;
         let skips = tests.map(|test| match test {
             // An error is for the test itself to report.
             Test::Stored(path) => Stored::read(path, limits.memory).is_ok_and(|stored| {
-                let checked = stored.check(bench, limits.timeout);
+                let checked = stored.check(checker, limits.timeout);
                 checked
                     .is_ok_and(|it| !it.verdict.is_judged() && !self.is_lost(&stored, &it.verdict))
             }),
             Test::Operator(operator) => {
                 let suite = Suite { operators: vec![operator], seed: self.settings.seed };
                 let is_unjudged = |index| {
-                    let Generated { case, forecast } = suite.case(index);
-                    bench.try_case(&case, &forecast).is_ok_and(|verdict| !verdict.is_judged())
+                    let Problem { case, forecast } = suite.case(index);
+                    checker.try_case(&case, &forecast).is_ok_and(|verdict| !verdict.is_judged())
                 };
                 !self.is_required(operator) && (0..self.settings.cases).all(is_unjudged)
             }
@@ -251,11 +250,11 @@ impl Subject {
 
     fn check(&self, name: &str, path: &Path) -> Result<Completion> {
         let stored = Stored::read(path, self.limits().memory)?;
-        let mut bench = Bench::start(&self.backend, self.limits())?;
+        let mut checker = Checker::start(&self.backend, self.limits())?;
         let operators: Vec<_> = stored.operators().collect();
-        let mut excuses = Excuses::start(&self.backend, &operators, &mut bench)?;
-        let checked = stored.check(&mut bench, self.settings.timeout)?;
-        if excuses.allow(&mut bench, &stored, &checked)? {
+        let mut excuses = Excuses::start(&self.backend, &operators, &mut checker)?;
+        let checked = stored.check(&mut checker, self.settings.timeout)?;
+        if excuses.allow(&mut checker, &stored, &checked)? {
             return Ok(Completion::ignored_with("a known failure"));
         }
         let Checked { operator, verdict, .. } = checked;
@@ -269,7 +268,7 @@ impl Subject {
         }
         if let Some((folder, fixture)) = self.settings.snapshots.as_ref().zip(stored.fixture())
             && let Some(trace) =
-                trace::snapshot(&mut bench.session, fixture, self.settings.timeout)?
+                trace::snapshot(&mut checker.session, fixture, self.settings.timeout)?
         {
             let mut file = std::path::absolute(folder).context("the folder of snapshots")?;
             file.extend(name.split("::"));
@@ -299,7 +298,7 @@ impl Subject {
         report.finish(start.elapsed().as_secs_f64());
         written.with_context(|| format!("\n{report}"))?;
         results.lost.map_or(Ok(()), Err)?;
-        let is_wrong = report.problems().iter().any(|problem| problem.kind != Kind::Incomplete);
+        let is_wrong = report.blockers().iter().any(|blocker| blocker.kind != Kind::Incomplete);
         match report.counts.judged().count {
             _ if report.has_failed() || is_wrong => bail!("\n{report}"),
             0 => checked_nothing(report.why_unjudged(operator.name)),
@@ -331,7 +330,7 @@ mod tests {
     ) {
         let folder = tempfile::tempdir().unwrap();
         let write = |name: &str, text: &str| {
-            crate::files::write(&folder.path().join(name), text.as_bytes()).unwrap();
+            crate::support::files::write(&folder.path().join(name), text.as_bytes()).unwrap();
             folder.path().join(name)
         };
         let never = write("never", "#!/bin/sh\nexit 77\n");

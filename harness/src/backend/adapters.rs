@@ -13,8 +13,8 @@ use anyhow::{Context, Result, bail, ensure};
 use opgauge_runtime::compile::are_plain_options;
 use opgauge_runtime::internal::{Child, Exit, Progress};
 
-use crate::files;
-use crate::interrupt::{self, Interrupted};
+use crate::support::files;
+use crate::support::interrupt::{self, Interrupted};
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../adapters/", $name)))),*] };
@@ -74,7 +74,7 @@ pub fn executorch(python: &Path) -> Result<Vec<OsString>> {
         match build(&folder, &package, &version) {
             Ok(adapter) => return Ok(vec![adapter.into(), version.into()]),
             Err(error) if error.is::<Interrupted>() => return Err(error),
-            Err(error) => crate::text::note(format_args!(
+            Err(error) => crate::support::text::note(format_args!(
                 "using ExecuTorch's slower Python bindings, as the C++ adapter cannot be built: {error:#}"
             )),
         }

@@ -20,8 +20,8 @@ use super::driver::{Driver, Route};
 use super::{Ending, Outcome};
 use crate::case::{Kind, Signature};
 use crate::cli;
-use crate::interrupt::{self, Interrupted};
-use crate::tensor_file;
+use crate::support::interrupt::{self, Interrupted};
+use crate::tensor::file;
 
 /// The exit code for a case that is out of scope, which test drivers such as Automake's take for "skip".
 const UNSUPPORTED: i32 = 77;
@@ -177,7 +177,7 @@ impl Driver for Runner {
         let mut outcome = Outcome::from(Ending::Finished { memory: None });
         for inputs in request.executions.iter() {
             let positions = plan.passed(&plan.inputs).map(|(position, _)| position);
-            fs::write(path(INPUTS), tensor_file::encode(positions.zip(inputs.iter().cloned()))?)
+            fs::write(path(INPUTS), file::encode(positions.zip(inputs.iter().cloned()))?)
                 .with_context(|| path(INPUTS).display().to_string())?;
             let (exit, printed) = self.call(folder.path(), request, timeout)?;
             outcome.stderr += &printed;
@@ -242,14 +242,14 @@ fn keeps_state(plan: &Plan) -> bool {
 
 /// Reads the file and removes it, so that a later execution cannot pass on it.
 fn take_outputs(path: &Path, plan: &Plan, request: &Request) -> Result<Vec<Tensor>> {
-    let mut given = tensor_file::read(path, request.memory_limit)?;
+    let mut given = file::read(path, request.memory_limit)?;
     fs::remove_file(path)?;
     let outputs = plan.passed(&plan.outputs).map(|(position, _)| {
         let tensor = given
             .remove(&position)
             .with_context(|| format!("the key \"{position}\" is missing"))?;
         match plan.tensor(plan.outputs[position]) {
-            Some(spec) => tensor_file::restored(tensor, spec.meta.dtype()),
+            Some(spec) => file::restored(tensor, spec.meta.dtype()),
             None => Ok(tensor),
         }
     });

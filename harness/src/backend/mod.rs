@@ -24,7 +24,8 @@ pub use session::Session;
 use sha2::{Digest, Sha256};
 
 use crate::expect::Expectations;
-use crate::spelling::suggestion;
+use crate::support::text::suggestion;
+use crate::support::threads::cores;
 
 const NAMES: [&str; 15] = [
     "portable",
@@ -47,11 +48,6 @@ const NAMES: [&str; 15] = [
 /// Set for a worker, so that a test program can tell that it was started as one.
 pub const WORKER_VARIABLE: &str = "OPGAUGE_WORKER";
 
-/// How many cores this process may use.
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 fn digest_of(files: &[PathBuf]) -> String {
     let (mut hasher, mut is_known) = (Sha256::new(), false);
     for mut file in files.iter().filter(|path| path.is_file()).flat_map(File::open) {
@@ -60,9 +56,16 @@ fn digest_of(files: &[PathBuf]) -> String {
     if is_known { format!("{:.16x}", hasher.finalize()) } else { String::new() }
 }
 
+/// Limits on one request to a backend.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub timeout: Duration,
+    pub memory: u64,
+}
+
 /// How to start a backend's workers.
 #[derive(Clone, Debug)]
-pub struct Backend {
+pub struct Target {
     /// As the user gave it.
     pub name: String,
     /// The interpreter, if the user chose one and the backend needs it.
@@ -79,7 +82,7 @@ pub struct Backend {
     route: Option<Arc<dyn driver::Route>>,
 }
 
-impl Backend {
+impl Target {
     /// Checks the name, and builds the backend's adapter if it has one.
     pub fn named(name: &str, python: Option<PathBuf>) -> Result<Self> {
         let interpreter = python.clone().unwrap_or_else(|| "python3".into());

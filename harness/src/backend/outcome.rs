@@ -6,7 +6,7 @@ use opgauge_runtime::Tensor;
 use opgauge_runtime::internal::Exit;
 use opgauge_runtime::internal::worker::{Reply, Request, Stop};
 
-use crate::verdict::Symptom;
+use crate::oracle::Symptom;
 
 /// How a request ended.
 #[derive(Clone, Debug)]

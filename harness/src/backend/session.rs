@@ -9,10 +9,11 @@ use opgauge_runtime::internal::worker::{self, Reply, Request, Stop};
 use opgauge_runtime::internal::{Child, Progress};
 
 use super::driver::Driver;
-use super::{Backend, Ending, Outcome};
-use crate::interrupt::{self, Interrupted};
-use crate::memory::release;
-use crate::text::printable;
+use super::{Ending, Limits, Outcome, Target};
+use crate::format::pte::Model;
+use crate::support::interrupt::{self, Interrupted};
+use crate::support::memory::release;
+use crate::support::text::printable;
 
 /// Importing PyTorch on a busy machine with a cold disk takes a good part of this.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
@@ -20,7 +21,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(300);
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Session {
-    backend: Backend,
+    backend: Target,
     /// It stands in for the worker.
     pub driver: Option<Box<dyn Driver>>,
     worker: Option<Worker>,
@@ -32,7 +33,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub(super) fn start(backend: Backend) -> Result<Self> {
+    pub(super) fn start(backend: Target) -> Result<Self> {
         let (worker, driver, description) = match &backend.route {
             Some(route) => {
                 route.start().map(|(driver, name)| (None, Some(driver), format!("name {name}")))?
@@ -144,7 +145,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(backend: &Backend) -> Result<(Self, String)> {
+    fn start(backend: &Target) -> Result<(Self, String)> {
         let cannot_start = || format!("backend {} cannot start", backend.name);
         let child = Child::spawn(backend.command())
             .with_context(|| format!("{}: cannot run {:?}", cannot_start(), backend.command[0]))?;
@@ -221,5 +222,12 @@ impl Worker {
             Packet::Exception(message) => Err(garbled(&message)),
             _ => Err(garbled(&"the reply is not a result")),
         }
+    }
+}
+
+impl Model {
+    /// Runs the method once.
+    pub fn run(&self, session: &mut Session, limits: Limits) -> Result<Outcome> {
+        session.run(&self.request(limits.memory), limits.timeout)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::f64::consts::PI;
 
-use super::{Bound, Profile, Sum, wgsl};
-use crate::dtypes::DType;
-use crate::float::{self, Format};
+use super::{Bound, Numerics, Sum, wgsl};
+use crate::tensor::dtype::DType;
+use crate::tensor::float::{self, Format};
 
 /// The arithmetic of one dtype.
 ///
@@ -19,7 +19,7 @@ pub struct Arith {
 
 impl Arith {
     pub fn new(dtype: DType) -> Self {
-        let storage = Profile::current().narrowed(Format::of(dtype));
+        let storage = Numerics::current().narrowed(Format::of(dtype));
         Self {
             storage,
             working: if storage.precision > float::F32.precision { storage } else { float::F32 },
@@ -28,7 +28,7 @@ impl Arith {
 
     /// The same arithmetic with no rounding to the storage format: that of an accumulator.
     pub fn wide(self) -> Self {
-        if Profile::current().narrow_sums { self } else { Self { storage: self.working, ..self } }
+        if Numerics::current().narrow_sums { self } else { Self { storage: self.working, ..self } }
     }
 
     /// A sum, in any order, in the working format.
@@ -49,12 +49,12 @@ impl Arith {
         }
         let (lo, hi) = (self.round_down(exact.lo), -self.round_down(-exact.hi));
         let rounded = Bound { lo, hi, nan: exact.nan };
-        Profile::applied().map_or(rounded, |profile| profile.loosen(rounded, self.storage))
+        Numerics::applied().map_or(rounded, |profile| profile.loosen(rounded, self.storage))
     }
 
     /// Allows a quotient or a root the further error that the profile declares.
     fn divided(self, value: Bound) -> Bound {
-        match Profile::current().division_ulps {
+        match Numerics::current().division_ulps {
             ulps if ulps > 0.0 && self.working != float::F64 => {
                 self.rounded(relative(value, ulps * 2.0 * self.working.roundoff()))
             }
@@ -173,7 +173,7 @@ impl Arith {
         // One more unit for the oracle's own library.
         let loose = relative(
             exact,
-            (Profile::current().function_ulps + 1.0) * 2.0 * self.working.roundoff(),
+            (Numerics::current().function_ulps + 1.0) * 2.0 * self.working.roundoff(),
         );
         let tiny = self.working.min_normal();
         if !loose.has_numbers() {
@@ -221,7 +221,7 @@ impl Arith {
         self.rounded(
             value
                 .map(libm::erf)
-                .widen((Profile::current().function_ulps + 1.0) * 2.0 * self.working.roundoff()),
+                .widen((Numerics::current().function_ulps + 1.0) * 2.0 * self.working.roundoff()),
         )
     }
 

@@ -1,9 +1,9 @@
 //! What the oracle accepts for one element, and how it changes with the dtype.
 
 use super::Bound;
-use crate::array::{Array, Number};
-use crate::dtypes::{DType, int_range, is_integral, wrap};
-use crate::float::{self, Format};
+use crate::tensor::dtype::{DType, int_range, is_integral, wrap};
+use crate::tensor::float::{self, Format};
+use crate::tensor::{Array, Number};
 
 /// A tensor of acceptable values.
 pub type Accepted = Array<Cell>;

@@ -2,13 +2,13 @@
 
 mod arith;
 mod cell;
-mod profile;
+mod numerics;
 mod sum;
 pub mod wgsl;
 
 pub use arith::Arith;
 pub use cell::{Accepted, Cell};
-pub use profile::{Precision, Profile};
+pub use numerics::{Numerics, Precision};
 pub use sum::Sum;
 
 /// A closed range of the extended reals, and perhaps NaN. Negative zero sorts below zero.

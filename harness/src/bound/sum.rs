@@ -1,8 +1,8 @@
 //! The worst-case bound of a floating-point sum, valid for any order and for fused multiply-adds.
 
-use super::{Arith, Bound, Profile};
-use crate::dtypes::DType;
-use crate::float::{self, Format};
+use super::{Arith, Bound, Numerics};
+use crate::tensor::dtype::DType;
+use crate::tensor::float::{self, Format};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sum {
@@ -30,7 +30,7 @@ impl Sum {
             hi: 0.0,
             positive: 0.0,
             negative: 0.0,
-            whole_numbers: !Profile::current().inexact_sums,
+            whole_numbers: !Numerics::current().inexact_sums,
             unbounded: Bound::NOTHING,
             certainly_nan: false,
             certainly_infinite: None,
@@ -128,7 +128,7 @@ impl Sum {
         // The oracle's own sum rounds too.
         let growth = terms * (self.format.roundoff() + 2.0 * float::F64.roundoff());
         let relative = if growth < 0.5 { growth / (1.0 - growth) } else { libm::expm1(growth) };
-        let underflow = if self.format == float::F16 && !Profile::current().flush_to_zero {
+        let underflow = if self.format == float::F16 && !Numerics::current().flush_to_zero {
             self.format.min_subnormal()
         } else {
             self.format.min_normal()

@@ -5,8 +5,8 @@
 use std::f64::consts::LOG10_E;
 
 use super::arith::relative;
-use super::{Arith, Bound, Profile};
-use crate::float;
+use super::{Arith, Bound, Numerics};
+use crate::tensor::float;
 
 const INF: f64 = f64::INFINITY;
 /// The most that one unit in the last place is of its number.
@@ -23,7 +23,7 @@ impl Arith {
         usual: Bound,
         rule: impl Fn(Self, Bound, Bound) -> Bound,
     ) -> Bound {
-        let applies = Profile::current().wgsl_functions && self.working != float::F64;
+        let applies = Numerics::current().wgsl_functions && self.working != float::F64;
         if !applies || !usual.has_numbers() {
             return usual;
         }
@@ -144,7 +144,7 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
-    use crate::dtypes::DType;
+    use crate::tensor::dtype::DType;
 
     /// The errors are just inside the specification's limit, and well outside it.
     #[rstest]
@@ -160,7 +160,7 @@ mod tests {
         #[case] limit: f64,
     ) {
         let bound = || function(Arith::new(DType::F32), x.into());
-        let loose = Profile::WGSL.apply(bound);
+        let loose = Numerics::WGSL.apply(bound);
         for error in [limit, -limit] {
             assert!(loose.contains(exact + error), "{loose:?}");
             assert!(!loose.contains(exact + 2.0 * error), "{loose:?}");
@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn special_values_are_still_demanded() {
-        Profile::WGSL.apply(|| {
+        Numerics::WGSL.apply(|| {
             let m = Arith::new(DType::F32);
             assert_eq!(m.exp(INF.into()).point(), Some(INF));
             assert_eq!(m.log(Bound::ZERO).point(), Some(-INF));

@@ -1,18 +1,20 @@
 //! A test case as plain data: tensors, operator calls, and the inputs of each execution.
 
+mod edit;
 mod lex;
 mod parse;
 mod print;
 mod signature;
 
+pub use edit::{Keep, Knob, names_dims, resized};
 pub use parse::{MAX_FIXTURE_BYTES, parse};
 pub use print::ramp;
 pub use signature::{Kind, Parameter, Results, Signature};
 
 use opgauge_runtime::Tensor;
 
-use crate::array::{Array, Few, Number, Order, Shape, element_count, row_major};
-use crate::dtypes::DType;
+use crate::tensor::dtype::DType;
+use crate::tensor::{Array, Few, Number, Order, Shape, element_count, row_major};
 
 /// The most elements that one tensor of a case may have.
 pub const MAX_ELEMENTS: usize = 1 << 26;

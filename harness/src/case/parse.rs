@@ -10,9 +10,9 @@ use super::{
     Arg, Case, Declared, Kind, MAX_ELEMENTS, Node, Parameter, Results, Signature, Source, Step,
     TensorId,
 };
-use crate::array::{Array, Number, Order, Shape, Typed, channels_last, element_count};
-use crate::dtypes::{self, DType, EVERY, int_range, is_integral, parts};
-use crate::spelling::suggestion;
+use crate::support::text::suggestion;
+use crate::tensor::dtype::{self, ALL, DType, int_range, is_integral, parts};
+use crate::tensor::{Array, Number, Order, Shape, Typed, channels_last, element_count};
 
 /// The largest fixture file that is read.
 pub const MAX_FIXTURE_BYTES: u64 = 16 << 20;
@@ -85,7 +85,7 @@ impl<'a> Parser<'a> {
         }
         if !KEYWORDS.contains(&word) {
             let declares =
-                matches!(self.lexer.second(), Token::Word(next) if dtypes::parse(next).is_some());
+                matches!(self.lexer.second(), Token::Word(next) if dtype::parse(next).is_some());
             let misspelt = suggestion(word, KEYWORDS);
             if !declares && self.lexer.second() != Token::Mark('(') && !misspelt.is_empty() {
                 return position.error(format!("unknown statement {}{misspelt}", self.lexer.token));
@@ -383,10 +383,11 @@ fn tensor(lexer: &mut Lexer, names: &HashMap<&str, TensorId>) -> Parsed<TensorId
 fn dtype(lexer: &mut Lexer) -> Parsed<DType> {
     let position = lexer.position;
     let name = lexer.word("a dtype such as f32", Some)?;
-    match dtypes::parse(name) {
+    match dtype::parse(name) {
         Some(dtype) => Ok(dtype),
-        None => position
-            .error(format!("unknown dtype {}; it must be one of {EVERY}", Token::Word(name))),
+        None => {
+            position.error(format!("unknown dtype {}; it must be one of {ALL}", Token::Word(name)))
+        }
     }
 }
 

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use super::{Arg, Case, Kind, Node, Parameter, Source, Step, TensorId};
-use crate::array::{Array, Layout, Number, Typed, bracketed};
-use crate::dtypes::DType;
+use crate::tensor::dtype::DType;
+use crate::tensor::{Array, Layout, Number, Typed, bracketed};
 
 /// The version of the fixture format.
 pub const VERSION: u32 = 1;

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use super::Arg;
-use crate::array::Number;
-use crate::spelling::suggestion;
+use crate::support::text::suggestion;
+use crate::tensor::Number;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -7,7 +7,9 @@ use clap::Args;
 
 use super::{Status, print};
 use crate::case::MAX_FIXTURE_BYTES;
-use crate::{files, fixture, folder};
+use crate::format::folder;
+use crate::oracle::fixture;
+use crate::support::files;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -34,7 +36,7 @@ pub fn run(Arguments { findings, into }: Arguments) -> Result<Status> {
         files::write(&path, &text)?;
         print(format_args!("{}\n", path.display()))?;
     }
-    Ok(Status::Well)
+    Ok(Status::Success)
 }
 
 /// The name and the text of a finding's fixture.

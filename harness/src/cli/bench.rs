@@ -11,12 +11,11 @@ use serde_json::json;
 
 use super::options::{LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
-use crate::backend::Backend;
-use crate::files;
-use crate::interrupt::Interrupted;
-use crate::model::Model;
-use crate::text::duration;
-use crate::trial::Limits;
+use crate::backend::{Limits, Target};
+use crate::format::pte::Model;
+use crate::support::files;
+use crate::support::interrupt::Interrupted;
+use crate::support::text::duration;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -83,8 +82,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     model.timing = Some(Timing::new(*number, *repeat, *min_repeat_ms));
     arguments.json.as_deref().map(files::check_file).transpose()?;
     let python = arguments.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from);
-    let backends = arguments.backend.iter().map(|name| Backend::named(name, python.clone()));
-    let (mut rows, mut failures, mut status) = (Vec::new(), Vec::new(), Status::Well);
+    let backends = arguments.backend.iter().map(|name| Target::named(name, python.clone()));
+    let (mut rows, mut failures, mut status) = (Vec::new(), Vec::new(), Status::Success);
     // One at a time, so that they do not compete. One that fails does not cost the others' timings.
     for backend in backends.collect::<Result<Vec<_>>>()? {
         let (why, failure) = match time(&model, &backend, limits) {
@@ -94,7 +93,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             }
             Ok(Err(why)) => (why, Status::SubjectFailed),
             Err(error) if error.is::<Interrupted>() => return print(table(&rows)).and(Err(error)),
-            Err(error) => (format!("{error:#}"), Status::Trouble),
+            Err(error) => (format!("{error:#}"), Status::Error),
         };
         complain(format_args!("{}: {why}", model.path.display()));
         failures.push(json!({"backend": backend.name, "error": why.trim_end()}));
@@ -111,7 +110,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
 /// The backend's version and its timings, or how its execution failed.
 fn time(
     model: &Model,
-    backend: &Backend,
+    backend: &Target,
     limits: Limits,
 ) -> Result<Result<(String, Vec<f64>), String>> {
     let (name, mut session) = (&backend.name, backend.start()?);

@@ -8,13 +8,13 @@ use clap::Args;
 
 use super::options::{BackendOptions, LimitOptions, PROGRAM_TIMEOUT, ReportOptions};
 use super::{Status, conclude, progress_bar};
-use crate::check::{Checked, Excuses, Stored};
-use crate::discover::discover;
-use crate::interrupt::{self, Interrupted};
-use crate::report::{Counts, Coverage, Entry, Report, Required, Unjudged};
-use crate::text::to_stderr;
-use crate::trial::Bench;
-use crate::verdict::{Skip, Verdict};
+use crate::check::{Checked, Checker, Stored};
+use crate::format::discover::discover;
+use crate::oracle::{Skip, Verdict};
+use crate::report::{Entry, Report, Required};
+use crate::run::{Counts, Coverage, Excuses, Unjudged};
+use crate::support::interrupt::{self, Interrupted};
+use crate::support::text::to_stderr;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -45,14 +45,14 @@ pub fn run(arguments: Arguments) -> Result<Status> {
 
     let mut exporter = arguments.report.prepare(&arguments.backend)?;
     let backend = arguments.backend.resolve_with(arguments.expect.as_deref())?;
-    let mut bench = Bench::start(&backend, arguments.limits.or_timeout(backend.timeout))?;
-    let mut excuses = Excuses::start(&backend, &operators, &mut bench)?;
-    let mut report = Report::new(&backend, bench.session.version.clone(), 0);
+    let mut checker = Checker::start(&backend, arguments.limits.or_timeout(backend.timeout))?;
+    let mut excuses = Excuses::start(&backend, &operators, &mut checker)?;
+    let mut report = Report::new(&backend, checker.session.version.clone(), 0);
     let (mut coverage, progress) = (Coverage::default(), progress_bar(paths.len() as u64));
     let mut check = |path: &PathBuf| -> Result<()> {
         let stored = Stored::read(path, program_limits.memory)?;
-        let checked = stored.check(&mut bench, program_limits.timeout)?;
-        let is_known = excuses.allow(&mut bench, &stored, &checked)?;
+        let checked = stored.check(&mut checker, program_limits.timeout)?;
+        let is_known = excuses.allow(&mut checker, &stored, &checked)?;
         let Checked { operator, verdict, failing } = checked;
         let reason = Unjudged::of(&verdict);
         if let Some(Unjudged { why, .. }) = &reason {

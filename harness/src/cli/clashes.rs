@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::ArgMatches;
 
-use crate::files;
-use crate::fixture::is_fixture;
+use crate::oracle::fixture::is_fixture;
+use crate::support::files;
 
 /// Every other argument that is a path is taken to be read.
 const WRITTEN: [&str; 7] = ["json", "junit", "html", "markdown", "perfetto", "output", "trace"];

@@ -9,8 +9,8 @@ use opgauge_runtime::compile::{CompileError, Compiler, Job, SIZE_LIMIT, Toolchai
 
 use super::options::seconds;
 use super::{Status, complain, print};
-use crate::files;
-use crate::interrupt::{self, Interrupted};
+use crate::support::files;
+use crate::support::interrupt::{self, Interrupted};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -63,7 +63,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
                 return Ok(Status::SubjectFailed);
             }
         };
-    crate::text::to_stderr(compiled.log());
+    crate::support::text::to_stderr(compiled.log());
     files::write(&output, compiled.code())?;
     // The code itself may be going to stdout.
     if output.is_file() {
@@ -74,5 +74,5 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             compiled.code().len()
         ))?;
     }
-    Ok(Status::Well)
+    Ok(Status::Success)
 }

@@ -18,7 +18,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { from, to }: Arguments) -> Result<Status> {
-    let remark = crate::convert::convert(&from, &to)?.map(|remark| format!("; {remark}"));
+    let remark = crate::tools::convert::convert(&from, &to)?.map(|remark| format!("; {remark}"));
     print(format_args!("wrote {}{}\n", to.display(), remark.unwrap_or_default()))?;
-    Ok(Status::Well)
+    Ok(Status::Success)
 }

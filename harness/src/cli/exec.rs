@@ -11,13 +11,12 @@ use opgauge_runtime::trace::request::Wanted;
 
 use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
-use crate::array::Typed;
-use crate::backend::{Backend, Ending, Outcome};
-use crate::model::Model;
-use crate::text::{note, to_stderr};
+use crate::backend::{Ending, Limits, Outcome, Target};
+use crate::format::pte::Model;
+use crate::support::files;
+use crate::support::text::{note, to_stderr};
+use crate::tensor::{Typed, file};
 use crate::trace::{self, Recording};
-use crate::trial::Limits;
-use crate::{files, tensor_file};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -100,7 +99,7 @@ fn matches(pattern: &glob::Pattern, operator: &str) -> bool {
 /// Runs the model and keeps its trace, also of an execution that fails or dies.
 fn run_traced(
     model: &Model,
-    backend: &Backend,
+    backend: &Target,
     limits: Limits,
     destination: Destination,
 ) -> Result<Outcome> {
@@ -158,6 +157,6 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             format!("{position}: {}\n", Typed(tensor.meta().dtype(), tensor.meta().sizes()))
         })
         .collect();
-    files::write(&arguments.output, &tensor_file::encode(outputs)?)?;
-    print(listing).map(|()| Status::Well)
+    files::write(&arguments.output, &file::encode(outputs)?)?;
+    print(listing).map(|()| Status::Success)
 }

@@ -7,8 +7,8 @@ use clap::Args;
 
 use super::options::seconds;
 use super::{Status, complain, print};
-use crate::fuzz::Target;
-use crate::interrupt;
+use crate::support::interrupt;
+use crate::tools::fuzz::Target;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -38,7 +38,7 @@ pub fn run(Arguments { target, time, rounds, seed }: Arguments) -> Result<Status
         if interrupt::is_requested() || rounds.map_or(start.elapsed() >= time, |all| done == all) {
             let seconds = start.elapsed().as_secs_f64();
             print(format_args!("{target}: {done} rounds passed in {seconds:.1} s\n"))?;
-            return Ok(Status::Well);
+            return Ok(Status::Success);
         }
     }
 }

@@ -7,9 +7,10 @@ use clap::{Args, value_parser};
 
 use super::options::{DEFAULT_CASES, SuiteOptions};
 use super::{Status, print, progress_bar};
-use crate::generate::Generated;
-use crate::interrupt::{self, Interrupted};
-use crate::{files, folder};
+use crate::format::folder;
+use crate::oracle::Problem;
+use crate::support::files;
+use crate::support::interrupt::{self, Interrupted};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,7 +33,7 @@ pub fn run(Arguments { out, suite, cases }: Arguments) -> Result<Status> {
         if interrupt::is_requested() {
             bail!(Interrupted);
         }
-        let (Generated { case, forecast }, id) = (suite.one_execution(index), suite.id(index));
+        let (Problem { case, forecast }, id) = (suite.one_execution(index), suite.id(index));
         let path = out.join(id.replace('/', "-"));
         folder::write(&path, &case, &forecast, &format!("case {id} of seed {}", suite.seed))?;
         with_answer += u64::from(path.join(folder::EXPECTED).exists());
@@ -42,5 +43,5 @@ pub fn run(Arguments { out, suite, cases }: Arguments) -> Result<Status> {
         out.display(),
         folder::EXPECTED
     ))?;
-    Ok(Status::Well)
+    Ok(Status::Success)
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{Status, print};
-use crate::init::{self, Route, Written};
+use crate::tools::scaffold::backend::{self, Route, Written};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -18,7 +18,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { route, folder }: Arguments) -> Result<Status> {
-    let Written { commands, workflow } = init::write(route, &folder)?;
+    let Written { commands, workflow } = backend::write(route, &folder)?;
     let folder = folder.to_string_lossy();
     let (dash, quoted) =
         (if folder.starts_with('-') { "./" } else { "" }, shlex::try_quote(&folder)?);
@@ -27,5 +27,5 @@ pub fn run(Arguments { route, folder }: Arguments) -> Result<Status> {
         "wrote a starter in {folder}, and its workflow as {}\nfor a first finding, run\n\n    cd {dash}{quoted}\n{commands}",
         workflow.display()
     ))?;
-    Ok(Status::Well)
+    Ok(Status::Success)
 }

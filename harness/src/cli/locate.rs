@@ -8,13 +8,14 @@ use clap::{Args, value_parser};
 
 use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT, ReportOptions};
 use super::{Status, conclude, print, progress_bar};
-use crate::backend::cores;
 use crate::check::SEVERAL;
-use crate::files;
-use crate::locate::{Locate, Located};
-use crate::report::{Counts, Entry, Report, Unjudged};
-use crate::text::note;
-use crate::verdict::Skip;
+use crate::oracle::Skip;
+use crate::report::{Entry, Report};
+use crate::run::{Counts, Unjudged};
+use crate::support::files;
+use crate::support::text::note;
+use crate::support::threads::cores;
+use crate::tools::locate::{Locate, Located};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -30,9 +30,9 @@ use anyhow::{Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::interrupt::{self, Interrupted};
 use crate::report::Report;
-use crate::text::{printable_lines, to_stderr};
+use crate::support::interrupt::{self, Interrupted};
+use crate::support::text::{printable_lines, to_stderr};
 use options::ReportFiles;
 
 /// Finds where a machine-learning backend disagrees with PyTorch.
@@ -91,7 +91,7 @@ enum Command {
     #[command(hide = true)]
     Worker { backend: String },
     /// Follow a script of `fuzz subprocess`
-    #[command(hide = true, name = crate::fuzz::subprocess::COMMAND)]
+    #[command(hide = true, name = crate::tools::fuzz::subprocess::COMMAND)]
     ScriptedHelper,
 }
 
@@ -112,9 +112,9 @@ impl Command {
 
 #[derive(Clone, Copy)]
 enum Status {
-    Well = 0,
+    Success = 0,
     SubjectFailed = 1,
-    Trouble = 2,
+    Error = 2,
     /// As a shell reports a command that SIGINT ended.
     Interrupted = 130,
 }
@@ -154,14 +154,16 @@ pub fn main() -> ExitCode {
             Command::Adopt(arguments) => adopt::run(arguments),
             Command::Convert(arguments) => convert::run(arguments),
             Command::Completions { shell } => completions(shell),
-            Command::ScriptedHelper => crate::fuzz::subprocess::play().map(|()| Status::Well),
+            Command::ScriptedHelper => {
+                crate::tools::fuzz::subprocess::play().map(|()| Status::Success)
+            }
             Command::Worker { backend } => {
-                crate::backend::built_in::serve(&backend).map(|()| Status::Well)
+                crate::backend::built_in::serve(&backend).map(|()| Status::Success)
             }
         });
     let status = outcome.unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));
-        if error.is::<Interrupted>() { Status::Interrupted } else { Status::Trouble }
+        if error.is::<Interrupted>() { Status::Interrupted } else { Status::Error }
     });
     ExitCode::from(status as u8)
 }
@@ -169,7 +171,7 @@ pub fn main() -> ExitCode {
 fn completions(shell: clap_complete::Shell) -> Result<Status> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "opgauge", &mut script);
-    print(String::from_utf8_lossy(&script)).map(|()| Status::Well)
+    print(String::from_utf8_lossy(&script)).map(|()| Status::Success)
 }
 
 fn complain(message: impl Display) {
@@ -204,12 +206,12 @@ fn conclude(report: &Report, files: &ReportFiles, earlier: Result<()>) -> Result
     let printed = print(report);
     earlier.and(written).and(printed)?;
     match report.incompleteness() {
-        Some(problem) if report.stopped.is_some() && report.interrupted => {
-            bail!("{}", problem.headline)
+        Some(blocker) if report.stopped.is_some() && report.interrupted => {
+            bail!("{}", blocker.headline)
         }
         _ if report.has_failed() => Ok(Status::SubjectFailed),
         _ if report.interrupted => Ok(Status::Interrupted),
-        Some(problem) => bail!("{}", problem.headline),
-        None => Ok(Status::Well),
+        Some(blocker) => bail!("{}", blocker.headline),
+        None => Ok(Status::Success),
     }
 }

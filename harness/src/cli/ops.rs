@@ -8,10 +8,10 @@ use opgauge_runtime::internal::faulty;
 
 use super::options::{BackendOptions, SuiteOptions};
 use super::{Status, print};
-use crate::array::Layout;
 use crate::case::Signature;
-use crate::dtypes::{DType, EVERY};
 use crate::generate::Suite;
+use crate::tensor::Layout;
+use crate::tensor::dtype::{ALL, DType};
 
 /// Enough of an operator's cases to meet each layout in each dtype.
 const SAMPLE: u64 = 600;
@@ -27,7 +27,7 @@ pub struct Arguments {
 /// For each dtype, the letters of the layouts that an operator's first cases have.
 fn coverage(operator: &'static Signature, seed: u64) -> Vec<(DType, String)> {
     let suite = Suite { operators: vec![operator], seed };
-    let mut seen: Vec<_> = EVERY.iter().map(|dtype| (dtype, [false; 3])).collect();
+    let mut seen: Vec<_> = ALL.iter().map(|dtype| (dtype, [false; 3])).collect();
     for case in (0..SAMPLE).map(|index| suite.first_call(index).case) {
         let dtype = case.nodes[0].subject().map(|id| case.tensors[id].dtype);
         let Some((_, layouts)) = seen.iter_mut().find(|(known, _)| Some(*known) == dtype) else {
@@ -56,7 +56,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let session = backend.start()?;
     let width = suite.operators.iter().map(|operator| operator.name.len()).max().unwrap_or(0);
     let mut text = format!("{:width$}", "operator");
-    EVERY.iter().try_for_each(|dtype| write!(text, " {dtype:>4}"))?;
+    ALL.iter().try_for_each(|dtype| write!(text, " {dtype:>4}"))?;
     for operator in &suite.operators {
         write!(text, "\n{:width$}", operator.name)?;
         coverage(operator, suite.seed)
@@ -81,5 +81,5 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             writeln!(text, "  {:24} {:40} {}", bug.name, bug.operator, bug.description)
         })?;
     }
-    print(text).map(|()| Status::Well)
+    print(text).map(|()| Status::Success)
 }

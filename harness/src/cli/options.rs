@@ -6,14 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
-use crate::backend::Backend;
+use crate::backend::{Limits, Target};
 use crate::expect::Expectations;
-use crate::files;
 use crate::findings::Exporter;
+use crate::format::pte::Model;
 use crate::generate::Suite;
-use crate::model::Model;
 use crate::report::Report;
-use crate::trial::Limits;
+use crate::support::files;
 
 /// How long a stored program, which may be a whole model, may take unless the user says otherwise.
 pub const PROGRAM_TIMEOUT: Duration = Duration::from_secs(120);
@@ -31,12 +30,12 @@ pub struct BackendOptions {
 }
 
 impl BackendOptions {
-    pub fn resolve(&self) -> Result<Backend> {
-        Backend::named(&self.backend, self.python())
+    pub fn resolve(&self) -> Result<Target> {
+        Target::named(&self.backend, self.python())
     }
 
     /// With what its expectation file declares, if there is one.
-    pub fn resolve_with(&self, expect: Option<&Path>) -> Result<Backend> {
+    pub fn resolve_with(&self, expect: Option<&Path>) -> Result<Target> {
         let declared = expect.map(|path| Expectations::read(path, &self.backend)).transpose()?;
         let mut backend = self.resolve()?;
         backend.expectations = declared.map_or(backend.expectations, Into::into);

@@ -9,8 +9,8 @@ use opgauge_runtime::internal::worker::profile::{Profile, Sampling, SourceChoice
 use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
 use crate::backend::Ending;
-use crate::files;
-use crate::profile::Report;
+use crate::support::files;
+use crate::tools::profile::Report;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Source {
@@ -82,7 +82,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
              (`opgauge bench` times a whole model on any backend)"
         );
     };
-    crate::text::to_stderr(&outcome.stderr);
+    crate::support::text::to_stderr(&outcome.stderr);
     let profile =
         Profile::decode(&bytes).with_context(|| format!("backend {backend} sent a bad profile"))?;
     let report = Report::new(path.to_string(), backend.clone(), &model.plan, sampling, profile);
@@ -96,5 +96,5 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     if let Some(path) = perfetto {
         files::write(&path, &report.perfetto()?)?;
     }
-    Ok(Status::Well)
+    Ok(Status::Success)
 }

@@ -7,8 +7,8 @@ use clap::Args;
 
 use super::options::ReportFiles;
 use super::{Status, conclude, print};
-use crate::files;
 use crate::report::{Comparison, Report};
+use crate::support::files;
 
 #[derive(Args)]
 pub struct Merge {
@@ -42,8 +42,8 @@ pub fn compare(Compare { before, after, json }: Compare) -> Result<Status> {
     let printed = print(&comparison);
     json.map_or(Ok(()), |path| files::write_json(&path, &comparison)).and(printed)?;
     match later.incompleteness() {
-        Some(problem) => bail!("{}: {}", after.display(), problem.headline),
+        Some(blocker) => bail!("{}: {}", after.display(), blocker.headline),
         None if comparison.is_worse() => Ok(Status::SubjectFailed),
-        None => Ok(Status::Well),
+        None => Ok(Status::Success),
     }
 }

@@ -10,9 +10,9 @@ use super::options::{
     BackendOptions, DEFAULT_CASES, LimitOptions, ReportOptions, SuiteOptions, seconds,
 };
 use super::{Status, conclude, print, progress_bar};
-use crate::report::{Kind, Report, Shard};
-use crate::run::{Budget, Run};
-use crate::{files, interrupt, memory, update};
+use crate::report::{Kind, Report};
+use crate::run::{Budget, Run, Shard, update};
+use crate::support::{files, interrupt, memory};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -93,6 +93,6 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let Some(changes) = revised.transpose()? else { return Ok(status) };
     print(changes)?;
     // No update can make up for an operator that the scope names and the backend does not run.
-    let has_gap = report.problems().iter().any(|problem| problem.kind == Kind::Coverage);
-    Ok(if has_gap { Status::SubjectFailed } else { Status::Well })
+    let has_gap = report.blockers().iter().any(|blocker| blocker.kind == Kind::Coverage);
+    Ok(if has_gap { Status::SubjectFailed } else { Status::Success })
 }

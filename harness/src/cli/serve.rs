@@ -9,7 +9,7 @@ use clap::{Args, value_parser};
 use super::Status;
 use super::options::{bytes, seconds};
 use crate::backend::remote::address;
-use crate::serve::{self, Entrance, Settings, Terms};
+use crate::tools::serve::{self, Entrance, Settings, Terms};
 
 const DEFAULT_SESSIONS: u16 = 16;
 
@@ -75,7 +75,7 @@ fn proxy(text: &str) -> Result<String> {
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     if let Some(orders) = &arguments.session {
-        return serve::session::run(orders).map(|()| Status::Well);
+        return serve::session::run(orders).map(|()| Status::Success);
     }
     let Arguments { host, tracker, key, sessions, .. } = arguments;
     ensure!(
@@ -101,5 +101,5 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             idle_timeout: arguments.idle_timeout,
         },
     };
-    serve::serve(entrance, settings).map(|()| Status::Well)
+    serve::serve(entrance, settings).map(|()| Status::Success)
 }

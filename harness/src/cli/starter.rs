@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{Status, print};
-use crate::dtypes::{self, DType};
-use crate::files;
 use crate::generate::Suite;
-use crate::starter::{self, FIXTURE_FOLDER, SOURCE_FILE};
+use crate::support::files;
+use crate::tensor::dtype::{self, DType};
+use crate::tools::scaffold::kernel::{self, FIXTURE_FOLDER, SOURCE_FILE};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,13 +25,13 @@ pub struct Arguments {
 }
 
 fn dtype(name: &str) -> Result<DType, &'static str> {
-    dtypes::parse(name).ok_or("expected a dtype such as f32, bf16 or i64")
+    dtype::parse(name).ok_or("expected a dtype such as f32, bf16 or i64")
 }
 
 pub fn run(Arguments { operators, out, dtype }: Arguments) -> Result<Status> {
     let operators = Suite::chosen(&operators).map_err(anyhow::Error::msg)?;
     files::check_folder(&out)?;
-    let made = starter::files(&operators, dtype)?;
+    let made = kernel::files(&operators, dtype)?;
     for (path, text) in made.iter().map(|(name, text)| (out.join(name), text)) {
         let is_same = files::read(&path, text.len() as u64).is_ok_and(|old| old == text.as_bytes());
         ensure!(
@@ -44,7 +44,7 @@ pub fn run(Arguments { operators, out, dtype }: Arguments) -> Result<Status> {
 
     let (source, fixtures) = (out.join(SOURCE_FILE), out.join(FIXTURE_FOLDER));
     let count = made.iter().filter(|(name, _)| name.starts_with(FIXTURE_FOLDER)).count();
-    let unwritten = operators.iter().filter(|operator| !starter::is_complete(operator, dtype));
+    let unwritten = operators.iter().filter(|operator| !kernel::is_complete(operator, dtype));
     let state = match unwritten.map(|operator| operator.short_name()).collect::<Vec<_>>() {
         names if names.is_empty() => "It passes as it stands; put your own code in".into(),
         names => format!("Fill in the \"To do\" parts of {}", names.join(", ")),
@@ -57,5 +57,5 @@ pub fn run(Arguments { operators, out, dtype }: Arguments) -> Result<Status> {
         source.display(),
         quoted(fixtures.display().to_string())?
     ))?;
-    Ok(Status::Well)
+    Ok(Status::Success)
 }

@@ -8,10 +8,11 @@ use clap::{Args, Subcommand};
 
 use super::options::{BackendOptions, LimitOptions};
 use super::{Status, print};
+use crate::oracle::fixture;
+use crate::support::files;
 use crate::trace::diff::{self, Comparison, Side};
 use crate::trace::dump::Format;
 use crate::trace::{self, Reader, export};
-use crate::{files, fixture};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -60,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             Comparison::Same { events, is_reordered } => {
                 let order = if is_reordered { ", in another order" } else { "" };
                 print(format_args!("The traces have the same {events} events{order}.\n"))
-                    .map(|()| Status::Well)
+                    .map(|()| Status::Success)
             }
             Comparison::Different(text) => print(text).map(|()| Status::SubjectFailed),
         },
@@ -72,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
                 .with_context(|| format!("{} on backend {}", path.display(), backend.name))?;
             let why =
                 || format!("{}: it is not deterministic, so it has no snapshot", path.display());
-            print(text.with_context(why)?).map(|()| Status::Well)
+            print(text.with_context(why)?).map(|()| Status::Success)
         }
     }
 }
@@ -89,8 +90,8 @@ fn dump(file: &Path, format: Format) -> Result<Status> {
         }
     };
     match print_all() {
-        Ok(read) => read.map(|()| Status::Well),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Status::Well),
+        Ok(read) => read.map(|()| Status::Success),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Status::Success),
         Err(error) => bail!("cannot write to stdout: {error}"),
     }
 }
@@ -104,5 +105,5 @@ fn export(file: &Path, output: &Path) -> Result<Status> {
     let (mut reader, title) = (Reader::open(file)?, file.display().to_string());
     let read =
         files::write_with(output, |out| export::export(&mut reader, &title, BufWriter::new(out)))?;
-    read.map(|()| Status::Well)
+    read.map(|()| Status::Success)
 }

@@ -13,14 +13,13 @@ pub use scope::Scope;
 pub use write::Revision;
 
 use crate::backend::remote;
-use crate::bound::Profile;
+use crate::bound::Numerics;
 use crate::case::Signature;
-use crate::condition::{Alternative, Condition};
-use crate::features::{INVALID, Traits};
-use crate::generate::Generated;
-use crate::rng::Rng;
-use crate::share::Share;
-use crate::verdict::Symptom;
+use crate::oracle::condition::{Alternative, Condition};
+use crate::oracle::traits::{CallTraits, INVALID};
+use crate::oracle::{Problem, Symptom};
+use crate::support::rng::Rng;
+use crate::support::share::Share;
 
 /// The version of the file format.
 const VERSION: i64 = 1;
@@ -33,7 +32,7 @@ pub struct Expectations {
     /// Its text when it was read.
     text: String,
     pub scope: Scope,
-    pub profile: Profile,
+    pub profile: Numerics,
     pub known: Vec<Known>,
     /// By the operator's full name.
     pub recorded: BTreeMap<&'static str, Record>,
@@ -49,7 +48,7 @@ pub struct Known {
     /// It comes and goes, or changes its symptom, as reading stray memory does.
     pub is_flaky: bool,
     /// A case that shows it. Once this passes, the failure is mended.
-    pub example: Option<Generated>,
+    pub example: Option<Problem>,
     /// How many of the cases that meet its condition failed when it was written.
     pub fails: Option<Share>,
     /// Zero until it is in the file.
@@ -66,24 +65,23 @@ impl Expectations {
     /// Those of a backend that has no file.
     pub fn of_backend(name: &str) -> Self {
         let is_wgsl = remote::inner_name(name) == "webgpu";
-        Self { profile: if is_wgsl { Profile::WGSL } else { Profile::STRICT }, ..Self::default() }
+        Self { profile: if is_wgsl { Numerics::WGSL } else { Numerics::STRICT }, ..Self::default() }
     }
 }
 
 impl Known {
-    pub fn covers(&self, operator: &Signature, symptom: Symptom, traits: Traits) -> bool {
+    pub fn covers(&self, operator: &Signature, symptom: Symptom, traits: CallTraits) -> bool {
         // How an invalid call goes wrong is left to chance.
-        let is_invalid = traits.features.contains(INVALID);
+        let is_invalid = traits.set.contains(INVALID);
         self.operator == operator
             && (self.is_flaky || is_invalid || self.symptom.family() == symptom.family())
             && self.alternative_for(traits).is_some()
     }
 
     /// A condition speaks of invalid calls only if it names them.
-    pub fn alternative_for(&self, traits: Traits) -> Option<Alternative> {
+    pub fn alternative_for(&self, traits: CallTraits) -> Option<Alternative> {
         self.condition.alternatives.iter().copied().find(|it| {
-            it.holds_for(traits)
-                && it.features.contains(INVALID) == traits.features.contains(INVALID)
+            it.holds_for(traits) && it.set.contains(INVALID) == traits.set.contains(INVALID)
         })
     }
 }

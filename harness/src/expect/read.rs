@@ -9,17 +9,16 @@ use toml_edit::{Document, Item, TableLike};
 
 use super::record::Record;
 use super::{Expectations, Known, MAX_FILE_BYTES, Scope, VERSION};
-use crate::array::Layout;
-use crate::bound::{Precision, Profile};
+use crate::bound::{Numerics, Precision};
 use crate::case::Signature;
-use crate::condition;
-use crate::dtypes::{self, DTypes, EVERY};
-use crate::features::Features;
 use crate::generate::Suite;
 use crate::ops::Operator;
-use crate::spelling::suggestion;
-use crate::verdict::Symptom;
-use crate::{files, fixture};
+use crate::oracle::traits::TraitSet;
+use crate::oracle::{Symptom, condition, fixture};
+use crate::support::files;
+use crate::support::text::suggestion;
+use crate::tensor::Layout;
+use crate::tensor::dtype::{self, ALL, DTypes};
 
 /// Beyond this a budget says that nothing is checked.
 const MOST_ULPS: f64 = 1e6;
@@ -170,8 +169,8 @@ fn one_of<T: Copy>(what: &str, typed: &str, choices: &[(&str, T)]) -> Result<T, 
     found.ok_or_else(|| unknown(what, typed, choices.iter().map(|(name, _)| *name)))
 }
 
-fn dtype(name: &str) -> Result<dtypes::DType, String> {
-    dtypes::parse(name).ok_or_else(|| unknown("dtype", name, EVERY.iter().map(|it| it.name())))
+fn dtype(name: &str) -> Result<dtype::DType, String> {
+    dtype::parse(name).ok_or_else(|| unknown("dtype", name, ALL.iter().map(|it| it.name())))
 }
 
 fn scope(table: &Field) -> Result<Scope> {
@@ -198,7 +197,7 @@ fn scope(table: &Field) -> Result<Scope> {
             "max_rank" => scope.max_rank = Some(field.number(255.0)? as usize),
             _ => {
                 let traits = |text: &str| match condition::traits(text, None)? {
-                    Features::NONE => Err("an item of without names no trait".into()),
+                    TraitSet::NONE => Err("an item of without names no trait".into()),
                     traits => Ok((traits, text.to_owned())),
                 };
                 scope.without = field.list(traits)?;
@@ -221,7 +220,7 @@ fn scope(table: &Field) -> Result<Scope> {
     Ok(scope)
 }
 
-fn profile(table: &Field, mut profile: Profile) -> Result<Profile> {
+fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
     let keys = [
         "function_ulps",
         "division_ulps",
@@ -234,7 +233,7 @@ fn profile(table: &Field, mut profile: Profile) -> Result<Profile> {
     ];
     let precision = |name: &str| {
         let choices = [("f32", Precision::F32), ("f16", Precision::F16), ("bf16", Precision::BF16)];
-        one_of("precision", dtypes::parse(name).map_or(name, |dtype| dtype.name()), &choices)
+        one_of("precision", dtype::parse(name).map_or(name, |dtype| dtype.name()), &choices)
     };
     for field in table.fields(&keys)? {
         match field.name {

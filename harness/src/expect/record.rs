@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::bound::Profile;
-use crate::features::{INVALID, Traits};
+use crate::bound::Numerics;
 use crate::generate::{GENERATORS, Suite};
-use crate::rng::Rng;
-use crate::share::Share;
-use crate::verdict::Failure;
+use crate::oracle::Failure;
+use crate::oracle::traits::{CallTraits, INVALID};
+use crate::support::rng::Rng;
+use crate::support::share::Share;
 
 /// Failures are recorded among this many of an operator's cases.
 pub const MOST_CASES: u64 = 10_000;
@@ -38,7 +38,7 @@ pub struct RunKey {
 }
 
 impl RunKey {
-    pub fn new(suite: &Suite, profile: Profile, cases: u64) -> Self {
+    pub fn new(suite: &Suite, profile: Numerics, cases: u64) -> Self {
         let operators: String = suite.operators.iter().map(|operator| operator.name).collect();
         Self {
             calls: Rng::new(suite.seed, &profile.to_string(), GENERATORS).next() as u32,
@@ -72,10 +72,10 @@ impl Mark {
     /// An error within the plain tolerances, whose digits may depend on the machine.
     pub const SMALL: Self = Self(b'.');
 
-    pub fn of(failure: &Failure, traits: Traits) -> Self {
+    pub fn of(failure: &Failure, traits: CallTraits) -> Self {
         match failure.symptom.family() as u64 {
             // How an invalid call goes wrong is left to chance.
-            _ if traits.features.contains(INVALID) => Self(b'!'),
+            _ if traits.set.contains(INVALID) => Self(b'!'),
             _ if !failure.plain => Self::SMALL,
             symptom => Self(LETTERS[Rng::new(symptom, "", failure.digest.coarse).below(52)]),
         }

@@ -1,9 +1,9 @@
 //! The cases that a backend takes on. The rest are `unsupported`, and never reach it.
 
-use crate::array::Layout;
 use crate::case::{Case, Signature};
-use crate::dtypes::{DType, DTypes};
-use crate::features::{Features, Traits};
+use crate::oracle::traits::{CallTraits, TraitSet};
+use crate::tensor::Layout;
+use crate::tensor::dtype::{DType, DTypes};
 
 /// `None` sets no limit.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,7 @@ pub struct Scope {
     pub layouts: Option<Vec<Layout>>,
     pub max_rank: Option<usize>,
     /// A call is out of scope if it has all the traits of one of these.
-    pub without: Vec<(Features, String)>,
+    pub without: Vec<(TraitSet, String)>,
 }
 
 impl Scope {
@@ -46,9 +46,9 @@ impl Scope {
         let operator = case.nodes.iter().find_map(|node| self.excludes_operator(node.operator));
         let by_traits = || {
             let nodes = if self.without.is_empty() { 0 } else { case.nodes.len() };
-            (0..nodes).map(|node| Traits::of(case, node).features).find_map(|features| {
-                self.without.iter().find(|(unwanted, _)| features.contains(*unwanted))
-            })
+            (0..nodes)
+                .map(|node| CallTraits::of(case, node).set)
+                .find_map(|set| self.without.iter().find(|(unwanted, _)| set.contains(*unwanted)))
         };
         let mut tensors = case.tensors.iter();
         operator

@@ -8,8 +8,8 @@ use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value, val
 use super::record::Record;
 use super::{Expectations, Known, VERSION, read};
 use crate::case::Signature;
-use crate::files;
-use crate::verdict::Symptom;
+use crate::oracle::Symptom;
+use crate::support::files;
 
 /// A longer example would bury the file's own words.
 const MOST_EXAMPLE_BYTES: usize = 8000;

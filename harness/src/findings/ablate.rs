@@ -1,44 +1,41 @@
 //! Takes one trait out of a case and leaves the rest, to see whether a failure needs it.
 
-use crate::array::{Number, Shape, row_major};
-use crate::case::{Arg, Case, Kind, Source};
-use crate::condition::Alternative;
-use crate::dtypes::{DType, part_dtype};
-use crate::edit::{Keep, Knob, names_dims};
-use crate::features::*;
-use crate::generate::Generated;
-use crate::oracle::Forecast;
-use crate::shrink::Failing;
+use crate::case::{Arg, Case, Keep, Kind, Knob, Source, names_dims};
+use crate::oracle::condition::Alternative;
+use crate::oracle::traits::*;
+use crate::oracle::{Failing, Forecast, Problem};
+use crate::tensor::dtype::{DType, part_dtype};
+use crate::tensor::{Number, Shape, row_major};
 
 /// A valid case like the failing one, with no new trigger, for which `alternative` does not hold.
-pub fn ablate(failing: &Failing, alternative: Alternative) -> Option<Generated> {
+pub fn ablate(failing: &Failing, alternative: Alternative) -> Option<Problem> {
     let (traits, node) = (failing.traits(), failing.failure.node);
-    if traits.features.contains(INVALID) {
+    if traits.set.contains(INVALID) {
         return None;
     }
     // The dtype is the last resort, which `NONE` stands for.
-    let mut features = alternative.features.each().chain([Features::NONE]);
-    features.find_map(|feature| {
+    let mut set = alternative.set.each().chain([TraitSet::NONE]);
+    set.find_map(|member| {
         let mut case = failing.case.clone();
-        remove(&mut case, node, feature)?;
+        remove(&mut case, node, member)?;
         case.steps.iter_mut().for_each(|step| step.expected.clear());
         let forecast = Forecast::fit(&mut case).ok()?;
-        let left = Traits::of(&case, node);
+        let left = CallTraits::of(&case, node);
         let is_apt = !alternative.holds_for(left)
-            && traits.features.contains(left.features.triggers())
+            && traits.set.contains(left.set.triggers())
             && (forecast.dispute.is_none() || failing.forecast.dispute.is_some());
-        is_apt.then_some(Generated { case, forecast })
+        is_apt.then_some(Problem { case, forecast })
     })
 }
 
-fn remove(case: &mut Case, node: usize, feature: Features) -> Option<()> {
+fn remove(case: &mut Case, node: usize, member: TraitSet) -> Option<()> {
     let call = case.nodes[node].clone();
     let dtype = call_dtype(case, &call);
     let mut data = case.leaves();
     let indices = case.index_tensors();
     data.retain(|id| !indices.contains(id) && case.tensors[*id].dtype != DType::Bool);
-    match feature {
-        Features::NONE => case.retype_all(dtype, DType::F32),
+    match member {
+        TraitSet::NONE => case.retype_all(dtype, DType::F32),
         REPEATED | DYNAMIC => case.steps.truncate(1),
         STATE | CONSTANT => {
             for id in case.leaves() {
@@ -75,7 +72,7 @@ fn remove(case: &mut Case, node: usize, feature: Features) -> Option<()> {
         }
         FOREIGN_SCALAR => replace_scalars(case, node, |_| true),
         NAN | INFINITY | HUGE | TINY | NEGATIVE | ZERO | FRACTION => {
-            let has = |number, dtype| value_features(number, dtype).contains(feature);
+            let has = |number, dtype| value_traits(number, dtype).contains(member);
             for id in data {
                 let dtype = case.tensors[id].dtype;
                 let numbers = case.contents_mut(id).into_iter().flat_map(|it| &mut it.data);
@@ -86,7 +83,7 @@ fn remove(case: &mut Case, node: usize, feature: Features) -> Option<()> {
             replace_scalars(case, node, |arg| matches!(*arg, Arg::Number(it) if has(it, dtype)));
         }
         _ => {
-            let position = feature.argument()?;
+            let position = member.argument()?;
             let (parameter, arg) = (&call.operator.parameters[position], &call.args[position]);
             let rank = case.tensors[call.subject()?].shape.len().max(1) as i64;
             let mut plainer = arg.clone();
@@ -121,26 +118,26 @@ fn replace_scalars(case: &mut Case, node: usize, is_chosen: impl Fn(&Arg) -> boo
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dtypes::EVERY;
     use crate::generate::Suite;
-    use crate::verdict::{Failure, Symptom};
+    use crate::oracle::{Failure, Symptom};
+    use crate::tensor::dtype::ALL;
 
     #[test]
     fn each_trait_of_any_case_is_taken_out_or_left_alone() {
-        let (suite, mut removed) = (Suite::new(&[], 1).unwrap(), Features::NONE);
-        for Generated { case, forecast } in (0..6000).map(|index| suite.case(index)) {
+        let (suite, mut removed) = (Suite::new(&[], 1).unwrap(), TraitSet::NONE);
+        for Problem { case, forecast } in (0..6000).map(|index| suite.case(index)) {
             let failing =
                 Failing { case, forecast, failure: Failure::new(Symptom::Value, 0, "".into()) };
-            for features in failing.traits().features.each() {
-                let Some(left) = ablate(&failing, Alternative { features, dtypes: EVERY }) else {
+            for set in failing.traits().set.each() {
+                let Some(left) = ablate(&failing, Alternative { set, dtypes: ALL }) else {
                     continue;
                 };
-                assert!(!Traits::of(&left.case, 0).features.contains(features));
+                assert!(!CallTraits::of(&left.case, 0).set.contains(set));
                 Forecast::of(&left.case).unwrap();
-                removed = removed | features;
+                removed = removed | set;
             }
         }
-        let never = Features::named(&[]).filter(|(feature, _)| !removed.contains(*feature));
+        let never = TraitSet::named(&[]).filter(|(member, _)| !removed.contains(*member));
         let never: Vec<_> = never.map(|(_, name)| name).collect();
         assert_eq!(
             never,

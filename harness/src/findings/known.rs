@@ -12,17 +12,16 @@ use serde::{Deserialize, Serialize};
 
 use super::Finding;
 use super::ablate::ablate;
-use crate::array::element_count;
 use crate::case::{Case, Signature};
-use crate::condition::Condition;
+use crate::check::Checker;
 use crate::expect::record::{Failures, Mark, RunKey};
 use crate::expect::{Expectations, Known};
-use crate::features::Traits;
-use crate::generate::{Generated, Suite};
-use crate::share::Share;
-use crate::shrink::Failing;
-use crate::trial::Bench;
-use crate::verdict::{Symptom, Verdict, WrongValues};
+use crate::generate::Suite;
+use crate::oracle::condition::Condition;
+use crate::oracle::traits::CallTraits;
+use crate::oracle::{Failing, Problem, Symptom, Verdict, WrongValues};
+use crate::support::share::Share;
+use crate::tensor::element_count;
 
 /// A case may have the triggers of several entries, which are taken out one after another.
 const MOST_ABLATIONS: usize = 4;
@@ -131,7 +130,7 @@ impl<'a> KnownFailures<'a> {
     pub fn start(
         expectations: &'a Expectations,
         operators: &[&Signature],
-        bench: &mut Bench,
+        checker: &mut Checker,
     ) -> Result<Self> {
         let mut entries = HashMap::<_, Vec<_>>::new();
         for known in expectations.known.iter().filter(|it| operators.contains(&it.operator)) {
@@ -149,7 +148,7 @@ impl<'a> KnownFailures<'a> {
                 recorded: known.fails,
             };
             let example = known.example.as_ref().filter(|_| !known.is_flaky);
-            example.map(|example| try_example(known, example, bench, &mut entry)).transpose()?;
+            example.map(|example| try_example(known, example, checker, &mut entry)).transpose()?;
             let excuses = example.is_none() || entry.standing == Standing::Failing;
             let state =
                 State { entry, excuses, samples: [].into(), surprises: Surprises::default() };
@@ -191,7 +190,7 @@ impl<'a> KnownFailures<'a> {
     }
 
     /// Says whether a failure is excused. It counts nothing.
-    pub fn screen(&self, bench: &mut Bench, failing: Failing) -> Result<Screened> {
+    pub fn screen(&self, checker: &mut Checker, failing: Failing) -> Result<Screened> {
         let mut left = None;
         for _ in 0..MOST_ABLATIONS {
             let last = left.as_ref().unwrap_or(&failing);
@@ -200,7 +199,7 @@ impl<'a> KnownFailures<'a> {
             };
             let alternative = tracked.known.alternative_for(last.traits());
             let Some(ablated) = alternative.and_then(|it| ablate(last, it)) else { break };
-            left = bench.failing(ablated)?;
+            left = checker.failing(ablated)?;
             if left.is_none() {
                 break;
             }
@@ -213,7 +212,7 @@ impl<'a> KnownFailures<'a> {
         let mut traits = None;
         for tracked in self.of(case.nodes[0].operator) {
             let (known, traits) =
-                (tracked.known, *traits.get_or_insert_with(|| Traits::of(case, 0)));
+                (tracked.known, *traits.get_or_insert_with(|| CallTraits::of(case, 0)));
             if known.alternative_for(traits).is_some() {
                 let entry = &mut tracked.state().entry;
                 entry.passes += u64::from(known.example.is_none() && !known.is_flaky);
@@ -271,7 +270,7 @@ impl<'a> KnownFailures<'a> {
     }
 
     /// A finding for each entry with a case that fails otherwise than recorded, and again so in a new process.
-    pub fn confirm_surprises(&self, suite: &Suite, bench: &mut Bench) -> Result<Vec<Finding>> {
+    pub fn confirm_surprises(&self, suite: &Suite, checker: &mut Checker) -> Result<Vec<Finding>> {
         let mut findings = Vec::new();
         for tracked in self.all().into_iter().filter(|tracked| tracked.state().excuses) {
             let Surprises { count, condition, best } =
@@ -286,8 +285,8 @@ impl<'a> KnownFailures<'a> {
                 if is_small && count <= allowed {
                     break;
                 }
-                bench.session.restart();
-                let again = bench.failing(suite.case(index))?;
+                checker.session.restart();
+                let again = checker.failing(suite.case(index))?;
                 let Some(mut failing) =
                     again.filter(|it| (it.failure.symptom, it.failure.digest) == seen)
                 else {
@@ -341,8 +340,8 @@ impl Surprises {
     fn add(&mut self, rank: (bool, bool, usize, u64), failing: &Failing) {
         let own = failing.traits().condition();
         let shared = &mut self.condition.get_or_insert_with(|| own.clone()).alternatives[0];
-        shared.features = shared.features & own.alternatives[0].features;
-        shared.dtypes = shared.dtypes.and(own.dtypes());
+        shared.set = shared.set & own.alternatives[0].set;
+        shared.dtypes = shared.dtypes.union(own.dtypes());
         self.count += 1;
         self.best.insert(rank, (failing.failure.symptom, failing.failure.digest));
         (self.best.len() > SAMPLES).then(|| self.best.pop_last());
@@ -351,16 +350,16 @@ impl Surprises {
 
 fn try_example(
     known: &Known,
-    Generated { case, forecast }: &Generated,
-    bench: &mut Bench,
+    Problem { case, forecast }: &Problem,
+    checker: &mut Checker,
     entry: &mut KnownEntry,
 ) -> Result<()> {
     let is_as_listed =
         |symptom: Symptom| case.expects_error() || symptom.family() == known.symptom.family();
-    let verdict = match bench.try_case(case, forecast)? {
+    let verdict = match checker.try_case(case, forecast)? {
         Verdict::Fail(failure) if is_as_listed(failure.symptom) => Verdict::Fail(failure),
         // An earlier example may have damaged the worker.
-        _ => bench.confirm(case, forecast)?,
+        _ => checker.confirm(case, forecast)?,
     };
     match verdict {
         Verdict::Pass => entry.standing = Standing::Mended,

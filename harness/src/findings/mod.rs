@@ -1,21 +1,22 @@
 //! From thousands of failures to a few findings.
 
 mod ablate;
-mod export;
+mod buckets;
+mod exportable;
 mod known;
-mod pile;
+mod merge;
+pub mod shrink;
 mod triage;
 
-pub use export::{Exportable, Exporter, reach};
+pub use buckets::{Buckets, Tally};
+pub use exportable::{Exportable, Exporter, reach};
 pub use known::{KnownEntry, KnownFailures, Screened, Standing};
-pub use pile::{Pile, Tally, cause};
 pub use triage::Triage;
 
 use crate::case::Signature;
-use crate::condition::Condition;
+use crate::oracle::condition::Condition;
 
-use crate::shrink::Failing;
-use crate::verdict::Symptom;
+use crate::oracle::{Failing, Symptom};
 
 /// One distinct bug.
 #[derive(Clone, Debug)]

@@ -6,15 +6,13 @@ mod variation;
 
 use anyhow::{Result, anyhow};
 
-pub use variation::invalidity;
-
-use crate::array::Few;
 use crate::case::{Case, Node, Signature, Step, TensorId};
-use crate::dtypes::{DType, part_dtype};
 use crate::ops::{Draw, Fill, Operator, Style, with_element_limit};
-use crate::oracle::{Forecast, Values};
-use crate::rng::Rng;
-use crate::spelling::suggestion;
+use crate::oracle::{Forecast, Problem, Values};
+use crate::support::rng::Rng;
+use crate::support::text::suggestion;
+use crate::tensor::Few;
+use crate::tensor::dtype::{DType, part_dtype};
 
 /// A digest of `snapshots/generators.snap`. What was recorded of other generators' cases does not apply.
 pub const GENERATORS: u64 = 2271173813473226075;
@@ -47,12 +45,6 @@ const FORMS: [(usize, Form); 6] = [
     (3, Form::Dynamic),
     (3, Form::Invalid),
 ];
-
-#[derive(Clone, Debug)]
-pub struct Generated {
-    pub case: Case,
-    pub forecast: Forecast,
-}
 
 /// An endless series of cases that takes the chosen operators in turn.
 #[derive(Clone, Debug)]
@@ -134,33 +126,33 @@ impl Suite {
     }
 
     /// Further cases with this one's program, and their indices.
-    pub fn refills(&self, index: u64) -> impl Iterator<Item = (u64, Generated)> {
+    pub fn refills(&self, index: u64) -> impl Iterator<Item = (u64, Problem)> {
         let original = self.case(index).case;
         let indices = (1..=variation::REFILLS).map(move |refill| index + (refill << REFILL_BIT));
         let refills = indices.map(|index| (index, self.case(index)));
         refills.filter(move |(_, refill)| refill.case != original)
     }
 
-    pub fn case(&self, index: u64) -> Generated {
+    pub fn case(&self, index: u64) -> Problem {
         self.generate(index, |_| true)
     }
 
     /// The case, or if it is not one valid execution, the call that it was made from.
-    pub fn one_execution(&self, index: u64) -> Generated {
+    pub fn one_execution(&self, index: u64) -> Problem {
         self.generate(index, |form| matches!(form, Form::Perturbed | Form::Graph))
     }
 
     /// The call that the case starts from.
-    pub fn first_call(&self, index: u64) -> Generated {
+    pub fn first_call(&self, index: u64) -> Problem {
         self.generate(index, |_| false)
     }
 
-    fn generate(&self, index: u64, allows: fn(Form) -> bool) -> Generated {
+    fn generate(&self, index: u64, allows: fn(Form) -> bool) -> Problem {
         // Otherwise the peak of memory would be that of the largest draft ever thrown away.
         with_element_limit(MOST_ELEMENTS[0], || self.draft(index, allows))
     }
 
-    fn draft(&self, index: u64, allows: fn(Form) -> bool) -> Generated {
+    fn draft(&self, index: u64, allows: fn(Form) -> bool) -> Problem {
         let (operator, ordinal) = self.place(index);
         let mut rng = Rng::new(self.seed, operator.name, ordinal);
         let form = rng.weighted(&FORMS);
@@ -175,7 +167,7 @@ impl Suite {
             variation::make_layers(&mut case, &mut fills);
         }
         forecast.add_step(&case, values);
-        let mut vary = |change: fn(&mut Rng, &Case, &[Fill]) -> Option<Generated>| {
+        let mut vary = |change: fn(&mut Rng, &Case, &[Fill]) -> Option<Problem>| {
             (0..8).find_map(|_| change(&mut rng, &case, &fills))
         };
         let varied = match form {
@@ -190,7 +182,7 @@ impl Suite {
             Form::Dynamic => vary(variation::dynamic),
             Form::Invalid => vary(variation::invalid),
         };
-        varied.unwrap_or(Generated { case, forecast })
+        varied.unwrap_or(Problem { case, forecast })
     }
 }
 

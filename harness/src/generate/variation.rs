@@ -2,22 +2,21 @@
 //!
 //! These know no operator. They change the call blindly, and the oracle says what has come of it.
 
-use super::{Generated, MOST_ELEMENTS};
-use crate::array::{Number, element_count};
-use crate::case::{Arg, Case, Kind, Node, Results, Source, Step};
-use crate::dtypes::{int_range, is_integral};
-use crate::edit::{Keep, Knob, names_dims, resized};
-use crate::float::Format;
-use crate::ops::{CLASSES, Class, EDGES, Fill, Rejection};
-use crate::oracle::Forecast;
-use crate::rng::Rng;
+use super::MOST_ELEMENTS;
+use crate::case::{Arg, Case, Keep, Kind, Knob, Node, Results, Source, Step, names_dims, resized};
+use crate::ops::{CLASSES, Class, EDGES, Fill};
+use crate::oracle::{Forecast, Problem, invalidity};
+use crate::support::rng::Rng;
+use crate::tensor::dtype::{int_range, is_integral};
+use crate::tensor::float::Format;
+use crate::tensor::{Number, element_count};
 
-fn fitted(mut case: Case) -> Option<Generated> {
+fn fitted(mut case: Case) -> Option<Problem> {
     let forecast = Forecast::fit(&mut case).ok()?;
     case.tensors
         .iter()
         .all(|tensor| element_count(&tensor.shape) <= MOST_ELEMENTS[0])
-        .then_some(Generated { case, forecast })
+        .then_some(Problem { case, forecast })
 }
 
 /// Models seldom use a call's further results, such as a pooling's indices, and some delegates take
@@ -56,7 +55,7 @@ fn fresh_step(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Step {
 pub const REFILLS: u64 = 2 * EDGES.len() as u64;
 
 /// The same program on new inputs, which hold another kind of data wherever any kind will do.
-pub fn refilled(rng: &mut Rng, case: &Case, fills: &[Fill], refill: u64) -> Option<Generated> {
+pub fn refilled(rng: &mut Rng, case: &Case, fills: &[Fill], refill: u64) -> Option<Problem> {
     let edge = EDGES.get(refill as usize - 1);
     let class = edge.map_or_else(|| rng.weighted(&CLASSES), |&edge| Class::Lone(edge));
     let any = |fill: &Fill| {
@@ -64,11 +63,11 @@ pub fn refilled(rng: &mut Rng, case: &Case, fills: &[Fill], refill: u64) -> Opti
     };
     let step = fresh_step(rng, case, &fills.iter().map(any).collect::<Vec<_>>());
     let case = Case { steps: vec![step], ..case.clone() };
-    Some(Generated { forecast: Forecast::of(&case).ok()?, case })
+    Some(Problem { forecast: Forecast::of(&case).ok()?, case })
 }
 
 /// Several executions. Inputs that the call changes in place become state, which must persist.
-pub fn repeated(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Generated> {
+pub fn repeated(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Problem> {
     let mut varied = case.clone();
     varied.steps.extend((0..rng.size(1..=2)).map(|_| fresh_step(rng, case, fills)));
     for id in case.nodes[0].written() {
@@ -91,7 +90,7 @@ fn related(rng: &mut Rng, knobs: &[(Knob, i64)]) -> Option<(Vec<Knob>, i64)> {
 }
 
 /// One method run at its full size and at smaller ones, in any order.
-pub fn dynamic(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Generated> {
+pub fn dynamic(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Problem> {
     let inputs: Vec<_> = case.inputs().collect();
     let input_of = |knob: Knob| match knob {
         Knob::Size { tensor, dim } => {
@@ -115,7 +114,7 @@ pub fn dynamic(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Generated> 
 
 /// Reaches valid calls that the operator's generator does not think of. Shrinking makes the same
 /// kind of change, so these cases also keep the oracle's idea of a valid call honest.
-pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
+pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
     let mut varied = case.clone();
     for _ in 0..rng.size(1..=2) {
         let (chosen, value) = related(rng, &varied.knobs())?;
@@ -134,7 +133,7 @@ pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
 
 /// A dimension out of range, an operand of the wrong size, or an argument, index or value out of range.
 /// The results stay declared as the valid call had them.
-pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
+pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
     let mut varied = case.clone();
     let node = &case.nodes[0];
     let value = node.operator.parameters.iter().position(|parameter| {
@@ -191,17 +190,5 @@ pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Generated> {
     }
     invalidity(&varied)?;
     varied.steps[0].expects_error = true;
-    Some(Generated { case: varied, forecast: Forecast::default() })
-}
-
-/// Why every backend must refuse the case, if it must. PyTorch skips many checks on empty tensors.
-pub fn invalidity(case: &Case) -> Option<&'static str> {
-    let has_empty = case
-        .tensors
-        .iter()
-        .any(|tensor| tensor.shape.contains(&0) && !matches!(tensor.source, Source::Result));
-    match Forecast::fit(&mut case.clone()) {
-        Err(Rejection::Invalid(why)) if !has_empty => Some(why),
-        _ => None,
-    }
+    Some(Problem { case: varied, forecast: Forecast::default() })
 }

@@ -8,67 +8,64 @@ use super::draw::{ANY_RANK, Draw, Operand};
 use super::elementwise::{to_float, zip};
 use super::fill::Fill;
 use super::{Operator, args, complex, op};
-use crate::array::Number;
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
-use crate::dtypes::{ALL, BITS, COMPLEX, DType, EVERY, INTS, NUMBERS, int_range, is_integral};
+use crate::tensor::Number;
+use crate::tensor::dtype::{
+    ALL, BITS, COMPLEX, DType, INTS, NUMBERS, REAL, int_range, is_integral,
+};
 
 pub const OPERATORS: &[Operator] = &[
-    op("add.out", EVERY, |g| with_alpha(g, pair), |c| add_tensors(c, 1)),
-    op("add.Scalar_out", ALL, |g| with_alpha(g, with_scalar), |c| add(c, [0, 1], 1)),
-    op("sub.out", NUMBERS.and(COMPLEX), |g| with_alpha(g, pair), |c| add_tensors(c, -1)),
+    op("add.out", ALL, |g| with_alpha(g, pair), |c| add_tensors(c, 1)),
+    op("add.Scalar_out", REAL, |g| with_alpha(g, with_scalar), |c| add(c, [0, 1], 1)),
+    op("sub.out", NUMBERS.union(COMPLEX), |g| with_alpha(g, pair), |c| add_tensors(c, -1)),
     op("sub.Scalar_out", NUMBERS, |g| with_alpha(g, with_scalar), |c| add(c, [0, 1], -1)),
     op("rsub.Scalar_out", NUMBERS, |g| with_alpha(g, with_scalar), |c| add(c, [1, 0], -1)),
-    op("mul.out", EVERY, pair, |c| if complex::applies(c) { complex::mul(c) } else { mul(c) }),
-    op("mul.Scalar_out", ALL, with_scalar, mul),
-    op(
-        "div.out",
-        EVERY,
-        pair,
-        |c| if complex::applies(c) { complex::div(c) } else { div(c, None) },
-    ),
-    op("div.Scalar_out", ALL, with_scalar, |c| div(c, None)),
-    op("div.out_mode", ALL, |g| with_mode(g, with_divisor), |c| div(c, c.optional(2, Call::text))),
+    op("mul.out", ALL, pair, |c| if complex::applies(c) { complex::mul(c) } else { mul(c) }),
+    op("mul.Scalar_out", REAL, with_scalar, mul),
+    op("div.out", ALL, pair, |c| if complex::applies(c) { complex::div(c) } else { div(c, None) }),
+    op("div.Scalar_out", REAL, with_scalar, |c| div(c, None)),
+    op("div.out_mode", REAL, |g| with_mode(g, with_divisor), |c| div(c, c.optional(2, Call::text))),
     op(
         "div.Scalar_mode_out",
-        ALL,
+        REAL,
         |g| with_mode(g, with_scalar),
         |c| div(c, c.optional(2, Call::text)),
     ),
-    op("floor_divide.out", ALL, with_divisor, |c| div(c, Some("floor"))),
-    op("fmod.Tensor_out", ALL, with_divisor, |c| modulo(c, false)),
-    op("fmod.Scalar_out", ALL, with_scalar, |c| modulo(c, false)),
-    op("remainder.Tensor_out", ALL, with_divisor, |c| modulo(c, true)),
-    op("remainder.Scalar_out", ALL, with_scalar, |c| modulo(c, true)),
-    op("pow.Tensor_Tensor_out", ALL, pair, pow),
-    op("pow.Tensor_Scalar_out", ALL, with_scalar, pow),
-    op("pow.Scalar_out", ALL, |g| with_scalar(g).into_iter().rev().collect(), pow),
-    op("atan2.out", ALL, pair, atan2),
-    op("maximum.out", ALL, pair, |c| pairwise(c, common(c), common(c), greater)),
-    op("minimum.out", ALL, pair, |c| pairwise(c, common(c), common(c), lesser)),
-    op("eq.Tensor_out", ALL, pair, |c| compare(c, |order| order == Some(Ordering::Equal))),
-    op("eq.Scalar_out", ALL, with_scalar, |c| compare(c, |order| order == Some(Ordering::Equal))),
-    op("ne.Tensor_out", ALL, pair, |c| compare(c, |order| order != Some(Ordering::Equal))),
-    op("ne.Scalar_out", ALL, with_scalar, |c| compare(c, |order| order != Some(Ordering::Equal))),
-    op("lt.Tensor_out", ALL, pair, |c| compare(c, |order| order.is_some_and(Ordering::is_lt))),
-    op("lt.Scalar_out", ALL, with_scalar, |c| {
+    op("floor_divide.out", REAL, with_divisor, |c| div(c, Some("floor"))),
+    op("fmod.Tensor_out", REAL, with_divisor, |c| modulo(c, false)),
+    op("fmod.Scalar_out", REAL, with_scalar, |c| modulo(c, false)),
+    op("remainder.Tensor_out", REAL, with_divisor, |c| modulo(c, true)),
+    op("remainder.Scalar_out", REAL, with_scalar, |c| modulo(c, true)),
+    op("pow.Tensor_Tensor_out", REAL, pair, pow),
+    op("pow.Tensor_Scalar_out", REAL, with_scalar, pow),
+    op("pow.Scalar_out", REAL, |g| with_scalar(g).into_iter().rev().collect(), pow),
+    op("atan2.out", REAL, pair, atan2),
+    op("maximum.out", REAL, pair, |c| pairwise(c, common(c), common(c), greater)),
+    op("minimum.out", REAL, pair, |c| pairwise(c, common(c), common(c), lesser)),
+    op("eq.Tensor_out", REAL, pair, |c| compare(c, |order| order == Some(Ordering::Equal))),
+    op("eq.Scalar_out", REAL, with_scalar, |c| compare(c, |order| order == Some(Ordering::Equal))),
+    op("ne.Tensor_out", REAL, pair, |c| compare(c, |order| order != Some(Ordering::Equal))),
+    op("ne.Scalar_out", REAL, with_scalar, |c| compare(c, |order| order != Some(Ordering::Equal))),
+    op("lt.Tensor_out", REAL, pair, |c| compare(c, |order| order.is_some_and(Ordering::is_lt))),
+    op("lt.Scalar_out", REAL, with_scalar, |c| {
         compare(c, |order| order.is_some_and(Ordering::is_lt))
     }),
-    op("le.Tensor_out", ALL, pair, |c| compare(c, |order| order.is_some_and(Ordering::is_le))),
-    op("le.Scalar_out", ALL, with_scalar, |c| {
+    op("le.Tensor_out", REAL, pair, |c| compare(c, |order| order.is_some_and(Ordering::is_le))),
+    op("le.Scalar_out", REAL, with_scalar, |c| {
         compare(c, |order| order.is_some_and(Ordering::is_le))
     }),
-    op("gt.Tensor_out", ALL, pair, |c| compare(c, |order| order.is_some_and(Ordering::is_gt))),
-    op("gt.Scalar_out", ALL, with_scalar, |c| {
+    op("gt.Tensor_out", REAL, pair, |c| compare(c, |order| order.is_some_and(Ordering::is_gt))),
+    op("gt.Scalar_out", REAL, with_scalar, |c| {
         compare(c, |order| order.is_some_and(Ordering::is_gt))
     }),
-    op("ge.Tensor_out", ALL, pair, |c| compare(c, |order| order.is_some_and(Ordering::is_ge))),
-    op("ge.Scalar_out", ALL, with_scalar, |c| {
+    op("ge.Tensor_out", REAL, pair, |c| compare(c, |order| order.is_some_and(Ordering::is_ge))),
+    op("ge.Scalar_out", REAL, with_scalar, |c| {
         compare(c, |order| order.is_some_and(Ordering::is_ge))
     }),
-    op("logical_and.out", ALL, pair, |c| logical(c, |a, b| a & b)),
-    op("logical_or.out", ALL, pair, |c| logical(c, |a, b| a | b)),
-    op("logical_xor.out", ALL, pair, |c| logical(c, |a, b| a ^ b)),
+    op("logical_and.out", REAL, pair, |c| logical(c, |a, b| a & b)),
+    op("logical_or.out", REAL, pair, |c| logical(c, |a, b| a | b)),
+    op("logical_xor.out", REAL, pair, |c| logical(c, |a, b| a ^ b)),
     op("bitwise_and.Tensor_out", BITS, pair, |c| bitwise(c, |a, b| a & b)),
     op("bitwise_and.Scalar_out", BITS, with_scalar, |c| bitwise(c, |a, b| a & b)),
     op("bitwise_or.Tensor_out", BITS, pair, |c| bitwise(c, |a, b| a | b)),
@@ -81,14 +78,14 @@ pub const OPERATORS: &[Operator] = &[
     op("bitwise_right_shift.Tensor_Scalar_out", BITS, with_shift, |c| shift(c, |a, b| a >> b)),
     op(
         "clamp.out",
-        ALL,
+        REAL,
         |g| with_limits(g, Draw::scalar_for),
         |c| clamp_scalars(c, c.common_dtype(&[0, 1, 2])),
     ),
-    op("clamp.Tensor_out", ALL, |g| with_limits(g, |g, x| g.partner(x).into()), clamp_tensors),
+    op("clamp.Tensor_out", REAL, |g| with_limits(g, |g, x| g.partner(x).into()), clamp_tensors),
     op("hardtanh.out", NUMBERS, draw_hardtanh, |c| clamp_scalars(c, c.tensor(0).dtype)),
-    op("where.self_out", ALL, draw_where, choose),
-    op("masked_fill.Scalar_out", ALL, draw_masked_fill, masked_fill),
+    op("where.self_out", REAL, draw_where, choose),
+    op("masked_fill.Scalar_out", REAL, draw_masked_fill, masked_fill),
 ];
 
 pub const TRAPS: &str = "it is killed by SIGFPE when the least integer is divided by -1";

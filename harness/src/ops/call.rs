@@ -6,11 +6,11 @@ use std::fmt;
 
 use opgauge_runtime::MAX_RANK;
 
-use crate::array::{Array, Number, Order, Shape, element_count, for_each_index};
 use crate::bound::{Accepted, Cell};
 use crate::case::{Arg, Declared, MAX_ELEMENTS, TensorId};
-use crate::dtypes::{ALL, DType, int_range, is_integral};
-use crate::float::Format;
+use crate::tensor::dtype::{DType, REAL, int_range, is_integral};
+use crate::tensor::float::Format;
+use crate::tensor::{Array, Number, Order, Shape, element_count, for_each_index};
 
 /// Why a call has no right answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,7 +152,7 @@ impl<'a> Call<'a> {
     pub fn dtype(&self, arg: usize) -> Checked<Option<DType>> {
         let dtype = self
             .optional(arg, Self::int)
-            .map(|code| DType::from_code(code).filter(|&dtype| ALL.contains(dtype)));
+            .map(|code| DType::from_code(code).filter(|&dtype| REAL.contains(dtype)));
         dtype
             .map(|dtype| {
                 dtype.ok_or(Rejection::Undefined("the dtype argument is not a real dtype"))

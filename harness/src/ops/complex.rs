@@ -4,10 +4,10 @@
 
 use super::call::{Answer, Call, Rejection, affordable, broadcast_shape, fits, same_dtype};
 use super::resample::finite_point;
-use crate::array::{Array, Number, for_each_index};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
-use crate::dtypes::part_dtype;
+use crate::tensor::dtype::part_dtype;
+use crate::tensor::{Array, Number, for_each_index};
 
 /// The real part, then the imaginary.
 type Parts = [f64; 2];

@@ -4,11 +4,11 @@ use super::call::{Answer, Call, Checked, affordable, defined, same_dtype, valid}
 use super::draw::{Draw, Operand};
 use super::matrix::{Dot, as_factor};
 use super::{Operator, args, op};
-use crate::array::{Array, Layout, Shape, element_count, for_each_index};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
-use crate::dtypes::{DType, FLOATS, NUMBERS};
-use crate::float::Format;
+use crate::tensor::dtype::{DType, FLOATS, NUMBERS};
+use crate::tensor::float::Format;
+use crate::tensor::{Array, Layout, Shape, element_count, for_each_index};
 
 pub const OPERATORS: &[Operator] = &[
     op("convolution.out", NUMBERS, draw_forward, forward),

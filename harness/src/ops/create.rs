@@ -7,80 +7,80 @@ use super::draw::{ANY_RANK, Draw, Operand};
 use super::unary::one;
 use super::view::with;
 use super::{Operator, args, op};
-use crate::array::{Number, Order, Shape, channels_last, row_major};
 use crate::bound::{Arith, Bound, Cell};
 use crate::case::Arg;
-use crate::dtypes::{ALL, DType, NUMBERS, int_range, is_integral};
+use crate::tensor::dtype::{DType, NUMBERS, REAL, int_range, is_integral};
+use crate::tensor::{Number, Order, Shape, channels_last, row_major};
 
 pub const OPERATORS: &[Operator] = &[
-    op("alias_copy.out", ALL, one, same),
-    op("detach_copy.out", ALL, one, same),
-    op("lift_fresh_copy.out", ALL, one, same),
-    op("_h2d_copy.out", ALL, one, same),
-    op("_d2h_copy.out", ALL, one, same),
+    op("alias_copy.out", REAL, one, same),
+    op("detach_copy.out", REAL, one, same),
+    op("lift_fresh_copy.out", REAL, one, same),
+    op("_h2d_copy.out", REAL, one, same),
+    op("_d2h_copy.out", REAL, one, same),
     op(
         "clone.out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, |g, x| args![draw_format(g, x.rank())]),
         |c| in_format(c, 1, same(c)?),
     ),
     op(
         "_clone_dim_order.out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, |g, x| args![false, draw_order(g, x.rank())]),
         |c| in_order(c, 2, same(c)?),
     ),
     op(
         "_to_copy.out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, |g, x| draw_conversion(g, x, draw_format)),
         |c| in_format(c, 2, converted(c)?),
     ),
     op(
         "_to_dim_order_copy.out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, |g, x| draw_conversion(g, x, draw_order)),
         |c| in_order(c, 2, converted(c)?),
     ),
-    op("copy.out", ALL, |g| with(g, ANY_RANK, draw_source), copy),
-    op("copy_", ALL, |g| with(g, ANY_RANK, draw_source), copy),
+    op("copy.out", REAL, |g| with(g, ANY_RANK, draw_source), copy),
+    op("copy_", REAL, |g| with(g, ANY_RANK, draw_source), copy),
     op(
         "fill.Scalar_out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, |g, x| args![g.scalar(x.dtype)]),
         |c| like(c, c.tensor(0).dtype),
     ),
     op(
         "fill.Tensor_out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, draw_fill_value),
         |c| valid(c.tensor(1).rank() == 0, "the value has dimensions").and(copy(c)),
     ),
     op(
         "full_like.out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, draw_full_like),
         |c| in_format(c, 2, like(c, c.result_dtype)?),
     ),
     op(
         "full.out",
-        ALL,
+        REAL,
         |g| args![g.shape(ANY_RANK), g.scalar(g.dtype)],
         |c| {
             let shape = c.sizes(0)?;
-            full(c, &shape, filling(c, 1, c.result_dtype, crate::array::element_count(&shape))?)
+            full(c, &shape, filling(c, 1, c.result_dtype, crate::tensor::element_count(&shape))?)
         },
     ),
-    op("zeros.out", ALL, |g| args![g.shape(ANY_RANK)], |c| full(c, &c.sizes(0)?, Cell::Int(0))),
-    op("ones.out", ALL, |g| args![g.shape(ANY_RANK)], |c| full(c, &c.sizes(0)?, Cell::Int(1))),
+    op("zeros.out", REAL, |g| args![g.shape(ANY_RANK)], |c| full(c, &c.sizes(0)?, Cell::Int(0))),
+    op("ones.out", REAL, |g| args![g.shape(ANY_RANK)], |c| full(c, &c.sizes(0)?, Cell::Int(1))),
     op(
         "scalar_tensor.out",
-        ALL,
+        REAL,
         |g| args![g.scalar(g.dtype)],
         |c| full(c, &[], filling(c, 0, c.result_dtype, 1)?),
     ),
-    op("empty.out", ALL, |g| draw_empty(g, draw_format), |c| in_format(c, 1, empty(c)?)),
-    op("_empty_dim_order.out", ALL, |g| draw_empty(g, draw_order), |c| in_order(c, 1, empty(c)?)),
+    op("empty.out", REAL, |g| draw_empty(g, draw_format), |c| in_format(c, 1, empty(c)?)),
+    op("_empty_dim_order.out", REAL, |g| draw_empty(g, draw_order), |c| in_order(c, 1, empty(c)?)),
     op(
         "arange.out",
         NUMBERS,
@@ -115,7 +115,7 @@ fn draw_order(g: &mut Draw, rank: usize) -> Arg {
 }
 
 fn draw_conversion(g: &mut Draw, x: &Operand, layout: fn(&mut Draw, usize) -> Arg) -> Vec<Arg> {
-    g.result_dtype = if g.percent(20) { x.dtype } else { g.any_dtype(ALL) };
+    g.result_dtype = if g.percent(20) { x.dtype } else { g.any_dtype(REAL) };
     args![g.style.odd && g.percent(15), layout(g, x.rank())]
 }
 
@@ -169,7 +169,7 @@ fn same(c: &Call) -> Answer {
 }
 
 fn real_result(c: &Call) -> Checked<DType> {
-    defined(ALL.contains(c.result_dtype), "the result is not a real dtype").and(Ok(c.result_dtype))
+    defined(REAL.contains(c.result_dtype), "the result is not a real dtype").and(Ok(c.result_dtype))
 }
 
 fn converted(c: &Call) -> Answer {
@@ -225,7 +225,7 @@ fn filling(c: &Call, arg: usize, dtype: DType, count: usize) -> Checked<Cell> {
 }
 
 fn like(c: &Call, dtype: DType) -> Answer {
-    defined(ALL.contains(dtype), "the result is not a real dtype")?;
+    defined(REAL.contains(dtype), "the result is not a real dtype")?;
     let value = filling(c, 1, dtype, c.tensor(0).len())?;
     Ok(vec![c.tensor(0).map(dtype, |_| value)])
 }

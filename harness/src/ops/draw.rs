@@ -5,11 +5,11 @@
 use std::ops::{Deref, DerefMut, RangeInclusive};
 
 use super::fill::{CLASSES, Class, Fill};
-use crate::array::{Few, Number, Order, Shape, channels_last, element_count, row_major};
 use crate::case::{Arg, Case, Declared, Source, TensorId};
-use crate::dtypes::{ALL, DType, DTypes, int_range, is_integral};
-use crate::float::Format;
-use crate::rng::Rng;
+use crate::support::rng::Rng;
+use crate::tensor::dtype::{DType, DTypes, REAL, int_range, is_integral};
+use crate::tensor::float::Format;
+use crate::tensor::{Few, Number, Order, Shape, channels_last, element_count, row_major};
 
 pub const ANY_RANK: RangeInclusive<usize> = 0..=6;
 pub const SOME_RANK: RangeInclusive<usize> = 1..=6;
@@ -309,7 +309,7 @@ impl Draw<'_> {
 
     /// The dtype of another operand.
     pub fn partner_dtype(&mut self, dtype: DType) -> DType {
-        if self.style.mixed_dtypes { self.any_dtype(ALL) } else { dtype }
+        if self.style.mixed_dtypes { self.any_dtype(REAL) } else { dtype }
     }
 
     /// A shape that broadcasts to `shape`.

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use super::call::{Answer, Call, Checked, broadcast_shape, tabulate};
-use crate::array::{Array, Number, Shape};
-use crate::bound::{Accepted, Cell, Profile};
+use crate::bound::{Accepted, Cell, Numerics};
 use crate::case::Arg;
-use crate::dtypes::{DType, is_integral};
+use crate::tensor::dtype::{DType, is_integral};
+use crate::tensor::{Array, Number, Shape};
 
 /// The smallest dtype that PyTorch makes two dtypes meet in.
 pub fn promote(a: DType, b: DType) -> DType {
@@ -75,7 +75,7 @@ impl<'a> Call<'a> {
             return self.cast(arg, dtype);
         }
         // A number that is ordinary in its own dtype may be subnormal in this one.
-        let profile = Profile::applied();
+        let profile = Numerics::applied();
         Cow::Owned(operand.map(dtype, |cell| {
             let either = cell.real().hull(cell.cast(dtype).real()).into();
             profile.map_or(either, |profile| profile.loosen_cell(either, dtype))

@@ -1,9 +1,9 @@
 //! The values that tensors are filled with.
 
-use crate::array::{Array, Number, element_count};
-use crate::dtypes::{DType, int_range, is_integral, parts};
-use crate::float::{Format, power_of_two};
-use crate::rng::Rng;
+use crate::support::rng::Rng;
+use crate::tensor::dtype::{DType, int_range, is_integral, parts};
+use crate::tensor::float::{Format, power_of_two};
+use crate::tensor::{Array, Number, element_count};
 
 /// A kind of data. Each is there for the kind of bug that it shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

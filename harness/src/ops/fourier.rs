@@ -7,15 +7,15 @@ use super::draw::Draw;
 use super::resample::finite_point;
 use super::unary::one;
 use super::{Operator, args, op};
-use crate::array::{Array, Shape, element_count, for_each_index};
 use crate::bound::{Bound, Cell};
 use crate::case::Arg;
-use crate::dtypes::{COMPLEX, DType, EVERY, WIDE_FLOATS, part_dtype};
-use crate::float::Format;
+use crate::tensor::dtype::{ALL, COMPLEX, DType, WIDE_FLOATS, part_dtype};
+use crate::tensor::float::Format;
+use crate::tensor::{Array, Shape, element_count, for_each_index};
 
 pub const OPERATORS: &[Operator] = &[
     op("_fft_r2c.out", WIDE_FLOATS, draw, transform),
-    op("_conj_physical.out", EVERY, one, conjugate),
+    op("_conj_physical.out", ALL, one, conjugate),
     op("view_as_real_copy.out", COMPLEX, one, as_real),
 ];
 

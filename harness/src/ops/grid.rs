@@ -5,10 +5,10 @@ use super::draw::Draw;
 use super::fill::{Class, Fill};
 use super::resample::{Taps, blend, cubic, finite_point};
 use super::{Operator, args, op};
-use crate::array::{Few, flatten};
 use crate::bound::{Arith, Bound, Cell};
 use crate::case::Arg;
-use crate::dtypes::FLOATS;
+use crate::tensor::dtype::FLOATS;
+use crate::tensor::{Few, flatten};
 
 pub const OPERATORS: &[Operator] = &[op("grid_sampler_2d.out", FLOATS, draw, sample)];
 

@@ -10,34 +10,34 @@ use super::fill::Fill;
 use super::matrix::Dot;
 use super::view::{taken, with};
 use super::{Operator, args, op};
-use crate::array::{Array, Few, Number, Shape, element_count, flatten, for_each_index, unflatten};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
-use crate::dtypes::{ALL, DType, INDICES, INTS};
+use crate::tensor::dtype::{DType, INDICES, INTS, REAL};
+use crate::tensor::{Array, Few, Number, Shape, element_count, flatten, for_each_index, unflatten};
 
 pub const OPERATORS: &[Operator] = &[
-    op("index_select.out", ALL, |g| with(g, SOME_RANK, draw_index_select), index_select),
-    op("embedding.out", ALL, |g| with(g, 2..=2, draw_embedding), embedding),
+    op("index_select.out", REAL, |g| with(g, SOME_RANK, draw_index_select), index_select),
+    op("embedding.out", REAL, |g| with(g, 2..=2, draw_embedding), embedding),
     op(
         "gather.out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, |g, x| [draw_places(g, x).0, args![false]].concat()),
         gather,
     ),
-    op("scatter.src_out", ALL, |g| with(g, ANY_RANK, draw_scatter), |c| scatter(c, false)),
-    op("scatter_add.out", ALL, |g| with(g, ANY_RANK, draw_scatter), |c| scatter(c, true)),
+    op("scatter.src_out", REAL, |g| with(g, ANY_RANK, draw_scatter), |c| scatter(c, false)),
+    op("scatter_add.out", REAL, |g| with(g, ANY_RANK, draw_scatter), |c| scatter(c, true)),
     op(
         "scatter.value_out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, |g, x| [draw_places(g, x).0, args![g.scalar(x.dtype)]].concat()),
         scatter_value,
     ),
-    op("index.Tensor_out", ALL, |g| with(g, SOME_RANK, |g, x| vec![draw_indices(g, x).0]), index),
-    op("index_put.out", ALL, |g| with(g, SOME_RANK, draw_index_put), index_put),
-    op("index_put_", ALL, |g| with(g, SOME_RANK, draw_index_put), index_put),
-    op("masked_select.out", ALL, |g| with(g, ANY_RANK, draw_mask), masked_select),
-    op("masked_scatter.out", ALL, |g| with(g, ANY_RANK, draw_masked_scatter), masked_scatter),
-    op("nonzero.out", ALL, |g| args![g.subject(ANY_RANK)], nonzero),
+    op("index.Tensor_out", REAL, |g| with(g, SOME_RANK, |g, x| vec![draw_indices(g, x).0]), index),
+    op("index_put.out", REAL, |g| with(g, SOME_RANK, draw_index_put), index_put),
+    op("index_put_", REAL, |g| with(g, SOME_RANK, draw_index_put), index_put),
+    op("masked_select.out", REAL, |g| with(g, ANY_RANK, draw_mask), masked_select),
+    op("masked_scatter.out", REAL, |g| with(g, ANY_RANK, draw_masked_scatter), masked_scatter),
+    op("nonzero.out", REAL, |g| args![g.subject(ANY_RANK)], nonzero),
     op("repeat_interleave.Tensor_out", INTS, draw_repeats, repeat_interleave),
 ];
 

@@ -5,24 +5,24 @@ use super::draw::{Draw, Operand, SOME_RANK};
 use super::elementwise::promote;
 use super::view::{draw_select, draw_slice, picked, selected, sliced, taken, with};
 use super::{Operator, args, op};
-use crate::array::{Number, Shape};
 use crate::bound::Accepted;
 use crate::case::Arg;
-use crate::dtypes::ALL;
+use crate::tensor::dtype::REAL;
+use crate::tensor::{Number, Shape};
 
 pub const OPERATORS: &[Operator] = &[
-    op("cat.out", ALL, draw_cat, cat),
-    op("stack.out", ALL, draw_stack, stack),
-    op("split_copy.Tensor_out", ALL, |g| with(g, SOME_RANK, draw_split), split),
+    op("cat.out", REAL, draw_cat, cat),
+    op("stack.out", REAL, draw_stack, stack),
+    op("split_copy.Tensor_out", REAL, |g| with(g, SOME_RANK, draw_split), split),
     op(
         "split_with_sizes_copy.out",
-        ALL,
+        REAL,
         |g| with(g, SOME_RANK, draw_split_sizes),
         |c| parts(c, &c.sizes(1)?),
     ),
-    op("unbind_copy.int_out", ALL, |g| with(g, SOME_RANK, |g, x| args![g.dim(x.rank())]), unbind),
-    op("slice_scatter.out", ALL, |g| with(g, SOME_RANK, draw_slice_scatter), slice_scatter),
-    op("select_scatter.out", ALL, |g| with(g, SOME_RANK, draw_select_scatter), select_scatter),
+    op("unbind_copy.int_out", REAL, |g| with(g, SOME_RANK, |g, x| args![g.dim(x.rank())]), unbind),
+    op("slice_scatter.out", REAL, |g| with(g, SOME_RANK, draw_slice_scatter), slice_scatter),
+    op("select_scatter.out", REAL, |g| with(g, SOME_RANK, draw_select_scatter), select_scatter),
 ];
 
 /// The most results that one call may have.
@@ -81,7 +81,7 @@ fn joined(tensors: &[Accepted], dim: usize) -> Answer {
 fn members(c: &Call) -> Checked<Vec<Accepted>> {
     let tensors = c.tensors(0);
     defined(
-        !tensors.is_empty() && tensors.iter().all(|tensor| ALL.contains(tensor.dtype)),
+        !tensors.is_empty() && tensors.iter().all(|tensor| REAL.contains(tensor.dtype)),
         "there is nothing to join",
     )?;
     let dtype = tensors.iter().fold(tensors[0].dtype, |dtype, tensor| promote(dtype, tensor.dtype));

@@ -1,9 +1,9 @@
 //! Walking a tensor along some of its dimensions, for reductions, scans and normalisation.
 
 use super::call::{Checked, tabulate};
-use crate::array::{Array, Few, Order, Shape, element_count};
 use crate::bound::{Accepted, Cell};
-use crate::dtypes::DType;
+use crate::tensor::dtype::DType;
+use crate::tensor::{Array, Few, Order, Shape, element_count};
 
 /// A tensor regrouped so that the elements that differ only in the chosen dimensions lie together.
 pub struct Lanes {

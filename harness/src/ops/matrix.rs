@@ -7,10 +7,10 @@ use super::call::{
 };
 use super::draw::{Draw, Operand};
 use super::{Operator, args, op};
-use crate::array::{Array, Number, Shape, element_count, flatten};
-use crate::bound::{Accepted, Arith, Bound, Cell, Profile, Sum};
+use crate::bound::{Accepted, Arith, Bound, Cell, Numerics, Sum};
 use crate::case::Arg;
-use crate::dtypes::{DType, FLOATS, NUMBERS, WIDE_FLOATS, is_integral};
+use crate::tensor::dtype::{DType, FLOATS, NUMBERS, WIDE_FLOATS, is_integral};
+use crate::tensor::{Array, Number, Shape, element_count, flatten};
 
 pub const OPERATORS: &[Operator] = &[
     op("mm.out", NUMBERS, |g| factors(g, 2).map(Arg::from).into(), |c| product(c, 2)),
@@ -42,12 +42,8 @@ fn draw_addmm(g: &mut Draw) -> Vec<Arg> {
 
 fn draw_linear(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(2..=4);
-    let features = g.extent();
-    args![
-        &x,
-        g.tensor(x.dtype, &[features, x.size(-1)]),
-        g.maybe(60, |g| g.tensor(x.dtype, &[features]))
-    ]
+    let set = g.extent();
+    args![&x, g.tensor(x.dtype, &[set, x.size(-1)]), g.maybe(60, |g| g.tensor(x.dtype, &[set]))]
 }
 
 fn norm(g: &mut Draw) -> f64 {
@@ -191,21 +187,21 @@ fn linear(c: &Call) -> Answer {
         (&*as_factor(c.tensor(0)), &*as_factor(c.tensor(1)), c.optional(2, Call::tensor));
     same_dtype(x.dtype, [weight].into_iter().chain(bias))?;
     defined(x.rank() >= 2 && weight.rank() == 2, "an operand is not a matrix")?;
-    let (batch, features, depth) = (&x.shape[..x.rank() - 1], weight.shape[0], weight.shape[1]);
+    let (batch, set, depth) = (&x.shape[..x.rank() - 1], weight.shape[0], weight.shape[1]);
     valid(x.shape[x.rank() - 1] == depth, "the matrices do not fit together")?;
     defined(
-        bias.is_none_or(|bias| bias.shape[..] == [features]),
+        bias.is_none_or(|bias| bias.shape[..] == [set]),
         "the bias is not one for each feature",
     )?;
     dispute_last_term(c, x, weight, 1);
     let m = Arith::new(x.dtype);
-    let result = tabulate(x.dtype, &[batch, &[features]].concat(), |index| {
-        let (row, feature) = (flatten(index, batch), index[batch.len()]);
+    let result = tabulate(x.dtype, &[batch, &[set]].concat(), |index| {
+        let (row, member) = (flatten(index, batch), index[batch.len()]);
         let mut dot = Dot::new(x.dtype);
         for step in 0..depth {
-            dot.add_product(x.data[row * depth + step], weight.data[feature * depth + step]);
+            dot.add_product(x.data[row * depth + step], weight.data[member * depth + step]);
         }
-        let Some(bias) = bias.map(|bias| bias.data[feature]) else { return dot.total() };
+        let Some(bias) = bias.map(|bias| bias.data[member]) else { return dot.total() };
         // The bias is one more term, or is added once the product has been stored.
         let afterwards = m.add(m.stored(dot.total().real()), bias.real());
         dot.add(bias);
@@ -222,7 +218,7 @@ fn lost_by_scaling_first(c: &Call, m: Arith, index: &[usize]) -> f64 {
     }
     let size = |cell: Cell| cell.real().within(f64::MIN, f64::MAX).magnitude();
     let lost = |factor: f64| match factor * alpha < m.working.min_normal() {
-        true if Profile::current().flush_to_zero => factor * alpha,
+        true if Numerics::current().flush_to_zero => factor * alpha,
         true if factor > 0.0 => m.working.min_subnormal(),
         _ => 0.0,
     };

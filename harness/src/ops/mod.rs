@@ -36,7 +36,7 @@ pub use elementwise::promote;
 pub use fill::{CLASSES, Class, EDGES, Fill};
 
 use crate::case::{Arg, Signature};
-use crate::dtypes::DTypes;
+use crate::tensor::dtype::DTypes;
 
 #[derive(Clone, Copy)]
 pub struct Operator {

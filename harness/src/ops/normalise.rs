@@ -6,10 +6,10 @@ use super::fill::Fill;
 use super::lanes::Lanes;
 use super::reduce::{along_dim, moments, reals};
 use super::{Operator, args, op};
-use crate::array::{Array, Few, Shape, element_count};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
-use crate::dtypes::{DType, FLOATS};
+use crate::tensor::dtype::{DType, FLOATS};
+use crate::tensor::{Array, Few, Shape, element_count};
 
 pub const OPERATORS: &[Operator] = &[
     op("_softmax.out", FLOATS, |g| [along_dim(g), args![false]].concat(), |c| softmax(c, false)),

@@ -4,12 +4,12 @@ use super::call::{Answer, Call, Checked, defined, size, tabulate, valid};
 use super::draw::{Draw, Operand, SOME_RANK};
 use super::view::{remapped, with};
 use super::{Operator, args, op};
-use crate::array::Shape;
 use crate::case::Arg;
-use crate::dtypes::{ALL, NUMBERS};
+use crate::tensor::Shape;
+use crate::tensor::dtype::{NUMBERS, REAL};
 
 pub const OPERATORS: &[Operator] = &[
-    op("constant_pad_nd.out", ALL, |g| with(g, SOME_RANK, draw_constant), constant),
+    op("constant_pad_nd.out", REAL, |g| with(g, SOME_RANK, draw_constant), constant),
     op("reflection_pad1d.out", NUMBERS, |g| draw_edges(g, 1, true), |c| from_edges(c, 1, true)),
     op("reflection_pad2d.out", NUMBERS, |g| draw_edges(g, 2, true), |c| from_edges(c, 2, true)),
     op("reflection_pad3d.out", NUMBERS, |g| draw_edges(g, 3, true), |c| from_edges(c, 3, true)),

@@ -10,10 +10,10 @@ use super::fill::Fill;
 use super::matrix::Dot;
 use super::select::{any_place, extreme, winners};
 use super::{Operator, args, op};
-use crate::array::{Array, Few, Number, Shape, element_count, flatten, for_each_index};
 use crate::bound::{Accepted, Arith, Cell};
 use crate::case::Arg;
-use crate::dtypes::{DType, FLOATS, NUMBERS};
+use crate::tensor::dtype::{DType, FLOATS, NUMBERS};
+use crate::tensor::{Array, Few, Number, Shape, element_count, flatten, for_each_index};
 
 pub const OPERATORS: &[Operator] = &[
     op("avg_pool2d.out", FLOATS.with(DType::I64), draw_average, average),

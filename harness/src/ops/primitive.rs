@@ -6,10 +6,10 @@ use super::join::replaced;
 use super::unary::one;
 use super::view::{draw_view, view, with};
 use super::{Operator, args, op};
-use crate::array::{Array, Number, Shape, row_major};
 use crate::bound::Cell;
 use crate::case::Arg;
-use crate::dtypes::{ALL, DType, DTypes};
+use crate::tensor::dtype::{DType, DTypes, REAL};
+use crate::tensor::{Array, Number, Shape, row_major};
 
 const NUMBER: DTypes = DTypes::of(&[DType::I64, DType::F64, DType::Bool]);
 /// Sizes are far below this, and sums and products of two such numbers are exact as doubles.
@@ -54,18 +54,18 @@ pub const OPERATORS: &[Operator] = &[
         |g| [args![g.flag()], two_ints(g)].concat(),
         |c| Ok(vec![c.operand(if c.flag(0) { 1 } else { 2 }).into_owned()]),
     ),
-    op("sym_numel", ALL, one, |c| typed(DType::I64, c.tensor(0).len() as f64)),
-    op("sym_size.int", ALL, |g| with(g, SOME_RANK, |g, x| args![g.below(x.rank())]), size),
+    op("sym_numel", REAL, one, |c| typed(DType::I64, c.tensor(0).len() as f64)),
+    op("sym_size.int", REAL, |g| with(g, SOME_RANK, |g, x| args![g.below(x.rank())]), size),
     op(
         "_local_scalar_dense",
-        ALL,
+        REAL,
         |g| args![g.subject_with(ANY_RANK, |_, shape| shape.fill(1))],
         item,
     ),
-    op("et_view.default", ALL, draw_view, in_place_view),
+    op("et_view.default", REAL, draw_view, in_place_view),
     op(
         "et_copy_index.tensor",
-        ALL,
+        REAL,
         |g| {
             with(g, SOME_RANK, |g, x| args![g.tensor(x.dtype, &x.shape[1..]), x.size(0) as i64 - 1])
         },

@@ -3,10 +3,10 @@
 use super::call::{Answer, Call, defined, tabulate};
 use super::draw::{ANY_RANK, Draw};
 use super::{Operator, args, op};
-use crate::array::{Number, Shape, element_count};
 use crate::bound::{Arith, Bound, Cell};
-use crate::dtypes::{DType, FLOATS};
-use crate::float::Format;
+use crate::tensor::dtype::{DType, FLOATS};
+use crate::tensor::float::Format;
+use crate::tensor::{Number, Shape, element_count};
 
 pub const OPERATORS: &[Operator] = &[
     op("rand.out", FLOATS, |g| args![sample_shape(g)], uniform),

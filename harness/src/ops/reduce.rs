@@ -7,23 +7,28 @@ use super::unary::one;
 use super::{Operator, args, op};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
-use crate::dtypes::{ALL, DType, FLOATS, is_integral};
+use crate::tensor::dtype::{DType, FLOATS, REAL, is_integral};
 
 pub const OPERATORS: &[Operator] = &[
-    op("sum.IntList_out", ALL, |g| with_dtype(g, over_optional_dims), sum),
+    op("sum.IntList_out", REAL, |g| with_dtype(g, over_optional_dims), sum),
     op(
         "mean.out",
-        ALL,
+        REAL,
         |g| with_dtype(g, over_optional_dims),
         |c| mean(c, &listed(c)?, c.flag(2), 3),
     ),
-    op("mean.dtype_out", ALL, |g| with_dtype(g, one), |c| mean(c, &everything(c), false, 1)),
-    op("prod.out", ALL, |g| with_dtype(g, one), |c| product(c, &everything(c), false, 1)),
-    op("prod.int_out", ALL, |g| with_dtype(g, over_dim), |c| product(c, &single(c)?, c.flag(2), 3)),
-    op("cumsum.out", ALL, |g| with_dtype(g, along_dim), cumsum),
-    op("any.all_out", ALL, one, |c| any(c, &everything(c), false)),
-    op("any.out", ALL, over_dim, |c| any(c, &single(c)?, c.flag(2))),
-    op("any.dims_out", ALL, over_optional_dims, any_dims),
+    op("mean.dtype_out", REAL, |g| with_dtype(g, one), |c| mean(c, &everything(c), false, 1)),
+    op("prod.out", REAL, |g| with_dtype(g, one), |c| product(c, &everything(c), false, 1)),
+    op(
+        "prod.int_out",
+        REAL,
+        |g| with_dtype(g, over_dim),
+        |c| product(c, &single(c)?, c.flag(2), 3),
+    ),
+    op("cumsum.out", REAL, |g| with_dtype(g, along_dim), cumsum),
+    op("any.all_out", REAL, one, |c| any(c, &everything(c), false)),
+    op("any.out", REAL, over_dim, |c| any(c, &single(c)?, c.flag(2))),
+    op("any.dims_out", REAL, over_optional_dims, any_dims),
     op("var.out", FLOATS, draw_unbiased, |c| variance(c, f64::from(c.flag(2)), 1)),
     op("var.correction_out", FLOATS, draw_corrected, |c| {
         variance(c, c.optional(2, Call::float).unwrap_or(1.0), 1)

@@ -3,10 +3,10 @@
 use super::call::{Answer, Call, Checked, Rejection, defined, size, tabulate, valid};
 use super::draw::{Draw, Operand};
 use super::{Operator, args, op};
-use crate::array::{Few, Shape, flatten};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
-use crate::dtypes::{DType, FLOATS, WIDE_FLOATS};
+use crate::tensor::dtype::{DType, FLOATS, WIDE_FLOATS};
+use crate::tensor::{Few, Shape, flatten};
 
 pub const OPERATORS: &[Operator] = &[
     op("upsample_nearest2d.vec_out", FLOATS.with(DType::U8), |g| draw_either(g, false), nearest),

@@ -13,32 +13,32 @@ use super::reduce::{
 };
 use super::unary::one;
 use super::{Operator, args, op};
-use crate::array::{Few, Number, element_count};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
-use crate::dtypes::{ALL, DType, NUMBERS};
+use crate::tensor::dtype::{DType, NUMBERS, REAL};
+use crate::tensor::{Few, Number, element_count};
 
 pub const OPERATORS: &[Operator] = &[
-    op("amax.out", ALL, over_dims, |c| {
+    op("amax.out", REAL, over_dims, |c| {
         Ok(vec![extremes(c, &listed(c)?, c.flag(2), Ordering::Greater)?])
     }),
-    op("amin.out", ALL, over_dims, |c| {
+    op("amin.out", REAL, over_dims, |c| {
         Ok(vec![extremes(c, &listed(c)?, c.flag(2), Ordering::Less)?])
     }),
-    op("max.unary_out", ALL, one, |c| {
+    op("max.unary_out", REAL, one, |c| {
         Ok(vec![extremes(c, &everything(c), false, Ordering::Greater)?])
     }),
-    op("min.unary_out", ALL, one, |c| {
+    op("min.unary_out", REAL, one, |c| {
         Ok(vec![extremes(c, &everything(c), false, Ordering::Less)?])
     }),
-    op("max.dim_max", ALL, over_dim, |c| with_places(c, Ordering::Greater)),
-    op("min.dim_min", ALL, over_dim, |c| with_places(c, Ordering::Less)),
+    op("max.dim_max", REAL, over_dim, |c| with_places(c, Ordering::Greater)),
+    op("min.dim_min", REAL, over_dim, |c| with_places(c, Ordering::Less)),
     op("argmax.out", NUMBERS, over_optional_dim, |c| Ok(vec![places(c, Ordering::Greater, 0)?])),
     op("argmin.out", NUMBERS, over_optional_dim, |c| Ok(vec![places(c, Ordering::Less, 0)?])),
-    op("cummin.out", ALL, along_dim, cummin),
+    op("cummin.out", REAL, along_dim, cummin),
     op("topk.values", NUMBERS, draw_topk, topk),
-    op("bucketize.Tensor_out", ALL, draw_bucketize, bucketize),
-    op("bucketize.Scalar_out", ALL, draw_bucketize_scalar, bucketize),
+    op("bucketize.Tensor_out", REAL, draw_bucketize, bucketize),
+    op("bucketize.Scalar_out", REAL, draw_bucketize_scalar, bucketize),
 ];
 
 fn over_optional_dim(g: &mut Draw) -> Vec<Arg> {

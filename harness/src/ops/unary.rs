@@ -7,60 +7,60 @@ use super::draw::{ANY_RANK, Draw, SOME_RANK};
 use super::elementwise::to_float;
 use super::lanes::Lanes;
 use super::{Operator, args, op};
-use crate::array::Array;
 use crate::bound::{Arith, Bound, Cell, wgsl};
 use crate::case::Arg;
-use crate::dtypes::{ALL, BITS, DType, EVERY, FLOATS, NUMBERS, is_integral, parts};
-use crate::float::F32;
+use crate::tensor::Array;
+use crate::tensor::dtype::{ALL, BITS, DType, FLOATS, NUMBERS, REAL, is_integral, parts};
+use crate::tensor::float::F32;
 
 const INF: f64 = f64::INFINITY;
 const EVERYWHERE: (f64, f64) = (-INF, INF);
 
 pub const OPERATORS: &[Operator] = &[
-    op("acos.out", ALL, one, |c| library(c, (-1.0, 1.0), libm::acos, wgsl::acos)),
-    op("acosh.out", ALL, one, |c| library(c, (1.0, INF), libm::acosh, wgsl::acosh)),
-    op("asin.out", ALL, one, |c| library(c, (-1.0, 1.0), libm::asin, wgsl::asin)),
-    op("asinh.out", ALL, one, |c| library(c, EVERYWHERE, libm::asinh, wgsl::asinh)),
-    op("atan.out", ALL, one, |c| library(c, EVERYWHERE, libm::atan, wgsl::atan)),
-    op("atanh.out", ALL, one, |c| library(c, (-1.0, 1.0), libm::atanh, wgsl::atanh)),
-    op("cos.out", ALL, one, |c| float(c, |m, x| m.wave(x, libm::cos))),
-    op("cosh.out", ALL, one, |c| hyperbolic(c, libm::cosh, Bound::abs, wgsl::cosh)),
-    op("erf.out", ALL, one, |c| float(c, Arith::erf)),
-    op("exp.out", ALL, one, |c| float(c, Arith::exp)),
-    op("expm1.out", ALL, one, |c| library(c, EVERYWHERE, libm::expm1, wgsl::expm1)),
-    op("log.out", ALL, one, |c| float(c, Arith::log)),
-    op("log10.out", ALL, one, |c| library(c, (0.0, INF), libm::log10, wgsl::log10)),
-    op("log1p.out", ALL, one, |c| library(c, (-1.0, INF), libm::log1p, wgsl::log1p)),
-    op("log2.out", ALL, one, |c| library(c, (0.0, INF), libm::log2, wgsl::log2)),
-    op("reciprocal.out", ALL, one, |c| float(c, |m, x| m.div(Bound::ONE, x))),
-    op("rsqrt.out", ALL, one, |c| float(c, Arith::rsqrt)),
-    op("sigmoid.out", ALL, one, |c| float(c, Arith::sigmoid)),
-    op("sin.out", ALL, one, |c| float(c, |m, x| m.wave(x, libm::sin))),
-    op("sinh.out", ALL, one, |c| hyperbolic(c, libm::sinh, |x| x, wgsl::sinh)),
-    op("sqrt.out", ALL, one, |c| float(c, Arith::sqrt)),
-    op("tan.out", ALL, one, |c| float(c, Arith::tan)),
-    op("tanh.out", ALL, one, |c| library(c, EVERYWHERE, libm::tanh, wgsl::tanh)),
+    op("acos.out", REAL, one, |c| library(c, (-1.0, 1.0), libm::acos, wgsl::acos)),
+    op("acosh.out", REAL, one, |c| library(c, (1.0, INF), libm::acosh, wgsl::acosh)),
+    op("asin.out", REAL, one, |c| library(c, (-1.0, 1.0), libm::asin, wgsl::asin)),
+    op("asinh.out", REAL, one, |c| library(c, EVERYWHERE, libm::asinh, wgsl::asinh)),
+    op("atan.out", REAL, one, |c| library(c, EVERYWHERE, libm::atan, wgsl::atan)),
+    op("atanh.out", REAL, one, |c| library(c, (-1.0, 1.0), libm::atanh, wgsl::atanh)),
+    op("cos.out", REAL, one, |c| float(c, |m, x| m.wave(x, libm::cos))),
+    op("cosh.out", REAL, one, |c| hyperbolic(c, libm::cosh, Bound::abs, wgsl::cosh)),
+    op("erf.out", REAL, one, |c| float(c, Arith::erf)),
+    op("exp.out", REAL, one, |c| float(c, Arith::exp)),
+    op("expm1.out", REAL, one, |c| library(c, EVERYWHERE, libm::expm1, wgsl::expm1)),
+    op("log.out", REAL, one, |c| float(c, Arith::log)),
+    op("log10.out", REAL, one, |c| library(c, (0.0, INF), libm::log10, wgsl::log10)),
+    op("log1p.out", REAL, one, |c| library(c, (-1.0, INF), libm::log1p, wgsl::log1p)),
+    op("log2.out", REAL, one, |c| library(c, (0.0, INF), libm::log2, wgsl::log2)),
+    op("reciprocal.out", REAL, one, |c| float(c, |m, x| m.div(Bound::ONE, x))),
+    op("rsqrt.out", REAL, one, |c| float(c, Arith::rsqrt)),
+    op("sigmoid.out", REAL, one, |c| float(c, Arith::sigmoid)),
+    op("sin.out", REAL, one, |c| float(c, |m, x| m.wave(x, libm::sin))),
+    op("sinh.out", REAL, one, |c| hyperbolic(c, libm::sinh, |x| x, wgsl::sinh)),
+    op("sqrt.out", REAL, one, |c| float(c, Arith::sqrt)),
+    op("tan.out", REAL, one, |c| float(c, Arith::tan)),
+    op("tanh.out", REAL, one, |c| library(c, EVERYWHERE, libm::tanh, wgsl::tanh)),
     op("abs.out", NUMBERS, one, |c| exact(c, i64::wrapping_abs, Bound::abs)),
     op("ceil.out", NUMBERS, one, |c| exact(c, |x| x, |x| x.map(f64::ceil))),
     op("floor.out", NUMBERS, one, |c| exact(c, |x| x, |x| x.map(f64::floor))),
     op("neg.out", NUMBERS, one, |c| exact(c, i64::wrapping_neg, Bound::neg)),
     op("relu.out", NUMBERS, one, |c| exact(c, |x| x.max(0), |x| x.max(Bound::ZERO))),
     op("round.out", NUMBERS, one, |c| exact(c, |x| x, |x| x.map(f64::round_ties_even))),
-    op("sign.out", ALL, one, |c| exact(c, i64::signum, sign)),
+    op("sign.out", REAL, one, |c| exact(c, i64::signum, sign)),
     op("trunc.out", NUMBERS, one, |c| exact(c, |x| x, |x| x.map(f64::trunc))),
     op("bitwise_not.out", BITS, one, bitwise_not),
-    op("logical_not.out", ALL, one, |c| test(c, |x| x.truth().map(|truth| !truth))),
-    op("isinf.out", EVERY, one, |c| {
+    op("logical_not.out", REAL, one, |c| test(c, |x| x.truth().map(|truth| !truth))),
+    op("isinf.out", ALL, one, |c| {
         test(c, |x| decide(x.real(), f64::is_infinite, x.real().has_infinity()))
     }),
-    op("isnan.out", EVERY, one, |c| test(c, |x| decide(x.real(), f64::is_nan, x.real().nan))),
+    op("isnan.out", ALL, one, |c| test(c, |x| decide(x.real(), f64::is_nan, x.real().nan))),
     op("elu.out", FLOATS, draw_elu, elu),
     op("gelu.out", FLOATS, |g| args![g.subject(ANY_RANK), g.pick(&["none", "tanh"])], gelu),
     op("glu.out", FLOATS, draw_glu, glu),
     op("leaky_relu.out", FLOATS, draw_leaky_relu, leaky_relu),
     op(
         "logit.out",
-        ALL,
+        REAL,
         |g| args![g.subject(ANY_RANK), g.maybe(60, |g| g.pick(&[1e-6, 1e-3, 0.125, 0.3, 0.0]))],
         logit,
     ),

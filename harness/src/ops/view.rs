@@ -8,68 +8,73 @@ use super::call::{
 };
 use super::draw::{ANY_RANK, Draw, Operand, SOME_RANK};
 use super::{Operator, args, op};
-use crate::array::{Order, Shape, element_count, flatten, row_major};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
-use crate::dtypes::ALL;
+use crate::tensor::dtype::REAL;
+use crate::tensor::{Order, Shape, element_count, flatten, row_major};
 
 pub const OPERATORS: &[Operator] = &[
-    op("view_copy.out", ALL, draw_view, view),
+    op("view_copy.out", REAL, draw_view, view),
     op(
         "squeeze_copy.dim_out",
-        ALL,
+        REAL,
         |g| squeezable(g, |g, x| g.dim(x.rank()).into()),
         |c| squeeze(c, &[c.int(1)]),
     ),
     op(
         "squeeze_copy.dims_out",
-        ALL,
+        REAL,
         |g| squeezable(g, |g, x| g.dims(x.rank()).into()),
         |c| squeeze(c, c.ints(1)),
     ),
-    op("unsqueeze_copy.out", ALL, |g| with(g, 0..=5, |g, x| args![g.dim(x.rank() + 1)]), unsqueeze),
-    op("permute_copy.out", ALL, |g| with(g, ANY_RANK, draw_permutation), permute),
+    op(
+        "unsqueeze_copy.out",
+        REAL,
+        |g| with(g, 0..=5, |g, x| args![g.dim(x.rank() + 1)]),
+        unsqueeze,
+    ),
+    op("permute_copy.out", REAL, |g| with(g, ANY_RANK, draw_permutation), permute),
     op(
         "transpose_copy.int_out",
-        ALL,
+        REAL,
         |g| with(g, ANY_RANK, |g, x| args![g.dim(x.rank()), g.dim(x.rank())]),
         |c| transpose(c, c.int(1), c.int(2)),
     ),
     op(
         "t_copy.out",
-        ALL,
+        REAL,
         |g| args![g.subject(0..=2)],
         |c| valid(c.tensor(0).rank() <= 2, "the input is not a matrix").and(transpose(c, 0, -1)),
     ),
     op(
         "expand_copy.out",
-        ALL,
+        REAL,
         |g| squeezable(g, draw_expansion).into_iter().chain([false.into()]).collect(),
         expand,
     ),
-    op("repeat.out", ALL, |g| with(g, 0..=4, draw_repeats), repeat),
-    op("flip.out", ALL, |g| with(g, ANY_RANK, |g, x| args![g.dims(x.rank())]), flip),
-    op("roll.out", ALL, |g| with(g, SOME_RANK, draw_roll), roll),
-    op("slice_copy.Tensor_out", ALL, |g| with(g, SOME_RANK, |g, x| draw_slice(g, x).0), slice),
-    op("narrow_copy.out", ALL, |g| with(g, SOME_RANK, draw_narrow), narrow),
-    op("select_copy.int_out", ALL, |g| with(g, SOME_RANK, draw_select), select),
+    op("repeat.out", REAL, |g| with(g, 0..=4, draw_repeats), repeat),
+    op("flip.out", REAL, |g| with(g, ANY_RANK, |g, x| args![g.dims(x.rank())]), flip),
+    op("roll.out", REAL, |g| with(g, SOME_RANK, draw_roll), roll),
+    op("slice_copy.Tensor_out", REAL, |g| with(g, SOME_RANK, |g, x| draw_slice(g, x).0), slice),
+    op("narrow_copy.out", REAL, |g| with(g, SOME_RANK, draw_narrow), narrow),
+    op("select_copy.int_out", REAL, |g| with(g, SOME_RANK, draw_select), select),
     op(
         "diagonal_copy.out",
-        ALL,
+        REAL,
         |g| with(g, 2..=6, |g, x| args![g.int(-3..=3), g.dim(x.rank()), g.dim(x.rank())]),
         diagonal,
     ),
-    op("unfold_copy.out", ALL, |g| with(g, 1..=5, draw_unfold), unfold),
-    op("as_strided_copy.out", ALL, |g| with(g, ANY_RANK, draw_strides), as_strided),
+    op("unfold_copy.out", REAL, |g| with(g, 1..=5, draw_unfold), unfold),
+    op("as_strided_copy.out", REAL, |g| with(g, ANY_RANK, draw_strides), as_strided),
     op(
         "pixel_shuffle.out",
-        ALL,
+        REAL,
         |g| draw_pixels(g, |shape, factor| shape[0] = shape[0].div_ceil(4) * factor * factor),
         pixel_shuffle,
     ),
     op(
         "pixel_unshuffle.out",
-        ALL,
+        REAL,
         |g| {
             draw_pixels(g, |shape, factor| {
                 (1..3).for_each(|dim| shape[dim] = shape[dim].div_ceil(2) * factor)
@@ -79,7 +84,7 @@ pub const OPERATORS: &[Operator] = &[
     ),
     op(
         "tril.out",
-        ALL,
+        REAL,
         |g| with(g, 2..=5, |g, _| args![if g.style.odd { g.int(-9..=9) } else { g.int(-1..=1) }]),
         tril,
     ),

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Entry, Report, Shard, VERSION};
+use super::{Entry, Report, VERSION};
 use crate::case::Signature;
-use crate::condition::{self, Condition};
-use crate::files;
-use crate::verdict::Symptom;
+use crate::oracle::Symptom;
+use crate::oracle::condition::{self, Condition};
+use crate::run::Shard;
+use crate::support::files;
 
 const MAX_REPORT_BYTES: u64 = 256 << 20;
 

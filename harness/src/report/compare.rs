@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use super::blockers::has_dropped;
 use super::combine::Index;
-use super::problems::has_dropped;
-use super::{Counts, Entry, Report, VERSION};
-use crate::dtypes::DTypes;
-use crate::share::Share;
-use crate::text::printable;
-use crate::verdict::Skip;
+use super::{Entry, Report, VERSION};
+use crate::oracle::Skip;
+use crate::run::Counts;
+use crate::support::share::Share;
+use crate::support::text::printable;
+use crate::tensor::dtype::DTypes;
 
 /// The findings of two reports, sorted by what became of them.
 #[derive(Debug, Default, serde::Serialize)]
@@ -48,7 +49,7 @@ impl Comparison {
                 of: counts(report, &entry.operator).unwrap_or_default().judged().count,
             };
             let alike = before.findings.iter().filter(akin).filter(|old| old.resembles(entry));
-            let old_dtypes = alike.filter_map(dtypes).fold(DTypes::default(), DTypes::and);
+            let old_dtypes = alike.filter_map(dtypes).fold(DTypes::default(), DTypes::union);
             !entry.origin.is_empty()
                 && (dtypes(entry).is_some_and(|new| !old_dtypes.covers(new))
                     || share(after).exceeds(share(before)))

@@ -6,17 +6,20 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Entry, Report, note, script};
-use crate::backend::Backend;
+use crate::backend::Target;
 use crate::findings::{Exporter, Finding};
-use crate::lower::Poison;
-use crate::shrink::Failing;
-use crate::{files, folder, trace};
+use crate::format::folder;
+use crate::format::pte::Poison;
+use crate::oracle::Failing;
+use crate::oracle::fixture;
+use crate::support::files;
+use crate::trace;
 
 impl Report {
     /// Lists each finding, and writes its folder under `out`. An error in writing loses none of them.
     pub fn add_findings(
         &mut self,
-        backend: &Backend,
+        backend: &Target,
         findings: Vec<Finding>,
         poison: Poison,
         out: &Path,
@@ -47,7 +50,7 @@ impl Report {
                 self.backend_version,
                 entry.condition
             );
-            entry.fixture = folder::fixture(&failing.case, &failing.forecast, &comment);
+            entry.fixture = fixture::to_text(&failing.case, &failing.forecast, &comment);
             written =
                 written.and(self.write_folder(backend, &entry, failing, &comment, poison, &path));
             self.findings.push(entry);
@@ -57,7 +60,7 @@ impl Report {
 
     fn write_folder(
         &self,
-        backend: &Backend,
+        backend: &Target,
         entry: &Entry,
         Failing { case, forecast, failure }: &Failing,
         comment: &str,

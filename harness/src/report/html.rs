@@ -4,8 +4,9 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
-use super::{Counts, Report, Tile};
-use crate::dtypes::EVERY;
+use super::{Report, Tile};
+use crate::run::Counts;
+use crate::tensor::dtype::ALL;
 
 /// Shades of failure: up to 5% of the cases, 25%, 75%, and more.
 const SHADES: [f64; 3] = [0.05, 0.25, 0.75];
@@ -31,7 +32,7 @@ pub fn page(report: &Report) -> Result<String> {
     let mut number = 0;
     let groups: Vec<_> = report.groups().collect();
     let listed = || groups.iter().flat_map(|(_, entries)| entries);
-    let dtypes: Vec<_> = (EVERY.iter().map(|dtype| dtype.name()))
+    let dtypes: Vec<_> = (ALL.iter().map(|dtype| dtype.name()))
         .filter(|&dtype| report.dtypes.values().any(|row| row.contains_key(dtype)))
         .collect();
     let rows = report.dtypes.iter().map(|(operator, row)| {
@@ -63,7 +64,7 @@ pub fn page(report: &Report) -> Result<String> {
         "tables": rows.chunks(rows.len().div_ceil(3).max(12)).collect::<Vec<_>>(),
         "sections": sections.collect::<Vec<_>>(),
         "known": report.known,
-        "problems": report.problems(),
+        "problems": report.blockers(),
     });
     // The name's extension turns escaping on.
     let template = include_str!("page.html");

@@ -6,8 +6,8 @@ use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::Report;
-use super::problems::{Kind, Problem};
-use crate::text::printable_lines;
+use super::blockers::{Blocker, Kind};
+use crate::support::text::printable_lines;
 
 pub fn document(report: &Report) -> Result<String> {
     let test = |operator: &str, name: &str, status| {
@@ -30,8 +30,8 @@ pub fn document(report: &Report) -> Result<String> {
         test.set_system_err(&entry.stderr);
         suite.add_test_case(test);
     }
-    let problems = report.problems();
-    for Problem { kind, operator, headline, detail } in &problems {
+    let blockers = report.blockers();
+    for Blocker { kind, operator, headline, detail } in &blockers {
         let status = match kind {
             Kind::Incomplete => {
                 let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
@@ -48,7 +48,7 @@ pub fn document(report: &Report) -> Result<String> {
     }
     for (operator, counts) in &report.operators {
         if report.findings.iter().any(|entry| entry.operator == *operator)
-            || problems.iter().any(|problem| problem.operator == *operator)
+            || blockers.iter().any(|blocker| blocker.operator == *operator)
         {
             continue;
         }

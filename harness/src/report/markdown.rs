@@ -2,7 +2,7 @@
 
 use super::{Entry, Report};
 use crate::findings::Exportable;
-use crate::text::printable;
+use crate::support::text::printable;
 
 /// One line, or a table's cell, in which nothing is markup.
 pub fn escaped(text: &str) -> String {
@@ -42,10 +42,10 @@ pub fn page(report: &Report) -> String {
         report.counts.total()
     );
     page += "\"Export\" says whether an ordinary `torch.export` produces the program.\n";
-    let problems = report.problems();
-    if !problems.is_empty() {
+    let blockers = report.blockers();
+    if !blockers.is_empty() {
         page += "\n## Problems with the run\n\n";
-        page.extend(problems.iter().map(|problem| format!("- {}\n", escaped(&problem.headline))));
+        page.extend(blockers.iter().map(|blocker| format!("- {}\n", escaped(&blocker.headline))));
     }
     for (title, entries) in report.groups() {
         let operators: std::collections::BTreeSet<_> =

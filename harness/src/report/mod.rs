@@ -2,15 +2,15 @@
 
 mod combine;
 mod compare;
-mod coverage;
+
+mod blockers;
 mod folders;
 mod html;
 mod junit;
 mod markdown;
 mod note;
-mod problems;
 mod script;
-mod shard;
+
 mod terminal;
 mod values;
 
@@ -19,23 +19,22 @@ use std::path::Path;
 
 use anyhow::Result;
 pub use compare::Comparison;
-use coverage::Tile;
-pub use coverage::{Counts, Coverage, Unjudged};
-pub use problems::{Kind, Required};
+
+pub use blockers::{Kind, Required};
 use serde::{Deserialize, Serialize};
-pub use shard::Shard;
+
 use values::Values;
 
-use crate::backend::{Backend, FAILS_TO_LOWER};
-use crate::bound::Profile;
+use crate::backend::{FAILS_TO_LOWER, Target};
+use crate::bound::Numerics;
 use crate::expect::Expectations;
 use crate::expect::record::RunKey;
 use crate::findings::{Exportable, Exporter, KnownEntry, reach};
-use crate::folder;
 use crate::generate::GENERATORS;
+use crate::oracle::fixture;
+use crate::oracle::{Failing, Failure, Symptom};
 use crate::run::{Budget, Results, Run};
-use crate::shrink::Failing;
-use crate::verdict::{Failure, Symptom};
+use crate::run::{Counts, Coverage, Shard, Tile, Unjudged};
 
 /// The version of the JSON report.
 const VERSION: u32 = 1;
@@ -62,7 +61,7 @@ pub struct Report {
     #[serde(default)]
     pub expectations: Option<String>,
     #[serde(default)]
-    pub profile: Profile,
+    pub profile: Numerics,
     #[serde(default)]
     pub shard: Shard,
     /// The cases of the whole run, if their number was fixed.
@@ -120,7 +119,7 @@ pub struct Entry {
 impl Entry {
     /// For a stored case, which stays where it is.
     pub fn stored(
-        backend: &Backend,
+        backend: &Target,
         path: &Path,
         operator: String,
         failure: Failure,
@@ -150,7 +149,7 @@ impl Entry {
             shrunk: false,
             origin: String::new(),
             fixture: failing
-                .map(|failing| folder::fixture(&failing.case, &failing.forecast, ""))
+                .map(|failing| fixture::to_text(&failing.case, &failing.forecast, ""))
                 .unwrap_or_default(),
             rerun: rerun_command(backend, path),
             values: failure.evidence.as_deref().map(Values::from),
@@ -179,7 +178,7 @@ impl Entry {
     }
 }
 
-fn rerun_command(backend: &Backend, path: &Path) -> String {
+fn rerun_command(backend: &Target, path: &Path) -> String {
     let quote = |text: &str| shlex::try_quote(text).map_or_else(|_| text.to_owned(), Into::into);
     let python = backend
         .python
@@ -205,7 +204,7 @@ fn rerun_command(backend: &Backend, path: &Path) -> String {
 }
 
 impl Report {
-    pub fn new(backend: &Backend, backend_version: String, seed: u64) -> Self {
+    pub fn new(backend: &Target, backend_version: String, seed: u64) -> Self {
         Self {
             version: VERSION,
             backend: backend.name.clone(),
@@ -270,7 +269,7 @@ impl Report {
     /// Puts the findings in order.
     pub fn finish(&mut self, seconds: f64) {
         self.seconds = seconds;
-        self.interrupted = crate::interrupt::is_requested() || self.stopped.is_some();
+        self.interrupted = crate::support::interrupt::is_requested() || self.stopped.is_some();
         self.findings.sort_by_key(Entry::gravity);
     }
 

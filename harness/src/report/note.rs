@@ -3,7 +3,7 @@
 use super::markdown::escaped;
 use super::{Entry, Report};
 use crate::findings::Exportable;
-use crate::text::printable_lines;
+use crate::support::text::printable_lines;
 
 /// A fenced block that the text cannot close early.
 pub fn fenced(text: &str) -> String {

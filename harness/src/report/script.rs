@@ -1,9 +1,9 @@
 //! The short PyTorch script in a finding's folder.
 
-use crate::array::{Array, Number, bracketed, channels_last};
 use crate::case::{Arg, Case, Kind, Node, Source, TensorId};
-use crate::dtypes::{DType, part_dtype, torch_name};
-use crate::text::printable;
+use crate::support::text::printable;
+use crate::tensor::dtype::{DType, part_dtype, torch_name};
+use crate::tensor::{Array, Number, bracketed, channels_last};
 
 const ON_EXECUTORCH: &str = r#"
 from pathlib import Path
@@ -180,16 +180,18 @@ fn statement(case: &Case, node: &Node) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::folder;
-    use crate::generate::{Generated, Suite};
+    use crate::format::folder;
+    use crate::generate::Suite;
+    use crate::oracle::Problem;
 
     #[test]
     fn a_pooling_asks_for_indices_only_if_they_are_used() {
         let call = "opgauge 1\ninput x f32[1,2,2] = ramp(1)\n\
             y f32[1,1,1], at i64[1,1,1] = max_pool2d_with_indices.out(x, kernel_size=[2,2])";
         for (outputs, called) in [("y", "max_pool2d("), ("y, at", "max_pool2d_with_indices(")] {
-            let case =
-                crate::fixture::from_text(&format!("{call}\noutput {outputs}")).unwrap().case;
+            let case = crate::oracle::fixture::from_text(&format!("{call}\noutput {outputs}"))
+                .unwrap()
+                .case;
             assert!(statement(&case, &case.nodes[0]).contains(called));
         }
     }
@@ -199,7 +201,7 @@ mod tests {
     fn peers_every_operators_script_gives_the_oracles_answer() {
         let (suite, out) = (Suite::new(&[], 1).unwrap(), tempfile::tempdir().unwrap());
         for index in 0..10 * suite.operators.len() as u64 {
-            let Generated { case, forecast } = suite.one_execution(index);
+            let Problem { case, forecast } = suite.one_execution(index);
             let script = script(&case, 0, "portable", "two\nlines").unwrap();
             let path = out.path().join(suite.id(index).replace('/', "-"));
             if forecast.dispute.is_none() {

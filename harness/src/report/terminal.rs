@@ -6,9 +6,9 @@ use std::fmt::{self, Display, Formatter};
 use indicatif::HumanCount;
 
 use super::{Entry, Kind, Report};
-use crate::bound::Profile;
+use crate::bound::Numerics;
 use crate::findings::Exportable;
-use crate::text::{counted, printable};
+use crate::support::text::{counted, printable};
 
 /// This many findings are shown with their fixture, and the second number of them at all.
 const SHOWN: [usize; 2] = [5, 40];
@@ -81,12 +81,12 @@ impl Display for Report {
         if let Some(hidden @ 1..) = self.findings.len().checked_sub(SHOWN[1]) {
             writeln!(f, "... and {} more; --json lists them all.\n", HumanCount(hidden as u64))?;
         }
-        let problems = self.problems();
+        let blockers = self.blockers();
         // An incomplete run ends with an error that says so.
-        let listed: Vec<_> = problems.iter().filter(|it| it.kind != Kind::Incomplete).collect();
-        for problem in listed.iter().take(SHOWN[1]) {
-            writeln!(f, "{}", printable(&problem.headline))?;
-            problem.detail.lines().try_for_each(|line| writeln!(f, "     {}", printable(line)))?;
+        let listed: Vec<_> = blockers.iter().filter(|it| it.kind != Kind::Incomplete).collect();
+        for blocker in listed.iter().take(SHOWN[1]) {
+            writeln!(f, "{}", printable(&blocker.headline))?;
+            blocker.detail.lines().try_for_each(|line| writeln!(f, "     {}", printable(line)))?;
             writeln!(f)?;
         }
         if let Some(hidden @ 1..) = listed.len().checked_sub(SHOWN[1]) {
@@ -109,12 +109,12 @@ impl Display for Report {
         writeln!(f, "{}", if self.interrupted { ", interrupted" } else { "" })?;
         writeln!(f, "{}", self.counts)?;
         self.show_unjudged(f)?;
-        if self.profile != Profile::STRICT {
+        if self.profile != Numerics::STRICT {
             writeln!(f, "profile: {}", self.profile)?;
         }
         if !self.known.is_empty() {
             let cases = self.known.iter().map(|known| known.cases).fold(0, u64::saturating_add);
-            let mended = problems.iter().filter(|problem| problem.kind == Kind::Mended).count();
+            let mended = blockers.iter().filter(|blocker| blocker.kind == Kind::Mended).count();
             writeln!(
                 f,
                 "{} in {}; {mended} mended",

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::array::{Typed, bracketed, unflatten};
-use crate::dtypes::{part_dtype, parts};
-use crate::verdict::Evidence;
+use crate::oracle::Evidence;
+use crate::tensor::dtype::{part_dtype, parts};
+use crate::tensor::{Typed, bracketed, unflatten};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Values {

@@ -10,7 +10,7 @@ use opgauge_runtime::trace::text::{self, Number};
 use opgauge_runtime::trace::{Event, ValueType};
 use serde::{Serialize, Serializer};
 
-use crate::array;
+use crate::tensor;
 
 /// The version of a line of JSON.
 const VERSION: u32 = 1;
@@ -84,8 +84,8 @@ impl Format {
 pub fn exact(value_type: ValueType, number: Number) -> String {
     let dtype = DType::from_name(&value_type.to_string()).unwrap_or(DType::F64);
     match number {
-        Number::Single(value) => array::Number::Real(value.into()).text(dtype),
-        Number::Real(value) => array::Number::Real(value).text(dtype),
+        Number::Single(value) => tensor::Number::Real(value.into()).text(dtype),
+        Number::Real(value) => tensor::Number::Real(value).text(dtype),
         whole => whole.to_string(),
     }
 }

@@ -12,11 +12,12 @@ use opgauge_runtime::trace::{Level, TraceFile, packet};
 use tempfile::NamedTempFile;
 
 use super::Reader;
-use crate::backend::{Backend, Ending, Outcome, Session};
+use crate::backend::{Ending, Outcome, Session, Target};
 use crate::case::Case;
-use crate::interrupt;
-use crate::lower::{Lowerer, POISON};
-use crate::verdict::Symptom;
+use crate::format::pte::Lowerer;
+use crate::oracle::Symptom;
+use crate::support::interrupt;
+use crate::tensor::POISON;
 
 /// A file that a worker on this machine writes its trace to as it goes. Any other sends it in its reply.
 pub struct Recording(NamedTempFile);
@@ -27,7 +28,7 @@ impl Recording {
         spool.map(Self).context("cannot make a temporary file for the trace")
     }
 
-    pub fn start(&self, backend: &Backend) -> Result<Session> {
+    pub fn start(&self, backend: &Target) -> Result<Session> {
         let mut backend = backend.clone();
         backend.trace_spool = Some(self.0.path().into());
         backend.start()
@@ -89,7 +90,7 @@ pub fn run_case(
 }
 
 /// Runs a case that crashes or hangs once more, and gives its trace up to the operator that died.
-pub fn of_death(backend: &Backend, case: &Case, symptom: Symptom) -> Result<Option<Vec<u8>>> {
+pub fn of_death(backend: &Target, case: &Case, symptom: Symptom) -> Result<Option<Vec<u8>>> {
     let timeout = match symptom {
         _ if !backend.is_our_worker() || interrupt::is_urgent() => return Ok(None),
         Symptom::Crash => backend.timeout,

@@ -11,11 +11,11 @@ use opgauge_runtime::trace::{Event, EventKind, Level, ValueType};
 use super::Reader;
 use super::dump::{exact, lane_coordinates};
 use super::record::run_case;
-use crate::array::Typed;
 use crate::backend::{Ending, Session};
-use crate::dtypes::part_dtype;
-use crate::generate::Generated;
-use crate::rng::Rng;
+use crate::oracle::Problem;
+use crate::support::rng::Rng;
+use crate::tensor::Typed;
+use crate::tensor::dtype::part_dtype;
 
 /// A longer list of values is cut, and gets a checksum.
 const MOST_VALUES: usize = 48;
@@ -26,10 +26,10 @@ const RANDOM: [&str; 3] = ["rand.out", "randn.out", "native_dropout.out"];
 /// A refusal is part of the text. A crash, or a backend that cannot trace, is an error.
 pub fn snapshot(
     session: &mut Session,
-    fixture: &Generated,
+    fixture: &Problem,
     timeout: Duration,
 ) -> Result<Option<String>> {
-    let Generated { case, forecast } = fixture;
+    let Problem { case, forecast } = fixture;
     let draws = case.nodes.iter().any(|node| RANDOM.contains(&node.operator.short_name()));
     if forecast.unspecified || (draws && forecast.wants_witness) {
         return Ok(None);
@@ -66,7 +66,7 @@ pub fn snapshot(
 type Elements = BTreeMap<(Vec<i32>, i32), (ValueType, Number)>;
 
 struct Printer<'a> {
-    fixture: &'a Generated,
+    fixture: &'a Problem,
     /// The fixture's name for each tensor.
     names: Vec<String>,
     text: String,

@@ -9,7 +9,7 @@ use opgauge_runtime::{Program, Verification};
 
 use super::cache::Answer;
 use crate::backend::adapters::digest;
-use crate::files;
+use crate::support::files;
 
 /// A cache above this size is emptied when the exporter next starts.
 const MOST_BYTES: u64 = 2 << 30;

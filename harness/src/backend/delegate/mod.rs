@@ -19,7 +19,7 @@ use opgauge_runtime::{Program, Tensor, Verification};
 
 use super::adapters::{self, digest};
 use super::driver::{Driver, Exporting, Route};
-use super::{Backend, Ending, Outcome, Session, command};
+use super::{Ending, Outcome, Session, Target, command};
 
 /// How the detail of a failure to lower starts.
 pub const FAILS_TO_LOWER: &str = "lowering failed: ";
@@ -30,10 +30,10 @@ const LOWERING_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct Delegate {
     name: String,
     title: String,
-    exporter: Backend,
-    runner: Backend,
+    exporter: Target,
+    runner: Target,
     /// ExecuTorch with the user's file loaded, for a delegate whose runtime only that registers.
-    users_runner: Backend,
+    users_runner: Target,
     cache: Arc<Cache>,
 }
 
@@ -65,9 +65,9 @@ impl Delegate {
         Ok(Self {
             name: name.into(),
             title,
-            exporter: Backend::helper(name, exporter),
-            runner: Backend::helper(name, runner),
-            users_runner: Backend::helper(name, command("run")),
+            exporter: Target::helper(name, exporter),
+            runner: Target::helper(name, runner),
+            users_runner: Target::helper(name, command("run")),
             cache: cache.into(),
         })
     }

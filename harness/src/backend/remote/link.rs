@@ -9,7 +9,7 @@ use opgauge_runtime::rpc::client::{Client, Failure};
 use opgauge_runtime::{Error, ErrorCode};
 
 use super::socket::{self, Late, Timed};
-use crate::interrupt::{self, Interrupted};
+use crate::support::interrupt::{self, Interrupted};
 
 /// As long as a local worker gets to start, with the time to build an adapter.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(600);

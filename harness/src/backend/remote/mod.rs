@@ -21,7 +21,7 @@ use pool::Pool;
 
 use super::driver::{Driver, Route};
 use super::{Ending, Outcome, built_in};
-use crate::files;
+use crate::support::files;
 
 const DEVICE_WAIT: Duration = Duration::from_secs(30);
 /// A request that has taken this many devices down with it is to blame.
@@ -126,7 +126,7 @@ impl Driver for User {
                     bail!("device {place}: no session lasts long enough for one case: {why:#}")
                 }
                 Trouble::Lost(why) | Trouble::Busy(why) => {
-                    crate::text::note(format_args!("lost device {place}: {why:#}"));
+                    crate::support::text::note(format_args!("lost device {place}: {why:#}"));
                 }
             }
             if losses == MOST_LOSSES {

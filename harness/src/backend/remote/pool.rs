@@ -13,7 +13,7 @@ use super::address::Address;
 use super::link::{Link, Trouble};
 use super::socket::TICK;
 use super::tracker::Tracker;
-use crate::interrupt::{self, Interrupted};
+use crate::support::interrupt::{self, Interrupted};
 
 /// A link that has lain this long is one whose owner has no more work.
 const UNUSED: Duration = Duration::from_millis(250);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::net::{RecvFlags, sockopt};
 
-use crate::interrupt::{self, Interrupted};
+use crate::support::interrupt::{self, Interrupted};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a wait looks at its deadline and at Ctrl-C.

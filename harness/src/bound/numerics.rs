@@ -1,0 +1,138 @@
+//! How a backend says that it computes. Each liberty widens the steps that it touches, and no others.
+
+use std::cell::Cell as Shared;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Bound, Cell};
+use crate::tensor::dtype::{DType, is_integral};
+use crate::tensor::float::{self, Format};
+
+/// Only `function_ulps` and `inexact_sums` apply to `f64`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Numerics {
+    /// The error of a library function, in units in the last place.
+    pub function_ulps: f64,
+    /// The further error of a division or a square root, in the same units.
+    pub division_ulps: f64,
+    /// What `f32` values may be rounded to, at any step.
+    pub precision: Precision,
+    /// Sums may be kept in the format of their terms, and not in `f32`.
+    pub narrow_sums: bool,
+    /// Even sums of whole numbers may round, as in Winograd's or an FFT's convolution.
+    pub inexact_sums: bool,
+    /// A subnormal operand or result may become zero.
+    pub flush_to_zero: bool,
+    /// Whatever depends on a NaN or an infinity may be anything.
+    pub finite_only: bool,
+    /// Each elementary function may be as inaccurate as WGSL lets its built-in one be.
+    pub wgsl_functions: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    F32,
+    F16,
+    BF16,
+}
+
+thread_local! {
+    // Cases are made under the strict profile, so that a seed means the same cases on every backend.
+    static CURRENT: Shared<Option<Numerics>> = const { Shared::new(None) };
+}
+
+impl Default for Numerics {
+    fn default() -> Self {
+        Self::STRICT
+    }
+}
+
+impl Numerics {
+    /// IEEE arithmetic, as PyTorch's CPU kernels do it.
+    pub const STRICT: Self = Self {
+        // Common libraries promise between 1 and 3.5.
+        function_ulps: 4.0,
+        division_ulps: 0.0,
+        precision: Precision::F32,
+        narrow_sums: false,
+        inexact_sums: false,
+        flush_to_zero: false,
+        finite_only: false,
+        wgsl_functions: false,
+    };
+
+    /// WGSL's rules, except that infinities and NaNs are demanded, which it lets a device ignore.
+    pub const WGSL: Self =
+        Self { division_ulps: 2.5, flush_to_zero: true, wgsl_functions: true, ..Self::STRICT };
+
+    /// Runs `work` with the oracle following this profile.
+    pub fn apply<T>(self, work: impl FnOnce() -> T) -> T {
+        let before = CURRENT.replace(Some(self));
+        let result = work();
+        CURRENT.set(before);
+        result
+    }
+
+    /// The profile being applied; `None` stands for the strict one.
+    #[inline]
+    pub fn applied() -> Option<Self> {
+        CURRENT.get()
+    }
+
+    #[inline]
+    pub fn current() -> Self {
+        Self::applied().unwrap_or(Self::STRICT)
+    }
+
+    /// The narrowest format that values of this one may pass through.
+    pub fn narrowed(self, format: Format) -> Format {
+        match self.precision {
+            Precision::F16 if format == float::F32 => float::F16,
+            Precision::BF16 if format == float::F32 => float::BF16,
+            _ => format,
+        }
+    }
+
+    /// What a value may have become by the time that the next step reads it.
+    pub fn loosen(self, mut value: Bound, format: Format) -> Bound {
+        if format == float::F64 {
+            return value;
+        }
+        let format = self.narrowed(format);
+        if self.precision != Precision::F32 {
+            value = value.hull(value.map(|end| format.round(end)));
+        }
+        let subnormal = value.within(-format.min_normal(), format.min_normal());
+        if self.flush_to_zero && subnormal.magnitude() > 0.0 {
+            value = value.hull(Bound::range(-0.0, 0.0));
+        }
+        let overflows = format.round(value.magnitude()).is_infinite();
+        if self.finite_only && (value.nan || overflows) { Bound::ANY } else { value }
+    }
+
+    /// The same for an element of a tensor.
+    pub fn loosen_cell(self, cell: Cell, dtype: DType) -> Cell {
+        match cell {
+            Cell::Real(value) if !is_integral(dtype) => {
+                self.loosen(value, Format::of(dtype)).into()
+            }
+            _ => cell,
+        }
+    }
+}
+
+/// The settings that differ from the strict ones.
+impl fmt::Display for Numerics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [own, strict] = [self, &Self::STRICT].map(|profile| serde_json::json!(profile));
+        let settings = own.as_object().into_iter().flatten();
+        let changed: Vec<_> = settings
+            .filter(|(key, value)| strict[key] != **value)
+            .map(|(key, value)| format!("{key} = {value}"))
+            .collect();
+        f.write_str(&if changed.is_empty() { "strict".into() } else { changed.join(", ") })
+    }
+}

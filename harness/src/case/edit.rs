@@ -1,0 +1,242 @@
+//! Changes to the shape of a case. They leave its results to be declared again by `Forecast::fit`.
+
+use super::{Arg, Case, Kind, Source, TensorId};
+use crate::oracle::traits::steers;
+use crate::tensor::dtype::{DType, part_dtype, parts};
+use crate::tensor::{Array, Number, Order, Shape, flatten, row_major};
+
+/// A number that takes part in a case's shapes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Knob {
+    Size {
+        tensor: TensorId,
+        dim: usize,
+    },
+    /// An integer argument, or an item of a list of them.
+    Int {
+        node: usize,
+        arg: usize,
+        item: usize,
+    },
+}
+
+/// Which end of a dimension survives when it gets shorter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keep {
+    Start,
+    End,
+}
+
+/// Whether a parameter names dimensions.
+pub fn names_dims(name: &str) -> bool {
+    name.starts_with("dim") && name != "dim_order"
+}
+
+impl Arg {
+    pub fn ints_mut(&mut self) -> &mut [i64] {
+        match self {
+            Self::Number(Number::Int(value)) => std::slice::from_mut(value),
+            Self::Ints(items) => items,
+            _ => &mut [],
+        }
+    }
+}
+
+impl Case {
+    pub fn leaves(&self) -> Vec<TensorId> {
+        (0..self.tensors.len())
+            .filter(|&id| !matches!(self.tensors[id].source, Source::Result))
+            .collect()
+    }
+
+    /// Every knob with its value.
+    pub fn knobs(&self) -> Vec<(Knob, i64)> {
+        let mut knobs = Vec::new();
+        // An invalid call has no results for the oracle to declare, so their sizes are knobs too.
+        for tensor in
+            if self.expects_error() { (0..self.tensors.len()).collect() } else { self.leaves() }
+        {
+            knobs.extend(
+                self.tensors[tensor]
+                    .shape
+                    .iter()
+                    .enumerate()
+                    .map(|(dim, &size)| (Knob::Size { tensor, dim }, size as i64)),
+            );
+        }
+        for (node, call) in self.nodes.iter().enumerate() {
+            for (arg, parameter) in call.operator.parameters.iter().enumerate() {
+                if matches!(parameter.kind, Kind::Int | Kind::Ints)
+                    && !parameter.name.starts_with("dim")
+                {
+                    let values = call.args[arg].clone().ints_mut().to_vec();
+                    knobs.extend(
+                        values
+                            .into_iter()
+                            .enumerate()
+                            .map(|(item, value)| (Knob::Int { node, arg, item }, value)),
+                    );
+                }
+            }
+        }
+        knobs
+    }
+
+    pub fn turn(&mut self, knob: Knob, value: i64, keep: Keep) {
+        match knob {
+            Knob::Int { node, arg, item } => self.nodes[node].args[arg].ints_mut()[item] = value,
+            Knob::Size { tensor, dim } => {
+                let (old, new) = (self.tensors[tensor].shape[dim], value.max(0) as usize);
+                self.tensors[tensor].shape[dim] = new;
+                for contents in self.contents_mut(tensor) {
+                    // A step that uses less than the bound goes on doing so.
+                    let size =
+                        if contents.shape[dim] == old { new } else { contents.shape[dim].min(new) };
+                    *contents = resized(contents, dim, size, keep);
+                }
+            }
+        }
+    }
+
+    /// The operands that hold positions or flags.
+    fn steering(&self) -> impl Iterator<Item = TensorId> {
+        let args =
+            self.nodes.iter().flat_map(|node| node.operator.parameters.iter().zip(&node.args));
+        args.filter(|(parameter, _)| steers(parameter)).flat_map(|(_, arg)| arg.tensors())
+    }
+
+    /// The operands that hold positions.
+    pub fn index_tensors(&self) -> Vec<TensorId> {
+        self.steering().filter(|&id| self.tensors[id].dtype != DType::Bool).collect()
+    }
+
+    /// Brings every position below `limit`.
+    pub fn wrap_indices(&mut self, limit: i64) {
+        for id in self.index_tensors() {
+            for number in self.contents_mut(id).into_iter().flat_map(|contents| &mut contents.data)
+            {
+                if let Number::Int(position) = number {
+                    *position %= limit.max(1);
+                }
+            }
+        }
+    }
+
+    /// Gives a tensor another shape, and each of its contents the same through `change`.
+    pub fn reshape(&mut self, id: TensorId, order: Order, change: impl Fn(&Array) -> Array) {
+        self.contents_mut(id).into_iter().for_each(|contents| *contents = change(contents));
+        let first = self.contents(id).first().map(|contents| contents.shape.clone());
+        if let Some(shape) = first {
+            self.tensors[id].shape = shape;
+        }
+        self.tensors[id].order = order;
+    }
+
+    /// Takes a dimension of size 1 from a tensor. Of a result, only the order is changed.
+    pub fn remove_dim(&mut self, id: TensorId, dim: usize) {
+        let others = self.tensors[id].order.iter().filter(|&&other| usize::from(other) != dim);
+        let order = others.map(|&other| other - u8::from(usize::from(other) > dim)).collect();
+        self.reshape(id, order, |contents| {
+            let mut thinner = resized(contents, dim, 1, Keep::Start);
+            thinner.shape.remove(dim);
+            thinner
+        });
+    }
+
+    /// Repeats a tensor's elements as broadcasting to `shape` would.
+    pub fn broadcast(&mut self, id: TensorId, shape: &[usize]) {
+        let order = Some(self.tensors[id].order.clone()).filter(|order| order.len() == shape.len());
+        self.reshape(id, order.unwrap_or_else(|| row_major(shape.len())), |contents| {
+            let mut wider = Array {
+                shape: Shape::from_elem(1, shape.len() - contents.rank()),
+                ..contents.clone()
+            };
+            wider.shape.extend_from_slice(&contents.shape);
+            shape
+                .iter()
+                .enumerate()
+                .fold(wider, |wider, (dim, &size)| resized(&wider, dim, size, Keep::Start))
+        });
+    }
+
+    /// A complex number becomes its real part, and a real one gets an imaginary part of zero.
+    pub fn retype(&mut self, id: TensorId, dtype: DType) {
+        self.tensors[id].dtype = dtype;
+        for contents in self.contents_mut(id) {
+            let elements = contents.data.chunks(parts(contents.dtype));
+            let numbers = elements
+                .flat_map(|old| old.iter().copied().chain([Number::Int(0)]).take(parts(dtype)));
+            contents.data = numbers.map(|number| number.stored_as(part_dtype(dtype))).collect();
+            contents.dtype = dtype;
+        }
+    }
+
+    /// Changes the dtype of every tensor of data that has `from`.
+    pub fn retype_all(&mut self, from: DType, to: DType) {
+        let steers = self.mask(self.steering());
+        for id in 0..self.tensors.len() {
+            if self.tensors[id].dtype == from && !steers[id] {
+                self.retype(id, to);
+            }
+        }
+    }
+
+    /// Takes a node out. Those of its results that others read become inputs, holding what `contents` gives.
+    pub fn remove_node(
+        &mut self,
+        position: usize,
+        contents: impl Fn(TensorId) -> Option<Array>,
+    ) -> Option<()> {
+        let removed = self.nodes.remove(position);
+        for &id in &removed.results {
+            if self.nodes.iter().any(|node| node.operands().any(|operand| operand == id)) {
+                self.make_input(id, &contents(id)?);
+            }
+        }
+        self.outputs.retain(|id| !removed.results.contains(id));
+        let unseen: Vec<_> =
+            self.sinks().into_iter().filter(|id| !self.outputs.contains(id)).collect();
+        self.outputs.extend(unseen);
+        self.drop_unused();
+        Some(())
+    }
+
+    /// One node on its own, with `contents` giving the operands that other nodes made.
+    pub fn cut_out(
+        &self,
+        position: usize,
+        contents: impl Fn(TensorId) -> Option<Array>,
+    ) -> Option<Self> {
+        let node = self.nodes[position].clone();
+        let mut alone =
+            Self { outputs: node.written().collect(), nodes: vec![node], ..self.clone() };
+        alone.steps.iter_mut().for_each(|step| step.expected.clear());
+        for id in self.nodes[position].operands() {
+            if matches!(alone.tensors[id].source, Source::Result) {
+                alone.make_input(id, &contents(id)?);
+            }
+        }
+        alone.drop_unused();
+        Some(alone)
+    }
+}
+
+/// An array with another size in one dimension. It grows by repeating itself, or with ones if it is empty.
+pub fn resized(array: &Array, dim: usize, size: usize, keep: Keep) -> Array {
+    let (mut shape, old) = (array.shape.clone(), array.shape[dim]);
+    shape[dim] = size;
+    if array.is_empty() {
+        let one = Number::Int(1).stored_as(part_dtype(array.dtype));
+        return Array {
+            dtype: array.dtype,
+            data: vec![one; shape.iter().product::<usize>() * parts(array.dtype)],
+            shape,
+        };
+    }
+    let skipped = if keep == Keep::End { old.saturating_sub(size) } else { 0 };
+    array.rearranged(&shape, |index| {
+        let mut source = Shape::from(index);
+        source[dim] = (source[dim] + skipped) % old;
+        flatten(&source, &array.shape)
+    })
+}

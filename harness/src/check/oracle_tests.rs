@@ -1,0 +1,235 @@
+//! The oracle beside PyTorch's answers, recorded and live.
+
+use std::time::Duration;
+
+use opgauge_runtime::internal::worker::{File, Request};
+
+use crate::backend::{Ending, Target};
+use crate::case::{Case, Signature};
+use crate::format::pte::Lowerer;
+use crate::generate::Suite;
+use crate::ops::Operator;
+use crate::oracle::judge::judge;
+use crate::oracle::traits::{CallTraits, TraitSet};
+use crate::oracle::{Problem, Verdict, fixture};
+use crate::support::rng::Rng;
+use crate::tensor::dtype::{ALL, DType, is_integral, part_dtype};
+use crate::tensor::{Array, Number, element_count, row_major};
+
+fn cases_of(operator: &'static Signature, count: u64) -> impl Iterator<Item = Problem> {
+    let suite = Suite { operators: vec![operator], seed: 1 };
+    (0..count).map(move |index| suite.case(index))
+}
+
+const RECORDED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/pytorch-answers.txt");
+
+/// A recorded fixture's `expect` lines as a backend's outputs, which the oracle alone must judge.
+fn recorded() -> impl Iterator<Item = (Problem, Vec<Array>)> {
+    let texts: Vec<_> = std::fs::read_to_string(RECORDED)
+        .unwrap()
+        .split("\n\n")
+        .skip(1)
+        .map(String::from)
+        .collect();
+    texts.into_iter().map(|text| {
+        let mut problem =
+            fixture::from_text(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        let answers = problem.case.steps[0].expected.drain(..).map(|(_, answer)| answer).collect();
+        (problem, answers)
+    })
+}
+
+fn verdict_on(Problem { case, forecast }: &Problem, answers: &[Array]) -> Verdict {
+    judge(
+        case,
+        forecast,
+        &[answers.iter().map(|answer| answer.to_tensor(&row_major(answer.rank()))).collect()],
+    )
+}
+
+#[test]
+fn the_oracle_accepts_pytorchs_recorded_answers() {
+    let mut operators = std::collections::BTreeSet::new();
+    for (problem, answers) in recorded() {
+        assert_eq!(verdict_on(&problem, &answers), Verdict::Pass, "{}", problem.case.fixture(""));
+        operators.insert(problem.case.nodes[0].operator.name);
+    }
+    assert_eq!(operators.len(), Signature::all().len());
+}
+
+#[test]
+fn a_factor_may_underflow_when_it_is_scaled_first() {
+    let operands =
+        "input a f32[1,1] = [1e-45]\ninput b f32[1,1] = [1.7014118e38]\ninput c f32[1] = [0]";
+    let text =
+        format!("opgauge 1\n{operands}\ny f32[1,1] = addmm.out(c, a, b, alpha=0.5)\noutput y");
+    let problem = fixture::from_text(&text).unwrap();
+    // PyTorch gives the first.
+    for (answer, is_right) in [(0.0, true), (1.1920929e-7f32, true), (1e-6, false)] {
+        let data = vec![Number::Real(answer.into())];
+        let answers = [Array { dtype: DType::F32, shape: [1, 1][..].into(), data }];
+        assert_eq!(verdict_on(&problem, &answers) == Verdict::Pass, is_right);
+    }
+}
+
+#[rstest::rstest]
+#[case("bf16", 9e-41, true)]
+#[case("bf16", 1.18e-38, false)]
+#[case("f32", 9e-41, false)]
+fn only_a_subnormal_bf16_factor_may_count_as_zero(
+    #[case] dtype: &str,
+    #[case] factor: f64,
+    #[case] is_right: bool,
+    #[values("bmm.out(a, b)", "convolution.out(a, b, none, [1], [0], [1], false, [0], 1)")]
+    call: &str,
+) {
+    let operands =
+        format!("input a {dtype}[1,1,1] = [{factor:e}]\ninput b {dtype}[1,1,1] = [1e38]");
+    let text = format!("opgauge 1\n{operands}\ny {dtype}[1,1,1] = {call}\noutput y");
+    let problem = fixture::from_text(&text).unwrap();
+    let zero = Array { data: vec![Number::Real(0.0)], ..problem.case.steps[0].inputs[0].clone() };
+    assert_eq!(!matches!(verdict_on(&problem, &[zero]), Verdict::Fail(_)), is_right);
+}
+
+#[test]
+fn each_fixture_of_a_bug_in_pytorch_is_known_as_one() {
+    let pattern = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/pytorch*/*.case");
+    let paths: Vec<_> = glob::glob(pattern).unwrap().flatten().collect();
+    assert!(paths.len() > 10);
+    for path in paths {
+        let problem = fixture::from_text(&std::fs::read_to_string(&path).unwrap()).unwrap();
+        assert!(problem.forecast.dispute.is_some(), "{}", path.display());
+    }
+}
+
+#[test]
+fn the_oracle_rejects_those_answers_once_they_are_a_little_off() {
+    let (mut rejected, mut all) = (0, 0);
+    for (problem, mut answers) in recorded() {
+        let dtype = part_dtype(answers[0].dtype);
+        let off = 64.0 * crate::tensor::float::Format::of(dtype).roundoff().max(1e-5);
+        for number in &mut answers[0].data {
+            let value = if number.to_f64().is_finite() { number.to_f64() } else { 0.0 };
+            *number = match *number {
+                Number::Int(whole) if is_integral(dtype) => Number::Int(whole ^ 1),
+                _ => Number::Real(value + off * value.abs().max(1.0)).stored_as(dtype),
+            };
+        }
+        rejected += usize::from(matches!(verdict_on(&problem, &answers), Verdict::Fail(_)));
+        all += 1;
+    }
+    // What is left are the operators whose values are random or unspecified.
+    assert!(rejected * 100 >= all * 97, "{rejected} of {all}");
+}
+
+#[test]
+fn random_operators_are_judged_by_their_moments() {
+    let mut rng = Rng::new(1, "", 0);
+    type Sampler = fn(&mut Rng) -> f64;
+    let samplers: [(&str, Sampler, bool); 6] = [
+        ("rand", Rng::unit, true),
+        ("rand", |rng| rng.unit() * rng.unit(), false),
+        ("rand", |_| 0.5, false),
+        ("randn", Rng::normal, true),
+        ("randn", |rng| rng.unit() * 2.0 - 1.0, false),
+        ("randn", |rng| rng.normal() + 0.5, false),
+    ];
+    for (operator, sample, is_right) in samplers {
+        let problem = fixture::from_text(&format!(
+            "opgauge 1\ny f64[2000] = {operator}.out([2000])\noutput y"
+        ))
+        .unwrap();
+        let samples = Array {
+            dtype: DType::F64,
+            shape: [2000][..].into(),
+            data: (0..2000).map(|_| Number::Real(sample(&mut rng))).collect(),
+        };
+        assert_eq!(verdict_on(&problem, &[samples]) == Verdict::Pass, is_right);
+    }
+}
+
+fn torch() -> impl FnMut(&Case) -> Option<Vec<Array>> {
+    let mut session = Target::named("torch", std::env::var_os("OPGAUGE_PYTHON").map(Into::into))
+        .unwrap()
+        .start()
+        .unwrap();
+    move |case| {
+        let (mut lowerer, inputs) = (Lowerer::default(), [case.input_tensors(0)]);
+        let outcome = session
+            .run(
+                &Request::new(File::Bytes(lowerer.lower(case).0), &inputs),
+                Duration::from_secs(60),
+            )
+            .unwrap();
+        matches!(outcome.ending, Ending::Finished { .. })
+            .then(|| outcome.executions[0].iter().map(Array::from_tensor).collect())
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch; ci/peers runs it"]
+fn peers_pytorch_lacks_the_dtypes_that_an_operator_leaves_out() {
+    let (mut torch, mut surprises) = (torch(), Vec::new());
+    for operator in Suite::new(&[], 1).unwrap().operators {
+        let dtypes = Operator::of(operator).dtypes;
+        let own = dtypes.iter().next().unwrap();
+        let is_ordinary = |case: &Case| {
+            CallTraits::of(case, 0).dtype == own
+                && CallTraits::of(case, 0).set.triggers().of_tensors() == TraitSet::NONE
+        };
+        let cases: Vec<_> = cases_of(operator, 300)
+            .map(|problem| problem.case)
+            .filter(is_ordinary)
+            .take(12)
+            .collect();
+        for dtype in ALL
+            .iter()
+            .filter(|&dtype| !dtype.is_complex() && !own.is_complex() && !dtypes.contains(dtype))
+        {
+            let mut retyped = cases.iter().cloned().map(|mut case| {
+                case.retype_all(own, dtype);
+                case
+            });
+            if !cases.is_empty() && retyped.all(|case| torch(&case).is_some()) {
+                surprises.push((operator.name, dtype));
+            }
+        }
+    }
+    assert_eq!(surprises, []);
+}
+
+#[test]
+#[ignore = "rewrites tests/pytorch-answers.txt; ci/record runs it"]
+fn record_pytorchs_answers() {
+    let mut torch = torch();
+    let mut text = String::from(
+        "Fixtures whose expect lines are what PyTorch 2.15 gave on a CPU. ci/record writes this file.\n",
+    );
+    for operator in Signature::all() {
+        let is_small =
+            |case: &Case| case.tensors.iter().all(|tensor| element_count(&tensor.shape) <= 16);
+        let is_single =
+            |case: &Case| case.nodes.len() == 1 && case.steps.len() == 1 && !case.expects_error();
+        let mut dtypes = Vec::new();
+        for Problem { mut case, forecast } in cases_of(operator, 3000)
+            .filter(|problem| is_small(&problem.case) && is_single(&problem.case))
+        {
+            let dtype = CallTraits::of(&case, 0).dtype;
+            if dtypes.len() == 4 || dtypes.contains(&dtype) || forecast.dispute.is_some() {
+                continue;
+            }
+            let answers = torch(&case).unwrap();
+            // A wrong answer is recorded like any other, so that the test above then shows it.
+            if answers[0].is_empty()
+                || verdict_on(&Problem { case: case.clone(), forecast }, &answers)
+                    == Verdict::Undecided
+            {
+                continue;
+            }
+            case.steps[0].expected = case.outputs.iter().copied().zip(answers).collect();
+            text += &format!("\n{}", case.fixture(""));
+            dtypes.push(dtype);
+        }
+    }
+    std::fs::write(RECORDED, text).unwrap();
+}

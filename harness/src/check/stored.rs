@@ -1,0 +1,160 @@
+//! Checks stored cases: fixtures and case folders.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use opgauge_runtime::internal::worker::OwnKernels;
+
+use super::Checker;
+use crate::backend::{Ending, Limits};
+use crate::case::{Case, Signature};
+use crate::format::folder;
+use crate::format::pte::Model;
+use crate::generate::Suite;
+use crate::oracle::judge::{Mismatch, compare_plainly};
+use crate::oracle::{Failing, Failure, Problem, Skip, Symptom, Verdict, fixture};
+use crate::tensor::{Array, file};
+
+/// What a program with more than one operator is counted under.
+pub const SEVERAL: &str = "(several operators)";
+
+/// The most valid calls that are tried to see that a backend runs at all.
+const CONTROLS: usize = 100;
+
+/// A stored case that has been read. A finding's folder has both parts.
+pub struct Stored {
+    program: Option<(Model, Option<file::Positioned>)>,
+    fixture: Option<Problem>,
+}
+
+/// What came of a stored case.
+pub struct Checked {
+    pub operator: String,
+    pub verdict: Verdict,
+    /// The fixture, if that is what failed.
+    pub failing: Option<Failing>,
+}
+
+impl Stored {
+    pub fn read(path: &Path, memory_limit: u64) -> Result<Self> {
+        if !path.is_dir() {
+            return Ok(Self { program: None, fixture: Some(fixture::read(path)?) });
+        }
+        let (mut model, expected) = folder::read(path, memory_limit)?;
+        // A whole model has some calls that no backend makes its own.
+        model.own_kernels = OwnKernels::Some;
+        let fixture = Some(path.join(folder::FIXTURE)).filter(|path| path.exists());
+        let fixture = fixture.map(|path| fixture::read(&path)).transpose()?;
+        Ok(Self { program: Some((model, expected)), fixture })
+    }
+
+    pub fn fixture(&self) -> Option<&Problem> {
+        self.fixture.as_ref()
+    }
+
+    /// Those of its fixture.
+    pub fn operators(&self) -> impl Iterator<Item = &'static Signature> {
+        self.fixture.iter().flat_map(|fixture| &fixture.case.nodes).map(|node| node.operator)
+    }
+
+    /// `program_timeout` is for a folder's program, which may be a whole model.
+    pub fn check(&self, checker: &mut Checker, program_timeout: Duration) -> Result<Checked> {
+        let mut checked = None;
+        if let Some(Problem { case, forecast }) = &self.fixture {
+            let mut verdict = checker.try_case(case, forecast)?;
+            if verdict == Verdict::Pass && case.expects_error() && !runs_anything(checker, case)? {
+                let why = "the backend refuses valid calls too, so this refusal shows nothing";
+                verdict = Verdict::Unsupported(Skip::Declined, why.into());
+            }
+            let failing = verdict.clone().failure().map(|failure| Failing {
+                case: case.clone(),
+                forecast: forecast.clone(),
+                failure,
+            });
+            let guilty = failing.as_ref().map_or(0, |failing| failing.failure.node);
+            checked = Some(Checked {
+                operator: case.nodes[guilty].operator.name.into(),
+                verdict,
+                failing,
+            });
+        }
+        let is_settled = |checked: &Checked| {
+            matches!(checked.verdict, Verdict::Fail(_) | Verdict::Unsupported(..))
+        };
+        match (&self.program, checked) {
+            (Some((_, expected)), Some(checked)) if expected.is_none() || is_settled(&checked) => {
+                Ok(checked)
+            }
+            (Some((model, expected)), _) => {
+                let verdict = run_program(model, expected.as_ref(), checker, program_timeout)?;
+                let operator = if let [only] = &model.plan.operators[..] { only } else { SEVERAL };
+                Ok(Checked { operator: operator.into(), verdict, failing: None })
+            }
+            (None, checked) => checked.context("there is nothing to check"),
+        }
+    }
+}
+
+/// Whether the backend runs any valid call of an invalid case's operator. One that cannot even start refuses all.
+fn runs_anything(checker: &mut Checker, invalid: &Case) -> Result<bool> {
+    let suite = Suite { operators: vec![invalid.nodes[0].operator], seed: 1 };
+    let scope = checker.expectations.scope.clone();
+    let calls = (0..1000).map(|index| suite.first_call(index));
+    for Problem { case, forecast } in
+        calls.filter(|it| scope.excludes(&it.case).is_none()).take(CONTROLS)
+    {
+        if checker.has_finished {
+            break;
+        }
+        checker.try_case(&case, &forecast)?;
+    }
+    Ok(checker.has_finished)
+}
+
+fn run_program(
+    model: &Model,
+    expected: Option<&file::Positioned>,
+    checker: &mut Checker,
+    timeout: Duration,
+) -> Result<Verdict> {
+    let scope = &checker.expectations.scope;
+    let mut operators = model.plan.operators.iter().filter_map(|name| Signature::named(name));
+    let outside = operators.find_map(|operator| scope.excludes_operator(operator)).or_else(|| {
+        let mut tensors = model.plan.tensors.iter();
+        tensors.find_map(|spec| scope.excludes_tensor(spec.meta.dtype(), spec.meta.dim_order()))
+    });
+    if let Some(why) = outside {
+        return Ok(Verdict::Unsupported(Skip::OutOfScope, why));
+    }
+    let mut outcome = model.run(&mut checker.session, Limits { timeout, ..checker.limits })?;
+    let fail = |symptom, detail| Failure {
+        stderr: outcome.stderr.clone(),
+        ..Failure::new(symptom, 0, detail)
+    };
+    if !matches!(outcome.ending, Ending::Finished { .. }) {
+        return Ok(outcome.ending.clone().symptom(&outcome.stderr).map_or_else(
+            |why| Verdict::Unsupported(Skip::Declined, why),
+            |(symptom, detail)| Verdict::Fail(fail(symptom, detail)),
+        ));
+    }
+    let Some(expected) = expected.filter(|expected| !expected.is_empty()) else {
+        return Ok(Verdict::Undecided);
+    };
+    let mut outputs: file::Positioned = model.positioned(outcome.executions.remove(0)).collect();
+    for (position, expected) in expected {
+        let Some(got) = outputs.remove(position) else {
+            return Ok(Verdict::Fail(fail(
+                Symptom::Shape,
+                format!("there is no output {position}"),
+            )));
+        };
+        let got = Array::from_tensor(&file::storable(got)?);
+        if let Err(Mismatch { symptom, detail, evidence, .. }) =
+            compare_plainly(|| format!("output {position}"), &Array::from_tensor(expected), &got)
+        {
+            return Ok(Verdict::Fail(Failure { evidence, ..fail(symptom, detail) }));
+        }
+    }
+    Ok(Verdict::Pass)
+}

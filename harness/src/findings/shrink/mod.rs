@@ -1,0 +1,246 @@
+//! Makes a failing case as small and as ordinary as it can be while it fails in the same way.
+//!
+//! The edits know no operator. Each candidate is first put to the oracle, which costs no round trip
+//! and weeds out invalid calls, so the same shrinker serves generated cases, fixtures and real models.
+
+mod sizes;
+mod structure;
+mod values;
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use crate::case::Case;
+use crate::check::Checker;
+use crate::ops::Operator;
+use crate::oracle::condition::Condition;
+use crate::oracle::traits::{CallTraits, TraitSet};
+use crate::oracle::{Failing, Failure, Forecast, Problem, invalidity};
+use crate::tensor::dtype::{DType, DTypes};
+use crate::tensor::element_count;
+
+/// Each run may be a round trip to a device.
+const MOST_RUNS: usize = 400;
+/// Candidates that the oracle may look at; most never reach the backend.
+const MOST_CANDIDATES: usize = 6000;
+
+/// A case with more elements, which comes from a real model, is cut down before anything else is tried.
+const LARGE: usize = 100_000;
+
+/// What is minimised, the most important first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    nodes_and_steps: usize,
+    triggers: u32,
+    dtype: usize,
+    elements: usize,
+    shapes: u64,
+    values: usize,
+}
+
+impl Cost {
+    fn of(case: &Case, traits: CallTraits) -> Self {
+        let shapes = case
+            .tensors
+            .iter()
+            .map(|tensor| 1 + tensor.shape.len() as u64 + u64::from(!tensor.order.is_sorted()));
+        Self {
+            nodes_and_steps: case.nodes.len() + case.steps.len(),
+            triggers: traits.set.triggers().count(),
+            dtype: usize::from(traits.dtype != DType::F32),
+            elements: case.tensors.iter().map(|tensor| element_count(&tensor.shape)).sum(),
+            shapes: shapes
+                .chain(case.knobs().iter().map(|(_, value)| value.unsigned_abs()))
+                .fold(0, u64::saturating_add),
+            values: values::complexity(case),
+        }
+    }
+}
+
+pub struct Shrinker<'a> {
+    checker: &'a mut Checker,
+    best: Failing,
+    traits: CallTraits,
+    cost: Cost,
+    is_pinned: bool,
+    /// Why the call is invalid, if that is the point of it.
+    invalidity: Option<&'static str>,
+    /// The traits that every failing case on the way has had.
+    shared: TraitSet,
+    /// Bugs of the same operator and symptom that are already found; the case must not turn into one.
+    known: &'a [Condition],
+    /// Nor may it turn into a failure that the expectation file lists.
+    is_listed: &'a dyn Fn(&Failing) -> bool,
+    deadline: Option<Instant>,
+    runs: usize,
+    candidates: usize,
+}
+
+impl<'a> Shrinker<'a> {
+    pub fn new(
+        checker: &'a mut Checker,
+        failing: Failing,
+        known: &'a [Condition],
+        is_listed: &'a dyn Fn(&Failing) -> bool,
+        deadline: Option<Instant>,
+    ) -> Self {
+        let traits = failing.traits();
+        let (cost, is_pinned, invalidity) =
+            (Cost::of(&failing.case, traits), failing.is_pinned(), invalidity(&failing.case));
+        Self {
+            checker,
+            best: failing,
+            traits,
+            cost,
+            is_pinned,
+            invalidity,
+            shared: traits.set,
+            known,
+            is_listed,
+            deadline,
+            runs: 0,
+            candidates: 0,
+        }
+    }
+
+    /// Gives the smallest case found, and the condition that its failure needs.
+    pub fn shrink(mut self) -> Result<(Failing, Condition)> {
+        if self.cost.elements > LARGE {
+            sizes::shorten(&mut self)?;
+        } else if self.checker.session.exporting().is_some() {
+            // Other values need no new export, and tell most about the bug should time run out.
+            values::simplify_elements(&mut self)?;
+        }
+        loop {
+            let before = self.cost;
+            structure::drop_parts(&mut self)?;
+            values::replace_whole(&mut self)?;
+            structure::make_ordinary(&mut self)?;
+            sizes::shorten(&mut self)?;
+            sizes::lower_ranks(&mut self)?;
+            if self.cost == before {
+                values::simplify_elements(&mut self)?;
+            }
+            if self.cost == before {
+                break;
+            }
+        }
+        let condition = Condition::new(self.shared, self.failing_dtypes()?);
+        Ok((self.best, condition))
+    }
+
+    fn case(&self) -> &Case {
+        &self.best.case
+    }
+
+    fn is_spent(&self) -> bool {
+        self.runs >= MOST_RUNS
+            || self.candidates >= MOST_CANDIDATES
+            || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+            || crate::support::interrupt::is_urgent()
+    }
+
+    /// Declares the edited case's results, and gives its forecast if it is a case of the same sort.
+    fn admit(&self, case: &mut Case) -> Option<Forecast> {
+        case.steps.iter_mut().for_each(|step| step.expected.clear());
+        case.drop_unused();
+        match case.expects_error() {
+            true => (self.invalidity.is_some() && invalidity(case) == self.invalidity)
+                .then(Forecast::default),
+            false => {
+                let forecast = Forecast::fit(case).ok()?;
+                if case.outputs.is_empty() {
+                    case.outputs = case.sinks();
+                }
+                Some(forecast)
+            }
+        }
+    }
+
+    /// Runs a case, and gives it back if it fails as the best one does.
+    fn reproduce(&mut self, Problem { case, forecast }: Problem) -> Result<Option<Failing>> {
+        self.runs += 1;
+        let (old, operator) =
+            (&self.best.failure, self.case().nodes[self.best.failure.node].operator);
+        let (symptom, cause) = (old.symptom, crate::oracle::cause(old));
+        let failure = self.checker.try_case(&case, &forecast)?.failure();
+        let is_same = |failure: &Failure| {
+            failure.symptom == symptom
+                && crate::oracle::cause(failure) == cause
+                && case.nodes[failure.node].operator == operator
+        };
+        let failing = failure.filter(is_same).map(|failure| Failing { case, forecast, failure });
+        Ok(failing.filter(|failing| !(self.is_listed)(failing)))
+    }
+
+    /// Like `attempt`, for an edit that always applies.
+    fn change(&mut self, edit: impl FnOnce(&mut Case)) -> Result<bool> {
+        self.attempt(|case| {
+            edit(case);
+            Some(())
+        })
+    }
+
+    /// Keeps an edit if it is valid, lowers the cost, brings in no new trigger, and still fails.
+    fn attempt(&mut self, edit: impl FnOnce(&mut Case) -> Option<()>) -> Result<bool> {
+        if self.is_spent() {
+            return Ok(false);
+        }
+        let mut case = self.case().clone();
+        if edit(&mut case).is_none() || case == self.best.case || case.nodes.is_empty() {
+            return Ok(false);
+        }
+        self.candidates += 1;
+        let Some(forecast) = self.admit(&mut case) else { return Ok(false) };
+        if forecast.dispute.is_some() && self.best.forecast.dispute.is_none() {
+            return Ok(false);
+        }
+        let is_smaller_graph = case.nodes.len() < self.case().nodes.len();
+        let traits = CallTraits::of(&case, self.best.failure.node.min(case.nodes.len() - 1));
+        let strays = !self.traits.set.contains(traits.set.triggers())
+            || (traits.dtype != self.traits.dtype
+                && self.known.iter().any(|known| known.holds_for(traits)));
+        if Cost::of(&case, traits) >= self.cost || (strays && !is_smaller_graph) {
+            return Ok(false);
+        }
+        let Some(failing) = self.reproduce(Problem { case, forecast })? else { return Ok(false) };
+        let (is_pinned, traits) = (failing.is_pinned(), failing.traits());
+        let cost = Cost::of(&failing.case, traits);
+        if cost >= self.cost
+            || (self.best.failure.plain
+                && (!failing.failure.plain || (self.is_pinned && !is_pinned)))
+        {
+            return Ok(false);
+        }
+        (self.best, self.traits, self.cost, self.is_pinned, self.shared) =
+            (failing, traits, cost, is_pinned, self.shared & traits.set);
+        Ok(true)
+    }
+
+    /// The dtypes in which the smallest case fails too.
+    fn failing_dtypes(&mut self) -> Result<DTypes> {
+        let own: DType = self.traits.dtype;
+        let mut dtypes = DTypes::of(&[own]);
+        for dtype in Operator::of(self.case().nodes[self.best.failure.node].operator)
+            .dtypes
+            .iter()
+            .filter(|&dtype| dtype != own)
+        {
+            let mut case = self.case().clone();
+            case.retype_all(own, dtype);
+            let Some(forecast) =
+                self.admit(&mut case).filter(|_| !crate::support::interrupt::is_urgent())
+            else {
+                continue;
+            };
+            if self
+                .reproduce(Problem { case, forecast })?
+                .is_some_and(|failing| failing.traits().dtype == dtype)
+            {
+                dtypes = dtypes.with(dtype);
+            }
+        }
+        Ok(dtypes)
+    }
+}

@@ -1,0 +1,69 @@
+//! Fixture files, read and checked against the oracle.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+
+use super::{Forecast, Problem};
+use crate::case::{Case, MAX_FIXTURE_BYTES, parse};
+use crate::support::files;
+
+pub const BUNDLE_ADVICE: &str =
+    "this is a bundled program. `opgauge convert` makes case folders of it, which `check` takes";
+
+/// Enough of a file to tell its kind; nothing if it cannot be read.
+fn start_of(path: &Path) -> Vec<u8> {
+    let mut start = Vec::new();
+    if let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() {
+        let _ = file.take(4096).read_to_end(&mut start);
+    }
+    start
+}
+
+/// Whether a file starts as a fixture does, whatever its name.
+pub fn is_fixture(path: &Path) -> bool {
+    let start = start_of(path);
+    let start = String::from_utf8_lossy(&start);
+    let lines = start.trim_start_matches('\u{feff}').lines();
+    let mut words =
+        lines.flat_map(|line| line.split('#').next().unwrap_or(line).split_whitespace());
+    words.next() == Some("opgauge") && words.next().is_some_and(|word| word.parse::<u32>().is_ok())
+}
+
+pub fn read(path: &Path) -> Result<Problem> {
+    match start_of(path).get(4..8) {
+        Some([b'E', b'T', b'0'..=b'9', _]) => bail!(
+            "{}: this is a program, not a fixture. `opgauge locate` judges one on a file of inputs, and `check` takes a case folder",
+            path.display()
+        ),
+        Some([b'B', b'P', b'0'..=b'9', _]) => bail!("{}: {BUNDLE_ADVICE}", path.display()),
+        _ => {}
+    }
+    let text = files::read_text(path, MAX_FIXTURE_BYTES)?;
+    from_text(&text).map_err(|error| anyhow!("{}:{error}", path.display()))
+}
+
+/// An error starts with its line and column.
+pub fn from_text(text: &str) -> Result<Problem> {
+    let (case, calls) = parse(text)?;
+    let forecast =
+        Forecast::of(&case).or_else(|unfit| calls[unfit.node].error(unfit.reason.to_string()))?;
+    Ok(Problem { case, forecast })
+}
+
+/// Longer outputs are left to the oracle, so that a fixture stays short.
+const MOST_PINNED: usize = 64;
+
+/// The case as a fixture, with `expect` lines for the short outputs that have one right answer.
+pub fn to_text(case: &Case, forecast: &Forecast, comment: &str) -> String {
+    let mut pinned = case.clone();
+    for (number, step) in
+        pinned.steps.iter_mut().enumerate().filter(|(_, step)| step.expected.is_empty())
+    {
+        step.expected = forecast.expectations(case, number);
+        step.expected.retain(|(_, contents)| contents.len() <= MOST_PINNED);
+    }
+    pinned.fixture(comment)
+}

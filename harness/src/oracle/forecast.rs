@@ -1,0 +1,314 @@
+//! Runs the oracles over a whole case.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::bound::{Accepted, Bound, Cell, Numerics};
+use crate::case::{Case, Declared, Node, Source, TensorId};
+use crate::ops::{Call, Notes, Operator, Rejection};
+use crate::tensor::dtype::{DType, REAL, is_integral, part_dtype};
+use crate::tensor::{Array, Number, Order, Shape, Typed, row_major, tolerance};
+
+/// What each tensor of a case may hold, as far as the evaluation has got.
+pub type Values = Vec<Option<Accepted>>;
+
+/// What the oracle expects of each step that must succeed, before any backend has run.
+#[derive(Clone, Debug, Default)]
+pub struct Forecast {
+    /// Only the tensors that are written, state or outputs have values.
+    pub steps: Vec<Values>,
+    /// Some element has several right answers, so the oracle must see the backend's.
+    pub wants_witness: bool,
+    /// Only the dtypes and shapes of the results are specified.
+    pub unspecified: bool,
+    /// How PyTorch itself is known to get a call like one of these wrong.
+    pub dispute: Option<&'static str>,
+}
+
+/// A call that has no right answer, or whose results are declared otherwise than they come out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unfit {
+    pub node: usize,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    Rejected(Rejection),
+    Misdeclared(String),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rejected(Rejection::Invalid(why)) => {
+                write!(f, "the call is invalid: {why} (\"expect error\" tests that it is refused)")
+            }
+            Self::Rejected(Rejection::Undefined(why)) => {
+                write!(f, "the call has no defined result: {why}")
+            }
+            Self::Misdeclared(why) => f.write_str(why),
+        }
+    }
+}
+
+/// Asks one node's oracle. `witnesses` are the backend's answers for what the node writes.
+pub fn answer(
+    case: &Case,
+    node: &Node,
+    values: &Values,
+    result_dtype: DType,
+    witnesses: &[Option<&Array>],
+) -> Result<(Vec<Accepted>, Notes), Rejection> {
+    let operator = Operator::of(node.operator);
+    let dtype_of = |id: TensorId| values[id].as_ref().map_or(result_dtype, |value| value.dtype);
+    let subject =
+        node.subject().filter(|id| !node.results.contains(id)).map_or(result_dtype, dtype_of);
+    let is_known = |dtype| REAL.contains(dtype) || operator.dtypes.contains(dtype);
+    if !operator.dtypes.contains(subject) || !node.operands().map(dtype_of).all(is_known) {
+        return Err(Rejection::Undefined("PyTorch lacks the operator for this dtype"));
+    }
+    if case.nodes.len() > 1 && node.operands().any(|id| case.is_number(id)) {
+        return Err(Rejection::Undefined("an operand is a number, not a tensor"));
+    }
+    if node.written().any(|id| matches!(case.tensors[id].source, Source::Constant(_))) {
+        return Err(Rejection::Undefined("the operator changes an argument that is a constant"));
+    }
+    let loosen = |tensor: &mut Accepted, profile: Numerics| {
+        let dtype = part_dtype(tensor.dtype);
+        tensor.data.iter_mut().for_each(|cell| *cell = profile.loosen_cell(*cell, dtype));
+    };
+    let mut loosened = BTreeMap::new();
+    if let Some(profile) = Numerics::applied() {
+        loosened.extend(node.operands().filter_map(|id| Some((id, values[id].clone()?))));
+        loosened.values_mut().for_each(|tensor| loosen(tensor, profile));
+    }
+    let call = Call {
+        args: &node.args,
+        declared: &case.tensors,
+        values,
+        loosened: &loosened,
+        result_dtype,
+        witnesses,
+        notes: RefCell::default(),
+    };
+    let mut written = (operator.oracle)(&call)?;
+    for tensor in &mut written {
+        if let Some(profile) = Numerics::applied() {
+            loosen(tensor, profile);
+        }
+        let dtype = part_dtype(tensor.dtype);
+        // A backend that fuses operators may hand the next one the value from before the last rounding.
+        tensor.data.iter_mut().for_each(|cell| {
+            *cell = match (*cell, cell.stored_as(dtype)) {
+                (Cell::Real(unrounded), Cell::Real(stored)) => stored.hull(unrounded).into(),
+                (_, stored) => stored,
+            }
+        });
+    }
+    Ok((written, call.notes.into_inner()))
+}
+
+/// The dtype that the program gives a node's first result.
+pub fn declared_dtype(case: &Case, node: &Node) -> DType {
+    node.results.first().map_or(DType::F32, |&id| case.tensors[id].dtype)
+}
+
+/// The values at the start of a step. State comes from the end of the step before, if there is one.
+pub fn leaves(case: &Case, step: usize, before: Option<&Values>) -> Values {
+    let mut inputs = case.steps[step].inputs.iter();
+    let values =
+        case.tensors.iter().enumerate().map(|(id, tensor)| match (&tensor.source, before) {
+            (Source::Input, _) => inputs.next().map(Accepted::from),
+            (Source::State(_), Some(before)) => before[id].clone(),
+            (Source::Constant(contents) | Source::State(contents), _) => Some(contents.into()),
+            (Source::Result, _) => None,
+        });
+    values.collect()
+}
+
+impl Forecast {
+    /// Evaluates a case whose results are declared already, and checks those declarations.
+    pub fn of(case: &Case) -> Result<Self, Unfit> {
+        let mut forecast = Self::default();
+        for step in (0..case.steps.len()).filter(|&step| !case.steps[step].expects_error) {
+            let mut values = leaves(case, step, forecast.steps.last());
+            for (position, node) in case.nodes.iter().enumerate() {
+                let unfit = |reason| Unfit { node: position, reason };
+                let answered = answer(case, node, &values, declared_dtype(case, node), &[]);
+                let (written, notes) =
+                    answered.map_err(|rejection| unfit(Reason::Rejected(rejection)))?;
+                check_declarations(case, node, &written, &notes)
+                    .map_err(|why| unfit(Reason::Misdeclared(why)))?;
+                forecast.record(node, written, &notes, &mut values);
+            }
+            forecast.add_step(case, values);
+        }
+        Ok(forecast)
+    }
+
+    /// Evaluates a case and declares its dynamic sizes and its results to match.
+    pub fn fit(case: &mut Case) -> Result<Self, Rejection> {
+        for id in case.inputs().collect::<Vec<_>>() {
+            let shapes: Vec<Shape> =
+                case.contents(id).iter().map(|contents| contents.shape.clone()).collect();
+            shapes
+                .iter()
+                .enumerate()
+                .for_each(|(step, shape)| admit(&mut case.tensors[id], shape, step == 0));
+        }
+        let mut forecast = Self::default();
+        for step in 0..case.steps.len() {
+            let mut values = leaves(case, step, forecast.steps.last());
+            for position in 0..case.nodes.len() {
+                let dtype = declared_dtype(case, &case.nodes[position]);
+                forecast.fit_node(case, position, &mut values, dtype, step == 0)?;
+            }
+            forecast.add_step(case, values);
+        }
+        Ok(forecast)
+    }
+
+    /// Keeps a step's values, less the inputs and constants that are only read: the case has those.
+    pub fn add_step(&mut self, case: &Case, mut values: Values) {
+        let state =
+            (0..values.len()).filter(|&id| matches!(case.tensors[id].source, Source::State(_)));
+        let is_kept = case.mask(state.chain(case.written()).chain(case.outputs.iter().copied()));
+        values.iter_mut().zip(is_kept).filter(|(_, kept)| !kept).for_each(|(it, _)| *it = None);
+        self.steps.push(values);
+    }
+
+    /// Evaluates one node and declares its results, adding those that it lacks in row-major order.
+    pub fn fit_node(
+        &mut self,
+        case: &mut Case,
+        position: usize,
+        values: &mut Values,
+        dtype: DType,
+        is_first_step: bool,
+    ) -> Result<Notes, Rejection> {
+        let (written, notes) = answer(case, &case.nodes[position], values, dtype, &[])?;
+        let node = &mut case.nodes[position];
+        let count = written.len() + node.results.len() - node.written().count();
+        if !node.results.is_empty() && node.results.len() != count {
+            return Err(Rejection::Undefined("the number of results has changed"));
+        }
+        for (index, result) in written[..count].iter().enumerate() {
+            if index == node.results.len() {
+                node.results.push(case.tensors.len());
+                case.tensors.push(Declared::new(result.dtype, &result.shape, Source::Result));
+                values.push(None);
+            }
+            let declared = &mut case.tensors[node.results[index]];
+            if !is_first_step && declared.shape.len() != result.rank() {
+                return Err(Rejection::Undefined("a result's rank changes between steps"));
+            }
+            let order = notes
+                .order
+                .clone()
+                .or(Some(declared.order.clone()).filter(|order| order.len() == result.rank()));
+            (declared.dtype, declared.order) =
+                (result.dtype, order.unwrap_or_else(|| row_major(result.rank())));
+            admit(declared, &result.shape, is_first_step);
+            if let Some(largest) = &notes.largest_shape {
+                admit(declared, largest, false);
+                declared.dynamic = true;
+            }
+        }
+        self.record(node, written, &notes, values);
+        Ok(notes)
+    }
+
+    fn record(&mut self, node: &Node, written: Vec<Accepted>, notes: &Notes, values: &mut Values) {
+        node.written().zip(written).for_each(|(id, value)| values[id] = Some(value));
+        self.wants_witness |= notes.wants_witness;
+        self.unspecified |= notes.unspecified;
+        self.dispute = self.dispute.or(notes.dispute);
+    }
+
+    /// A typical content of a tensor at the end of a step.
+    pub fn typical(&self, step: usize, id: TensorId) -> Option<Array> {
+        let value = self.steps.get(step)?[id].as_ref()?;
+        let dtype = part_dtype(value.dtype);
+        Some(value.map(value.dtype, |cell| {
+            middle(cell, dtype).unwrap_or(Number::Int(1).stored_as(dtype))
+        }))
+    }
+
+    /// Each output of a step that has one right answer, as a fixture's `expect` lines hold them.
+    pub fn expectations(&self, case: &Case, step: usize) -> Vec<(TensorId, Array)> {
+        case.outputs.iter().filter_map(|&id| Some((id, self.pinned(step, id)?))).collect()
+    }
+
+    /// The content of a tensor, if every right answer is within the plain tolerances of it.
+    pub fn pinned(&self, step: usize, id: TensorId) -> Option<Array> {
+        let value = self.steps.get(step)?[id].as_ref()?;
+        let dtype = part_dtype(value.dtype);
+        let pin = |cell: &Cell| {
+            let (stored, middle) = (cell.stored_as(dtype), middle(*cell, dtype)?);
+            let Bound { lo, hi, nan } = stored.real();
+            let is_narrow = !nan
+                && !is_integral(dtype)
+                && [lo, hi].iter().all(|&end| tolerance::agrees(Number::Real(end), middle, dtype));
+            (stored.number().is_some() || is_narrow).then_some(middle)
+        };
+        Some(Array {
+            dtype: value.dtype,
+            shape: value.shape.clone(),
+            data: value.data.iter().map(pin).collect::<Option<_>>()?,
+        })
+    }
+}
+
+fn middle(cell: Cell, dtype: DType) -> Option<Number> {
+    let Bound { lo, hi, .. } = cell.real();
+    let middle = cell
+        .stored_as(dtype)
+        .number()
+        .or((lo.is_finite() && hi.is_finite()).then_some(Number::Real(lo / 2.0 + hi / 2.0)));
+    middle.map(|number| number.stored_as(dtype))
+}
+
+/// Makes a declaration hold `shape` too, or only that if it is the first.
+fn admit(declared: &mut Declared, shape: &Shape, is_first: bool) {
+    if is_first {
+        (declared.shape, declared.dynamic) = (shape.clone(), false);
+    } else if declared.shape != *shape {
+        declared.shape.iter_mut().zip(shape).for_each(|(bound, &size)| *bound = size.max(*bound));
+        declared.dynamic = true;
+    }
+}
+
+fn check_declarations(
+    case: &Case,
+    node: &Node,
+    written: &[Accepted],
+    notes: &Notes,
+) -> Result<(), String> {
+    if written.len() != node.written().count() {
+        return Err(format!(
+            "the call gives {} results, not {}",
+            written.len(),
+            node.results.len()
+        ));
+    }
+    for (&id, result) in node.results.iter().zip(written) {
+        let Declared { name, dtype, shape, order, dynamic, .. } = &case.tensors[id];
+        let is_within = shape.len() == result.rank()
+            && result.shape.iter().zip(shape).all(|(size, bound)| size <= bound);
+        if *dtype != result.dtype || !(*shape == result.shape || (*dynamic && is_within)) {
+            return Err(format!(
+                "{name} is declared as {}, but the call gives {}",
+                Typed(*dtype, shape),
+                Typed(result.dtype, &result.shape)
+            ));
+        }
+        if let Some(wanted) = notes.order.as_ref().filter(|wanted: &&Order| *wanted != order) {
+            return Err(format!(
+                "{name} is declared in order {order:?}, but the call asks for {wanted:?}"
+            ));
+        }
+    }
+    Ok(())
+}

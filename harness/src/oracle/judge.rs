@@ -1,0 +1,350 @@
+//! Compares what a backend gave with what the oracle accepts.
+
+use opgauge_runtime::Tensor;
+
+use super::{Evidence, Failure, Forecast, Symptom, Values, Verdict, WrongValues, forecast};
+use crate::bound::{Accepted, Cell, Numerics};
+use crate::case::{Case, Source, TensorId};
+use crate::tensor::dtype::{DType, part_dtype, parts};
+use crate::tensor::{
+    Array, Few, Number, POISON, Typed, bracketed, row_major, tolerance, unflatten,
+};
+
+/// A report shows this many elements of a wrong output.
+const MOST_SHOWN: usize = 64;
+
+/// What is wrong with one tensor.
+pub struct Mismatch {
+    pub symptom: Symptom,
+    pub detail: String,
+    pub plain: bool,
+    pub evidence: Option<Box<Evidence>>,
+    pub digest: WrongValues,
+}
+
+impl Mismatch {
+    fn new(symptom: Symptom, detail: String) -> Self {
+        Self { symptom, detail, plain: true, evidence: None, digest: WrongValues::default() }
+    }
+}
+
+/// Like `judge`, for a backend that declares how it computes.
+pub fn judge_under(
+    profile: Numerics,
+    case: &Case,
+    forecast: &Forecast,
+    executions: &[Vec<Tensor>],
+) -> Verdict {
+    let strictly = judge(case, forecast, executions);
+    // Only a budget below the usual one accepts less than the strict profile does.
+    let is_tighter = profile.function_ulps < Numerics::STRICT.function_ulps;
+    if profile == Numerics::STRICT || !(is_tighter || matches!(strictly, Verdict::Fail(_))) {
+        return strictly;
+    }
+    let is_only_tighter = is_tighter
+        && Numerics { function_ulps: profile.function_ulps, ..Numerics::STRICT } == profile;
+    if is_only_tighter && matches!(strictly, Verdict::Fail(_)) {
+        return strictly;
+    }
+    let Ok(loose) = profile.apply(|| Forecast::of(case)) else { return Verdict::Undecided };
+    profile.apply(|| judge_beside(case, &loose, Some(forecast), executions))
+}
+
+/// Judges the executions that finished. A case is undecided if over half of its output elements are.
+pub fn judge(case: &Case, forecast: &Forecast, executions: &[Vec<Tensor>]) -> Verdict {
+    judge_beside(case, forecast, None, executions)
+}
+
+fn judge_beside(
+    case: &Case,
+    forecast: &Forecast,
+    strict: Option<&Forecast>,
+    executions: &[Vec<Tensor>],
+) -> Verdict {
+    let mut judge = Judge { case, forecast, strict, elements: 0, undecided: 0 };
+    let mut before = None;
+    for (step, outputs) in executions.iter().enumerate().take(forecast.steps.len()) {
+        match judge.step(step, outputs, before.as_ref()) {
+            Ok(values) => before = values,
+            Err((node, Mismatch { symptom, detail, plain, evidence, digest })) => {
+                let detail = if case.steps.len() > 1 {
+                    format!("in step {}, {detail}", step + 1)
+                } else {
+                    detail
+                };
+                return Verdict::Fail(Failure {
+                    step,
+                    plain,
+                    evidence,
+                    digest,
+                    ..Failure::new(symptom, node, detail)
+                });
+            }
+        }
+    }
+    if 2 * judge.undecided > judge.elements && !forecast.unspecified {
+        Verdict::Undecided
+    } else {
+        Verdict::Pass
+    }
+}
+
+struct Judge<'a> {
+    case: &'a Case,
+    forecast: &'a Forecast,
+    /// The strict forecast, if `forecast` is under another profile.
+    strict: Option<&'a Forecast>,
+    elements: usize,
+    undecided: usize,
+}
+
+impl<'a> Judge<'a> {
+    /// Gives the values that the next step starts from, or the guilty node.
+    fn step(
+        &mut self,
+        step: usize,
+        outputs: &[Tensor],
+        before: Option<&Values>,
+    ) -> Result<Option<Values>, (usize, Mismatch)> {
+        let case = self.case;
+        if outputs.len() != case.outputs.len() {
+            let detail = format!("there are {} outputs, not {}", outputs.len(), case.outputs.len());
+            return Err((case.nodes.len() - 1, Mismatch::new(Symptom::Shape, detail)));
+        }
+        let mut observed = Few::from_elem(None, case.tensors.len());
+        case.outputs
+            .iter()
+            .zip(outputs)
+            .for_each(|(&id, tensor)| observed[id] = Some(Array::from_tensor(tensor)));
+        // Then nothing that the backend gave bears on what is accepted, and the forecast will do.
+        let has_state = case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
+        let is_simple = case.nodes.len() == 1
+            && (case.steps.len() == 1 || !has_state)
+            && !self.forecast.wants_witness;
+        let mut values = (!is_simple).then(|| forecast::leaves(case, step, before));
+        let mut last_writer = Few::from_elem(None, case.tensors.len());
+        case.nodes.iter().enumerate().for_each(|(position, node)| {
+            node.written().for_each(|id| last_writer[id] = Some(position))
+        });
+        if let Some(values) = &mut values {
+            for position in 0..case.nodes.len() {
+                let seen = |id: TensorId| {
+                    observed[id].as_ref().filter(|_| last_writer[id] == Some(position))
+                };
+                self.node(step, position, values, seen).map_err(|mismatch| (position, mismatch))?;
+            }
+        }
+        for &id in &case.outputs {
+            let (got, blame) = (
+                observed[id].as_ref().expect("every output was observed"),
+                last_writer[id].unwrap_or(0),
+            );
+            if is_simple || last_writer[id].is_none() {
+                self.compare(id, self.foreseen(step, id), None, got)
+                    .map_err(|mismatch| (blame, mismatch))?;
+            }
+        }
+        for (id, expected) in &case.steps[step].expected {
+            let Some(got) = &observed[*id] else { continue };
+            let explain = |mismatch: Mismatch| Mismatch {
+                detail: format!(
+                    "{}; the oracle accepts the backend's answer, so check the \"expect\" line",
+                    mismatch.detail
+                ),
+                ..mismatch
+            };
+            compare_plainly(
+                || case.names().swap_remove(*id),
+                &self.relaxed(step, *id, expected, got),
+                got,
+            )
+            .map_err(|mismatch| (last_writer[*id].unwrap_or(0), explain(mismatch)))?;
+        }
+        Ok(values)
+    }
+
+    /// An `expect` line holds the strict answer. So it yields to the backend's in the elements where it
+    /// is that answer, and the profile accepts more.
+    fn relaxed(&self, step: usize, id: TensorId, expected: &Array, got: &Array) -> Array {
+        let mut relaxed = expected.clone();
+        let strict = self.strict.and_then(|strict| strict.steps[step][id].as_ref());
+        let Some(strict) = strict.filter(|it| it.shape == got.shape) else { return relaxed };
+        let dtype = part_dtype(got.dtype);
+        let cells = strict.data.iter().zip(&self.foreseen(step, id).data);
+        for ((pinned, &got), (strict, loose)) in relaxed.data.iter_mut().zip(&got.data).zip(cells) {
+            let strict = strict.stored_as(dtype);
+            if strict != loose.stored_as(dtype) && is_plainly_within(*pinned, strict, dtype) {
+                *pinned = got;
+            }
+        }
+        relaxed
+    }
+
+    fn foreseen(&self, step: usize, id: TensorId) -> &'a Accepted {
+        self.forecast.steps[step][id].as_ref().expect("the forecast covers every output")
+    }
+
+    /// Judges a node from the operands that the backend really gave it, as far as those are known.
+    fn node<'b>(
+        &mut self,
+        step: usize,
+        position: usize,
+        values: &mut Values,
+        seen: impl Fn(TensorId) -> Option<&'b Array>,
+    ) -> Result<(), Mismatch> {
+        let (case, forecast) = (self.case, self.forecast);
+        let (node, foreseen) =
+            (&case.nodes[position], |id: TensorId| forecast.steps[step][id].as_ref());
+        let witnesses: Few<_> = node.written().map(&seen).collect();
+        let (written, notes) = match forecast::answer(
+            case,
+            node,
+            values,
+            forecast::declared_dtype(case, node),
+            &witnesses,
+        ) {
+            Ok(answer) => answer,
+            Err(_) => (node.written().filter_map(foreseen).cloned().collect(), Default::default()),
+        };
+        for (id, accepted) in node.written().zip(written) {
+            if let Some(got) = seen(id) {
+                // A backend that fuses operators may be nearer the exact result than its own operands are.
+                self.compare(id, &accepted, foreseen(id).filter(|_| position > 0), got)?;
+            }
+            values[id] = Some(seen(id).map_or(accepted, Accepted::from));
+        }
+        notes.complaint.map_or(Ok(()), |detail| {
+            Err(Mismatch { plain: false, ..Mismatch::new(Symptom::Value, detail) })
+        })
+    }
+
+    fn compare(
+        &mut self,
+        id: TensorId,
+        accepted: &Accepted,
+        alternative: Option<&Accepted>,
+        got: &Array,
+    ) -> Result<(), Mismatch> {
+        let name = || self.case.names().swap_remove(id);
+        check_form(name, accepted.dtype, &accepted.shape, got)?;
+        let dtype = part_dtype(got.dtype);
+        let alternative = alternative.filter(|alternative| alternative.shape == got.shape);
+        let mut wrong = Vec::new();
+        for (position, (cell, &number)) in accepted.data.iter().zip(&got.data).enumerate() {
+            let cell = cell.stored_as(dtype);
+            self.undecided += usize::from(cell.is_undecided(dtype));
+            let holds = |other: Cell| other.contains(number) && !other.is_undecided(dtype);
+            if !cell.contains(number)
+                && !alternative.is_some_and(|other| holds(other.data[position].stored_as(dtype)))
+            {
+                wrong.push((position, cell));
+            }
+        }
+        self.elements += got.data.len();
+        if wrong.is_empty() {
+            return Ok(());
+        }
+        let is_plain =
+            |&(position, cell): &(usize, Cell)| !is_plainly_within(got.data[position], cell, dtype);
+        let shown = wrong.iter().copied().find(is_plain);
+        let (position, cell) = shown.unwrap_or(wrong[0]);
+        let mismatch = describe(
+            &name(),
+            got,
+            &wrong.iter().map(|(position, _)| *position).collect::<Vec<_>>(),
+            position,
+            |at| accepted.data[at].stored_as(dtype),
+            &format!("accepted: {}", cell.text(dtype)),
+        );
+        let mut digest = WrongValues::default();
+        wrong.iter().for_each(|it| digest.add(it.0, got.data[it.0], is_plain(it)));
+        Err(Mismatch { plain: shown.is_some(), digest, ..mismatch })
+    }
+}
+
+/// Whether a number is in a range, or within the plain tolerances of one of its ends.
+fn is_plainly_within(number: Number, cell: Cell, dtype: DType) -> bool {
+    let ends =
+        cell.number().map_or([cell.real().lo, cell.real().hi].map(Number::Real), |it| [it; 2]);
+    cell.contains(number) || ends.iter().any(|&end| tolerance::agrees(number, end, dtype))
+}
+
+fn check_form(
+    name: impl Fn() -> String,
+    dtype: DType,
+    shape: &[usize],
+    got: &Array,
+) -> Result<(), Mismatch> {
+    let symptom = match () {
+        () if got.dtype != dtype => Symptom::Dtype,
+        () if got.shape[..] != *shape => Symptom::Shape,
+        () => return Ok(()),
+    };
+    let (got, wanted) = (Typed(got.dtype, &got.shape), Typed(dtype, shape));
+    Err(Mismatch::new(symptom, format!("{} is {got}, not {wanted}", name())))
+}
+
+fn describe(
+    name: &str,
+    got: &Array,
+    wrong: &[usize],
+    shown: usize,
+    accepted: impl Fn(usize) -> Cell,
+    wanted: &str,
+) -> Mismatch {
+    let dtype = part_dtype(got.dtype);
+    let is_poison = |position: usize| {
+        Array { dtype, shape: Default::default(), data: vec![got.data[position]] }
+            .bytes(&row_major(0))
+            .iter()
+            .all(|&byte| byte == POISON)
+    };
+    let count = wrong.len();
+    // One byte in 256 looks like poison by chance, so there every wrong element must.
+    let unwritten =
+        if dtype.size() == 1 { wrong.iter().copied().all(is_poison) } else { is_poison(shown) };
+    let index = if got.rank() == 0 {
+        String::new()
+    } else {
+        bracketed(&unflatten(shown / parts(got.dtype), &got.shape))
+    };
+    let part = if got.dtype.is_complex() { [".re", ".im"][shown % 2] } else { "" };
+    let state = if unwritten {
+        "was never written".into()
+    } else {
+        format!("is {}", got.data[shown].text(dtype))
+    };
+    let detail = format!(
+        "{name}{index}{part} {state}; {wanted} ({count} of {} elements wrong)",
+        got.data.len()
+    );
+    let start = shown - shown % MOST_SHOWN;
+    let elements = (start..got.data.len().min(start + MOST_SHOWN))
+        .map(|at| (got.data[at], accepted(at), wrong.binary_search(&at).is_ok()))
+        .collect();
+    let evidence =
+        Evidence { name: name.into(), dtype: got.dtype, shape: got.shape.clone(), start, elements };
+    let symptom = if unwritten { Symptom::Unwritten } else { Symptom::Value };
+    Mismatch { evidence: Some(evidence.into()), ..Mismatch::new(symptom, detail) }
+}
+
+/// Compares with recorded values, within the plain tolerances.
+pub fn compare_plainly(
+    name: impl Fn() -> String,
+    expected: &Array,
+    got: &Array,
+) -> Result<(), Mismatch> {
+    check_form(&name, expected.dtype, &expected.shape, got)?;
+    let wrong: Vec<_> = (0..got.data.len())
+        .filter(|&at| !tolerance::agrees(got.data[at], expected.data[at], got.dtype))
+        .collect();
+    let Some(&first) = wrong.first() else { return Ok(()) };
+    Err(describe(
+        &name(),
+        got,
+        &wrong,
+        first,
+        |at| expected.data[at].into(),
+        &format!("expected: {}", expected.data[first].text(part_dtype(got.dtype))),
+    ))
+}

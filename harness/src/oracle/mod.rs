@@ -1,0 +1,13 @@
+//! What a whole case may give, the verdict on what a backend gave, and the traits that describe a call.
+
+pub mod condition;
+pub mod fixture;
+pub mod forecast;
+pub mod judge;
+mod problem;
+pub mod traits;
+mod verdict;
+
+pub use forecast::{Forecast, Values};
+pub use problem::{Failing, Problem, invalidity};
+pub use verdict::*;

@@ -1,0 +1,185 @@
+//! The named traits of a call. Those that a failure needs become its finding's condition.
+
+mod call;
+
+use std::ops::{BitAnd, BitOr};
+
+pub use call::{CallTraits, call_dtype, steers, usual_value, value_traits};
+
+use crate::case::{Kind, Parameter, Signature};
+
+/// A set of traits. The upper half has two bits for each argument: given, and negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TraitSet(u64);
+
+macro_rules! traits {
+    ($($bit:literal $constant:ident $name:literal)*) => {
+        $(pub const $constant: TraitSet = TraitSet(1 << $bit);)*
+        const NAMES: &[(TraitSet, &str)] = &[$(($constant, $name)),*];
+    };
+}
+
+traits! {
+    0 INVALID "invalid call"
+    1 GRAPH "several operators"
+    2 REPEATED "repeated execution"
+    3 DYNAMIC "dynamic shape"
+    4 STATE "mutable buffer"
+    5 CONSTANT "constant operand"
+    6 INPUT_ORDER "channels-last input"
+    7 OUTPUT_ORDER "channels-last output"
+    8 UNUSUAL_ORDER "unusual dimension order"
+    9 EMPTY "empty tensor"
+    10 RANK_ZERO "rank 0"
+    11 BROADCAST "broadcast"
+    12 UNEQUAL_RANKS "unequal ranks"
+    13 MIXED_DTYPES "mixed dtypes"
+    14 FOREIGN_SCALAR "scalar of another kind"
+    15 NAN "NaN"
+    16 INFINITY "infinity"
+    17 HUGE "huge value"
+    18 TINY "tiny value"
+    // The rest are circumstances, which many failures have without needing them.
+    19 NEGATIVE "negative value"
+    20 ZERO "zero"
+    21 FRACTION "fraction"
+    22 SIZE_ONE "size-1 dimension"
+    23 RANK_THREE "rank 3 or more"
+    24 RANK_FIVE "rank 5 or more"
+    25 LONG "8 or more elements"
+    26 VERY_LONG "64 or more elements"
+}
+
+const CIRCUMSTANCES: TraitSet = TraitSet((1 << 27) - (1 << 19));
+const FIRST_ARGUMENT_BIT: usize = 32;
+const GIVEN_BITS: u64 = 0x5555_5555 << FIRST_ARGUMENT_BIT;
+
+impl BitOr for TraitSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitAnd for TraitSet {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl TraitSet {
+    pub const NONE: Self = Self(0);
+
+    pub fn contains(self, other: Self) -> bool {
+        self & other == other
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn count(self) -> u32 {
+        self.0.count_ones()
+    }
+
+    /// Each of the traits alone: the triggers, then the circumstances.
+    pub fn each(self) -> impl Iterator<Item = Self> {
+        let bits =
+            |set: Self| (0..64).map(|bit| Self(1 << bit)).filter(move |it| set.contains(*it));
+        bits(self.triggers()).chain(bits(self & CIRCUMSTANCES))
+    }
+
+    /// The position of the argument that a single trait is about.
+    pub fn argument(self) -> Option<usize> {
+        Some((self.0.trailing_zeros() as usize).checked_sub(FIRST_ARGUMENT_BIT)? / 2)
+    }
+
+    /// The traits that are known to trigger bugs, as against circumstances.
+    pub fn triggers(self) -> Self {
+        self.without(CIRCUMSTANCES)
+    }
+
+    /// One trait for each kind of trigger. Failures with the same kinds are taken for one bug.
+    pub fn kinds(self) -> Self {
+        let merge = |set: Self, group: Self, into: Self| {
+            if set & group == Self::NONE { set } else { set.without(group) | into }
+        };
+        let arguments = (self.0 | self.0 >> 1) & GIVEN_BITS;
+        let kinds = self.triggers().of_tensors() | Self(arguments);
+        merge(
+            merge(kinds, INPUT_ORDER | OUTPUT_ORDER | UNUSUAL_ORDER, INPUT_ORDER),
+            BROADCAST | UNEQUAL_RANKS,
+            BROADCAST,
+        )
+    }
+
+    /// Leaves out what is said of arguments.
+    pub fn of_tensors(self) -> Self {
+        Self(self.0 & u64::from(u32::MAX))
+    }
+
+    fn given(arg: usize) -> Self {
+        Self(1 << (FIRST_ARGUMENT_BIT + 2 * arg))
+    }
+
+    fn negative(arg: usize) -> Self {
+        Self(2 << (FIRST_ARGUMENT_BIT + 2 * arg))
+    }
+
+    fn add(&mut self, member: Self, holds: bool) {
+        self.0 |= if holds { member.0 } else { 0 };
+    }
+
+    /// Every trait that a call with these parameters can have, with its name.
+    pub fn named(parameters: &[Parameter]) -> impl Iterator<Item = (Self, String)> {
+        let arguments = parameters.iter().enumerate().flat_map(|(arg, parameter)| {
+            let negative = matches!(parameter.kind, Kind::Int | Kind::Ints)
+                .then(|| (Self::negative(arg), format!("negative {}", parameter.name)));
+            [(Self::given(arg), format!("{} set", parameter.name))].into_iter().chain(negative)
+        });
+        let (triggers, circumstances): (Vec<_>, Vec<_>) = NAMES
+            .iter()
+            .map(|&(member, name)| (member, name.to_owned()))
+            .partition(|(member, _)| !CIRCUMSTANCES.contains(*member));
+        triggers.into_iter().chain(arguments).chain(circumstances)
+    }
+
+    /// The traits that another one implies, and that need no mention beside it.
+    fn implied(self) -> Self {
+        let mut implied = Self::NONE;
+        for (by, member) in [
+            (DYNAMIC, REPEATED),
+            (UNEQUAL_RANKS, BROADCAST),
+            (RANK_FIVE, RANK_THREE),
+            (VERY_LONG, LONG),
+            (TINY, FRACTION),
+        ] {
+            implied.add(member, self.contains(by));
+        }
+        implied.add(RANK_THREE, self & (INPUT_ORDER | OUTPUT_ORDER) != Self::NONE);
+        implied | Self(self.0 >> 1 & GIVEN_BITS)
+    }
+
+    pub fn names(self, operator: &Signature) -> Vec<String> {
+        let (shown, is_unusual) =
+            (self.without(self.implied() | UNUSUAL_ORDER), self.contains(UNUSUAL_ORDER));
+        let names = Self::named(&operator.parameters)
+            .filter(|(member, _)| shown.contains(*member))
+            .map(|(_, name)| name);
+        let mut names: Vec<_> = names
+            .map(|name| if is_unusual { name.replace("channels-last", "permuted") } else { name })
+            .collect();
+        if is_unusual && self & (INPUT_ORDER | OUTPUT_ORDER) == Self::NONE {
+            names.extend(
+                NAMES
+                    .iter()
+                    .filter(|(it, _)| *it == UNUSUAL_ORDER)
+                    .map(|(_, name)| name.to_string()),
+            );
+        }
+        names
+    }
+}

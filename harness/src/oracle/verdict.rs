@@ -1,0 +1,179 @@
+//! What came of one case.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::bound::Cell;
+use crate::support::rng::Rng;
+use crate::tensor::dtype::{self, DType};
+use crate::tensor::{Number, Shape};
+
+/// How a backend failed, the gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Symptom {
+    Value,
+    Unwritten,
+    Shape,
+    Dtype,
+    Overrun,
+    Crash,
+    Hang,
+    Flaky,
+    Refused,
+}
+
+impl Symptom {
+    pub const NAMED: [(&str, Self); 9] = [
+        ("value", Self::Value),
+        ("unwritten", Self::Unwritten),
+        ("shape", Self::Shape),
+        ("dtype", Self::Dtype),
+        ("overrun", Self::Overrun),
+        ("crash", Self::Crash),
+        ("hang", Self::Hang),
+        ("flaky", Self::Flaky),
+        ("refused", Self::Refused),
+    ];
+
+    /// One fault often leaves some elements unwritten and others wrong, so the two are grouped.
+    pub fn family(self) -> Self {
+        if self == Self::Unwritten { Self::Value } else { self }
+    }
+
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Value => "gives a wrong value",
+            Self::Unwritten => "leaves output unwritten",
+            Self::Shape => "gives a wrong shape",
+            Self::Dtype => "gives a wrong dtype",
+            Self::Overrun => "writes outside its output",
+            Self::Crash => "crashes",
+            Self::Hang => "hangs",
+            Self::Flaky => "fails only sometimes",
+            Self::Refused => "refuses a valid call",
+        }
+    }
+}
+
+impl fmt::Display for Symptom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub symptom: Symptom,
+    /// The guilty node, where the evidence names one; else the last.
+    pub node: usize,
+    pub step: usize,
+    /// One line: the first bad element and its accepted range, the signal, or the refusal.
+    pub detail: String,
+    /// What the backend printed meanwhile.
+    pub stderr: String,
+    /// A tool with the plain tolerances would see it too.
+    pub plain: bool,
+    pub evidence: Option<Box<Evidence>>,
+    pub digest: WrongValues,
+}
+
+/// Digests of an output's wrong elements, by which two runs of a case are compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WrongValues {
+    /// Of those beyond the plain tolerances, each to a few percent, so that other machines agree.
+    pub coarse: u64,
+    pub exact: u64,
+}
+
+impl WrongValues {
+    pub fn add(&mut self, position: usize, number: Number, is_plain: bool) {
+        // The factor keeps round numbers away from the steps between one rounded value and the next.
+        let (coarse, exact) = match number {
+            Number::Int(value) => (value as u64, value as u64),
+            Number::Real(value) if value.is_nan() || value == 0.0 => {
+                [u64::from(value != 0.0); 2].into()
+            }
+            Number::Real(value) => ((value * 0.9863).to_bits() >> 48, value.to_bits()),
+        };
+        let mix = |digest: u64, word| Rng::new(digest ^ position as u64, "", word).next();
+        self.exact = mix(self.exact, exact);
+        if is_plain {
+            self.coarse = mix(self.coarse, coarse);
+        }
+    }
+}
+
+impl Failure {
+    /// A plain failure of the first step, with nothing printed.
+    pub fn new(symptom: Symptom, node: usize, detail: String) -> Self {
+        Self {
+            symptom,
+            node,
+            step: 0,
+            detail,
+            stderr: String::new(),
+            plain: true,
+            evidence: None,
+            digest: WrongValues::default(),
+        }
+    }
+}
+
+/// The elements of an output around the first wrong one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Evidence {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Shape,
+    /// The row-major position of the first of `elements`.
+    pub start: usize,
+    /// What the backend gave, what is accepted, and whether it is wrong.
+    pub elements: Vec<(Number, Cell, bool)>,
+}
+
+/// Why a case was not judged. Of several reasons for one operator, the greatest tells most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Skip {
+    OutOfScope,
+    Undecided,
+    Declined,
+    /// The backend does not have the operator.
+    Missing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Pass,
+    /// Nothing was wrong, but the oracle accepts too much of the output for that to mean a lot.
+    Undecided,
+    Unsupported(Skip, String),
+    Fail(Failure),
+}
+
+impl Verdict {
+    pub fn is_judged(&self) -> bool {
+        matches!(self, Self::Pass | Self::Fail(_))
+    }
+
+    pub fn failure(self) -> Option<Failure> {
+        if let Self::Fail(failure) = self { Some(failure) } else { None }
+    }
+}
+
+/// What tells one kind of refusal or crash from another: its message without numbers, addresses or dtypes.
+pub fn cause(failure: &Failure) -> String {
+    if !matches!(failure.symptom, Symptom::Refused | Symptom::Crash) {
+        return String::new();
+    }
+    let is_dtype = |word: &str| dtype::parse(word).is_some() || ["Byte", "Char"].contains(&word);
+    let words = failure.detail.split(|c: char| !c.is_alphanumeric());
+    words
+        .filter(|word| {
+            !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()) && !is_dtype(word)
+        })
+        .collect::<Vec<_>>()
+        .join(" ")
+}

@@ -1,0 +1,99 @@
+//! Spends a time budget on the operators whose coverage is still thin.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::oracle::traits::CallTraits;
+
+/// An operator with nothing new to show counts as having this many kinds of call seen once.
+const FLOOR: f64 = 4.0;
+
+#[derive(Default)]
+struct Progress {
+    taken: u64,
+    seconds: f64,
+    /// Each kind of call that the backend has run, and whether it did so more than once.
+    kinds: HashMap<CallTraits, bool>,
+    seen_once: usize,
+}
+
+impl Progress {
+    /// The share of calls that were the only one of their kind estimates the chance that the next is
+    /// new (Good and Turing). The root keeps operators with many arguments from taking all the time.
+    fn promise(&self) -> f64 {
+        (self.seen_once as f64 + FLOOR).sqrt() / self.seconds
+    }
+}
+
+/// The operators are known by their positions in the suite.
+pub struct Steering {
+    operators: Vec<Progress>,
+    /// Those that the backend has.
+    present: Vec<usize>,
+    taken: u64,
+}
+
+impl Steering {
+    pub fn new(is_present: impl Iterator<Item = bool>) -> Self {
+        let is_present: Vec<_> = is_present.collect();
+        Self {
+            operators: is_present.iter().map(|_| Progress::default()).collect(),
+            present: (0..is_present.len()).filter(|&position| is_present[position]).collect(),
+            taken: 0,
+        }
+    }
+
+    /// The index of the next case. Each operator gets one first, so that the report shows them all.
+    pub fn next(&mut self) -> Option<u64> {
+        let count = self.operators.len() as u64;
+        let promises = self.present.iter().map(|&it| (self.operators[it].promise(), it));
+        let position = match self.taken < count {
+            true => self.taken as usize,
+            false => promises.max_by(|a, b| a.0.total_cmp(&b.0))?.1,
+        };
+        self.taken += 1;
+        self.operators[position].taken += 1;
+        Some((self.operators[position].taken - 1) * count + position as u64)
+    }
+
+    /// `call` is `None` if the backend left it alone. Crashes and hangs take long, so an
+    /// operator that has them gets fewer cases.
+    pub fn learn(&mut self, index: u64, call: Option<CallTraits>, took: Duration) {
+        let position = index % self.operators.len() as u64;
+        let progress = &mut self.operators[position as usize];
+        progress.seconds += took.as_secs_f64();
+        if let Some(call) = call {
+            let kind = CallTraits { set: call.set.kinds(), ..call };
+            match progress.kinds.insert(kind, progress.kinds.contains_key(&kind)) {
+                None => progress.seen_once += 1,
+                Some(false) => progress.seen_once -= 1,
+                Some(true) => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::generate::Suite;
+
+    #[test]
+    fn time_goes_to_what_is_new_and_cheap_and_no_case_runs_twice() {
+        let names = ["abs", "neg", "relu", "sin", "convolution"].map(String::from);
+        let suite = Suite::new(&names, 1).unwrap();
+        let name = |index: u64| suite.place(index).0.short_name();
+        let mut steering = Steering::new((0..5).map(|index| name(index) != "sin.out"));
+        let (mut counts, mut seen) = (HashMap::<_, u32>::new(), std::collections::HashSet::new());
+        for _ in 0..4000 {
+            let index = steering.next().unwrap();
+            assert!(seen.insert(index));
+            let took = Duration::from_micros(if name(index) == "neg.out" { 5000 } else { 100 });
+            steering.learn(index, Some(CallTraits::of(&suite.case(index).case, 0)), took);
+            *counts.entry(name(index)).or_default() += 1;
+        }
+        assert_eq!(counts["sin.out"], 1);
+        assert!(counts["neg.out"] * 20 < counts["abs.out"], "{counts:?}");
+        assert!(counts["convolution.out"] > 2 * counts["relu.out"], "{counts:?}");
+    }
+}

@@ -1,0 +1,178 @@
+//! Chooses and prepares a run's next cases for a backend that has each program exported first.
+//!
+//! Exporting costs a thousand times more than generating or running. So programs are lowered in
+//! batches. A run on the clock makes half of its calls as a model would, passes over what the
+//! partitioner has been turning down, and runs each program that it took on several sets of values.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use anyhow::Result;
+
+use crate::case::{Case, Node, Source, TensorId};
+use crate::check::Checker;
+use crate::format::pte::Lowerer;
+use crate::generate::Suite;
+use crate::oracle::traits::{
+    CONSTANT, CallTraits, DYNAMIC, EMPTY, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO,
+    TraitSet, UNUSUAL_ORDER,
+};
+use crate::support::rng::Rng;
+use crate::tensor::dtype::DType;
+
+/// The cases that are lowered together. More would save little, and fail together more often.
+pub const BATCH: usize = 24;
+
+/// The traits that a partitioner is likely to look at.
+const STRUCTURAL: [TraitSet; 9] =
+    [CONSTANT, DYNAMIC, EMPTY, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO, UNUSUAL_ORDER];
+
+/// Something about a case that may keep it from being delegated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Factor {
+    /// With whether it is called as a layer, without which a partitioner may not take a convolution.
+    Operator(usize, bool),
+    DType(DType),
+    Trait(TraitSet),
+}
+
+fn factors(case: &Case) -> Vec<Factor> {
+    let mut traits = CallTraits::of(case, 0);
+    // Weights are part of being a layer. A constant in the activation's place is not.
+    let first = &case.nodes[0];
+    if is_layer(case, first) && !first.activation().is_some_and(|id| is_weight(case, id)) {
+        traits.set = traits.set.without(CONSTANT);
+    }
+    let structural = STRUCTURAL.into_iter().filter(|&one| traits.set.contains(one));
+    let operators =
+        case.nodes.iter().map(|node| Factor::Operator(node.operator.index, is_layer(case, node)));
+    operators.chain([Factor::DType(traits.dtype)]).chain(structural.map(Factor::Trait)).collect()
+}
+
+fn is_weight(case: &Case, id: TensorId) -> bool {
+    matches!(case.tensors[id].source, Source::Constant(_))
+}
+
+/// Whether an operator takes weights or gives side results, and the call has them as a model would.
+fn is_layer(case: &Case, node: &Node) -> bool {
+    let takes_weights =
+        node.operator.parameters.iter().any(|it| ["weight", "mat2"].contains(&it.name));
+    let others = node.operands().filter(|&id| takes_weights && Some(id) != node.activation());
+    let sides = node.results.iter().skip(1).map(|id| !case.outputs.contains(id));
+    let mut parts = others.map(|id| is_weight(case, id)).chain(sides).peekable();
+    parts.peek().is_some() && parts.all(|is_so| is_so)
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Record {
+    tried: f64,
+    /// How many of those it did not stand in the way of. Blame is shared, so this has fractions.
+    allowed: f64,
+    was_delegated: bool,
+}
+
+impl Record {
+    fn chance(self) -> f64 {
+        (self.allowed + 0.8) / (self.tried + 1.0)
+    }
+}
+
+/// What the run has learnt about the partitioner. A case is delegated if each of its factors allows it.
+#[derive(Debug, Default)]
+pub struct Odds(Mutex<HashMap<Factor, Record>>);
+
+impl Odds {
+    /// Nothing is ruled out for good: what was never delegated is only tried ever more rarely.
+    pub fn favour(&self, case: &Case, index: u64) -> bool {
+        let records = self.0.lock().expect("no thread panics with the lock");
+        let weights = factors(case).into_iter().map(|factor| {
+            let record = records.get(&factor).copied().unwrap_or_default();
+            match factor {
+                Factor::DType(DType::F32) | Factor::Operator(..) if record.tried == 0.0 => 1.0,
+                _ if record.was_delegated => record.chance().sqrt(),
+                Factor::DType(DType::F32) | Factor::Operator(..) => record.chance().powi(4),
+                // Until the partitioner has taken them, other dtypes and traits only cloud the blame.
+                _ => record.chance().powi(4) / 4.0,
+            }
+        });
+        Rng::new(0, "odds", index).unit() < weights.product::<f64>().max(1e-4)
+    }
+
+    pub fn learn(&self, case: &Case, is_delegated: bool) {
+        let mut records = self.0.lock().expect("no thread panics with the lock");
+        let factors = factors(case);
+        let chances = factors.iter().map(|&factor| records.entry(factor).or_default().chance());
+        let chances: Vec<_> = chances.collect();
+        let all: f64 = chances.iter().product();
+        for (factor, chance) in factors.into_iter().zip(chances) {
+            let record = records.entry(factor).or_default();
+            record.tried += 1.0;
+            record.allowed += if is_delegated { 1.0 } else { (chance - all) / (1.0 - all) };
+            record.was_delegated |= is_delegated;
+        }
+    }
+}
+
+/// Has the programs of these cases lowered together.
+pub fn prepare(checker: &mut Checker, suite: &Suite, indices: &[u64]) -> Result<()> {
+    let (mut lowerer, mut programs) = (Lowerer::default(), Vec::new());
+    let cases = indices.iter().map(|&index| suite.case(index).case);
+    for case in cases.filter(|case| checker.expectations.scope.excludes(case).is_none()) {
+        programs.push(lowerer.lower(&case).0.to_vec());
+        if !case.is_exposed() {
+            programs.push(lowerer.lower(&case.exposed()).0.to_vec());
+        }
+    }
+    checker.session.exporting().map_or(Ok(()), |exporting| exporting.prepare(&programs))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn most_of_a_run_goes_to_what_is_delegated_and_all_of_that_is_reached() {
+        let (suite, odds) = (Suite::new(&[], 1).unwrap(), Odds::default());
+        let is_taken = |case: &Case| {
+            CallTraits::of(case, 0).dtype == DType::F32
+                && case.nodes.iter().all(|node| node.operator.index % 5 == 0)
+        };
+        let cases = (0..).map(|index| (index, suite.case(index).case));
+        let mut taken = Vec::new();
+        for (_, case) in cases.filter(|(index, case)| odds.favour(case, *index)).take(2000) {
+            taken.extend(is_taken(&case).then_some(case.nodes[0].operator.index));
+            odds.learn(&case, is_taken(&case));
+        }
+        // Without learning it would be one in twenty.
+        assert!(taken.len() > 900, "{}", taken.len());
+        taken.sort_unstable();
+        taken.dedup();
+        assert!(taken.len() >= 38, "{}", taken.len());
+    }
+
+    #[test]
+    fn operators_that_are_delegated_only_as_layers_are_reached() {
+        let (suite, odds) = (Suite::new(&[], 1).unwrap(), Odds::default());
+        let layers = ["convolution.out", "addmm.out", "mm.out", "max_pool2d_with_indices.out"];
+        let is_taken = |case: &Case| {
+            let (node, inputs) = (&case.nodes[0], case.inputs().collect::<Vec<_>>());
+            let flowing = node.operands().nth(usize::from(node.operator.name.contains("addmm")));
+            let is_layer = case.outputs.len() == 1 && inputs == Vec::from_iter(flowing);
+            CallTraits::of(case, 0).dtype == DType::F32
+                && case.nodes.len() == 1
+                && match layers.contains(&node.operator.short_name()) {
+                    true => is_layer,
+                    false => node.operator.index % 5 == 0,
+                }
+        };
+        let cases = (0..).map(|index| (index, suite.case(suite.half_as_layers(index)).case));
+        let mut taken = Vec::new();
+        for (_, case) in cases.filter(|(index, case)| odds.favour(case, *index)).take(1500) {
+            taken.extend(is_taken(&case).then_some(case.nodes[0].operator.short_name()));
+            odds.learn(&case, is_taken(&case));
+        }
+        for layer in layers {
+            assert!(taken.iter().filter(|&&name| name == layer).count() >= 3, "{layer}");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Finds the operators of a real model that a backend gets wrong.
+
+mod expose;
+
+mod replay;
+mod survey;
+mod whole;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use expose::{Observed, observe};
+use indicatif::ProgressBar;
+use replay::replay;
+pub use survey::Survey;
+use survey::{Suspect, seen};
+
+use crate::backend::{Limits, Target};
+use crate::check::Checker;
+use crate::findings::Finding;
+use crate::findings::shrink::Shrinker;
+use crate::format::pte::{Lowerer, Model, Poison};
+use crate::oracle::{Failing, Failure, Symptom, cause};
+use crate::run::schedule::delegated::BATCH;
+use crate::support::interrupt::Interrupted;
+
+/// How long one call is shrunk. The oracle takes up to a second for each try at its first size.
+const SHRINKING: Duration = Duration::from_secs(20);
+/// Further calls of an operator that fail with one symptom are counted with the first of these findings.
+const MOST_FINDINGS: usize = 3;
+
+pub struct Locate<'a> {
+    pub backend: &'a Target,
+    pub model: &'a Model,
+    pub jobs: usize,
+    pub limits: Limits,
+    pub progress: ProgressBar,
+}
+
+pub struct Located {
+    /// The backend's own name and version.
+    pub version: String,
+    pub survey: Survey,
+    /// In the order of their first calls.
+    pub findings: Vec<Finding>,
+    /// A failure of the whole model that could be pinned on no operator.
+    pub unexplained: Option<Failure>,
+    pub poison: Poison,
+}
+
+impl Locate<'_> {
+    pub fn execute(&self) -> Result<Located> {
+        ensure!(
+            self.model.plan.delegates.is_empty(),
+            "{}: its operators are hidden in a delegate. Export it without a partitioner, and name that with --backend delegate:FILE",
+            self.model.path.display()
+        );
+        let checker = &mut Checker::start(self.backend, self.limits)?;
+        self.progress.set_length(self.model.plan.instructions.len() as u64);
+        let mut observed = match checker.session.exporting() {
+            Some(_) => self.lower_ahead(checker).map(|()| Observed::new())?,
+            None => observe(self.model, &mut checker.session, self.limits)?.unwrap_or_default(),
+        };
+        let mut survey = self.survey(checker, &observed)?;
+        let mut findings = self.explain(checker, survey.take_suspects(), survey.calls)?;
+        // A call that damages its neighbour's result makes the neighbour look guilty.
+        if !observed.is_empty() && findings.iter().any(|it| it.symptom() == Symptom::Flaky) {
+            observed.clear();
+            let mut alone = self.survey(checker, &observed)?;
+            let culprits = self.explain(checker, alone.take_suspects(), alone.calls)?;
+            if !culprits.is_empty() {
+                (survey, findings) = (alone, culprits);
+            }
+        }
+        let mut unexplained = match survey.outputs.as_ref().filter(|_| findings.is_empty()) {
+            Some(outputs) => self.try_whole(checker, outputs)?,
+            None => None,
+        };
+        if unexplained.is_some()
+            && let Some(suspect) = self.try_pairs(checker, &observed)?
+        {
+            (findings, unexplained) = (self.explain(checker, vec![suspect], survey.calls)?, None);
+        }
+        self.progress.finish_and_clear();
+        Ok(Located {
+            version: checker.session.version.clone(),
+            survey,
+            findings,
+            unexplained,
+            poison: checker.poison(),
+        })
+    }
+
+    /// Has the calls lowered in batches. Their programs hold no inputs, so any backend's run shows them.
+    fn lower_ahead(&self, checker: &mut Checker) -> Result<()> {
+        let portable = &mut Target::named("portable", None)?.start()?;
+        let observed = observe(self.model, portable, self.limits)?.unwrap_or_default();
+        let (mut lowerer, mut programs) = (Lowerer::default(), Vec::new());
+        let mut prepare = |programs: Vec<Vec<u8>>| {
+            checker.session.exporting().map_or(Ok(()), |exporting| exporting.prepare(&programs))
+        };
+        let _ = replay(self.model, |state, call| {
+            programs.extend(state.case(call).map(|case| lowerer.lower(&case).0.to_vec()));
+            if programs.len() == BATCH {
+                prepare(std::mem::take(&mut programs))?;
+            }
+            Ok(seen(&observed, call))
+        })?;
+        prepare(programs)
+    }
+
+    fn explain(
+        &self,
+        checker: &mut Checker,
+        suspects: Vec<Suspect>,
+        of: usize,
+    ) -> Result<Vec<Finding>> {
+        self.progress.set_message("shrinking");
+        let mut findings: Vec<Finding> = Vec::new();
+        for Suspect { call, failing, count } in suspects {
+            let (traits, failure) = (failing.traits(), &failing.failure);
+            let mut like: Vec<_> = (findings.iter_mut())
+                .filter(|old| old.operator() == failing.case.nodes[failure.node].operator)
+                .filter(|old| {
+                    old.symptom() == Symptom::Flaky
+                        || (old.symptom().family() == failure.symptom.family()
+                            && cause(&old.failing.failure) == cause(failure))
+                })
+                .collect();
+            let same = like.iter().position(|old| {
+                let mut alternatives = old.condition.alternatives.iter();
+                alternatives.any(|it| traits.set.contains(it.set.triggers()))
+            });
+            if let Some(position) = same.or((like.len() >= MOST_FINDINGS).then_some(0)) {
+                like[position].cases += count;
+                continue;
+            }
+            let (condition, origin) = (traits.condition(), format!("call {call} of {of}"));
+            let mut finding =
+                Finding { failing, condition, cases: count, origin, is_shrunk: false };
+            match shrink(checker, &mut finding) {
+                Err(error) if !error.is::<Interrupted>() => return Err(error),
+                _ => findings.push(finding),
+            }
+        }
+        Ok(findings)
+    }
+}
+
+fn shrink(checker: &mut Checker, finding: &mut Finding) -> Result<()> {
+    let Failing { case, forecast, failure } = &mut finding.failing;
+    match checker.confirm(case, forecast)?.failure() {
+        Some(alone) => *failure = alone,
+        None => {
+            let Failure { detail, symptom, .. } = failure;
+            *detail = format!("{detail} ({symptom}); the call passes when it is run alone");
+            *symptom = Symptom::Flaky;
+            return Ok(());
+        }
+    }
+    let deadline = Instant::now() + SHRINKING;
+    let (shrunk, condition) =
+        Shrinker::new(checker, finding.failing.clone(), &[], &|_| false, Some(deadline))
+            .shrink()?;
+    if let Some(failure) = checker.confirm(&shrunk.case, &shrunk.forecast)?.failure() {
+        (finding.failing, finding.condition) = (Failing { failure, ..shrunk }, condition);
+        finding.is_shrunk = Instant::now() < deadline;
+    }
+    Ok(())
+}

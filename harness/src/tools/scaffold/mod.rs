@@ -1,0 +1,4 @@
+//! Writes starters: a whole backend, or one C kernel.
+
+pub mod backend;
+pub mod kernel;

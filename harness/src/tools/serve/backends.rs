@@ -1,0 +1,114 @@
+//! This machine's backends as a session's functions. The session supervises its worker as a local run does.
+
+use std::cell::RefCell;
+use std::fmt::Write;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use opgauge_runtime::internal::worker::{self, File, Request};
+use opgauge_runtime::rpc::{Function, Functions, Value};
+use opgauge_runtime::{Error, ErrorCode};
+
+use super::Terms;
+use crate::backend::{Session, Target};
+
+/// The backends that start nothing but this program's own code, and read no file of the client's choice.
+const HARMLESS: [&str; 5] = ["portable", "faulty", "cpu", "jit", "webgpu"];
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const LONGEST_TIMEOUT: f64 = 366.0 * 86_400.0;
+
+pub fn function(body: impl Fn(&[Value]) -> Result<Value> + 'static) -> Function {
+    Function::new(move |args| {
+        body(args).map_err(|error| Error::new(ErrorCode::Internal, format!("{error:#}")))
+    })
+}
+
+struct Desk {
+    terms: Terms,
+    room: usize,
+    session: Option<Session>,
+}
+
+impl Desk {
+    fn session(&mut self) -> Result<&mut Session> {
+        self.session.as_mut().with_context(|| format!("no backend is open; call {}", worker::OPEN))
+    }
+
+    fn open(&mut self, args: &[Value]) -> Result<Value> {
+        let [name] = Value::exactly(args)?;
+        let name = name.text()?;
+        ensure!(
+            self.terms.allow_code || HARMLESS.contains(&name),
+            "the server has no backend {name:?}: without --allow-code it has only {}",
+            HARMLESS.join(", ")
+        );
+        self.session = None;
+        self.session = Some(Target::named(name, self.terms.python.clone())?.start()?);
+        Ok(Value::None)
+    }
+
+    fn describe(&mut self, _: &[Value]) -> Result<Value> {
+        let sessions = crate::support::threads::cores().min(self.room);
+        let session = self.session()?;
+        let mut text = format!(
+            "protocol {}\nname {}\nsupervised yes\nsessions {sessions}\n",
+            worker::PROTOCOL,
+            session.version
+        );
+        session.operators().try_for_each(|operator| writeln!(text, "operator {operator}"))?;
+        Ok(text.into())
+    }
+
+    fn run(&mut self, args: &[Value]) -> Result<Value> {
+        let mut request = Request::decode(args.first().unwrap_or(&Value::None).bytes()?)?;
+        ensure!(
+            self.terms.allow_code || !names_a_path(&request),
+            "a request may name a path on the server only with --allow-code"
+        );
+        request.memory_limit = request.memory_limit.min(self.terms.memory_limit);
+        let seconds = args.get(1).map_or(Ok(DEFAULT_TIMEOUT.as_secs_f64()), Value::float)?;
+        let timeout = Duration::try_from_secs_f64(seconds.min(LONGEST_TIMEOUT))?;
+        // The worker gets the request encoded afresh, so no section reaches it that was not looked at.
+        let mut bytes = Vec::with_capacity(4096);
+        self.session()?.run(&request, timeout)?.into_reply().encode(&mut bytes);
+        Ok(bytes.into())
+    }
+
+    fn renew(&mut self, _: &[Value]) -> Result<Value> {
+        self.session()?.retire();
+        Ok(Value::None)
+    }
+}
+
+fn names_a_path(request: &Request) -> bool {
+    // Every field is listed, so that a new one cannot pass without a decision here.
+    let Request {
+        program,
+        weights,
+        method: _,
+        executions: _,
+        poison: _,
+        memory_limit: _,
+        own_kernels: _,
+        timing: _,
+        profile: _,
+        trace: _,
+    } = request;
+    [Some(*program), *weights].into_iter().flatten().any(|file| !matches!(file, File::Bytes(_)))
+}
+
+pub fn offer(functions: &mut Functions, terms: &Terms, room: usize) {
+    type Operation = fn(&mut Desk, &[Value]) -> Result<Value>;
+    let operations: [(&str, Operation); 4] = [
+        (worker::OPEN, Desk::open),
+        (worker::DESCRIBE, Desk::describe),
+        (worker::RUN, Desk::run),
+        (worker::RENEW, Desk::renew),
+    ];
+    let desk = Rc::new(RefCell::new(Desk { terms: terms.clone(), room, session: None }));
+    for (name, operation) in operations {
+        let desk = desk.clone();
+        functions.set(name, function(move |args| operation(&mut desk.borrow_mut(), args)));
+    }
+}
