@@ -1,4 +1,4 @@
-//! Link arguments, and the list of the source files that `opgauge init` hands on.
+//! Link arguments, and the lists of embedded files: the adapters, and the source that `opgauge init` hands on.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -6,6 +6,8 @@ use std::{env, fs, io};
 /// All that it takes to build the two crates.
 const SOURCES: [&str; 6] =
     ["Cargo.lock", "Cargo.toml", "LICENSE", "README.md", "harness", "runtime"];
+
+const ADAPTERS: [&str; 2] = ["harness/python", "harness/native"];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=harness/build.rs");
@@ -23,14 +25,28 @@ fn main() -> io::Result<()> {
             collect(source.as_ref(), &mut files)?;
         }
     }
+    write_list("sources.rs", files, &[])?;
+
+    let mut adapters = Vec::new();
+    for folder in ADAPTERS {
+        println!("cargo::rerun-if-changed={folder}");
+        collect(folder.as_ref(), &mut adapters)?;
+    }
+    adapters.retain(|file| !file.starts_with("harness/python/tests"));
+    write_list("adapters.rs", adapters, &ADAPTERS)
+}
+
+/// Each file's contents under its path, less the first of `roots` that it starts with.
+fn write_list(list: &str, mut files: Vec<PathBuf>, roots: &[&str]) -> io::Result<()> {
     files.sort();
     let entry = |file: &PathBuf| {
+        let name = roots.iter().find_map(|root| file.strip_prefix(root).ok()).unwrap_or(file);
         format!(
-            "({file:?}, include_bytes!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {file:?}))),\n"
+            "({name:?}, include_bytes!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {file:?}))),\n"
         )
     };
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
-    fs::write(out.join("sources.rs"), format!("&[{}]", files.iter().map(entry).collect::<String>()))
+    fs::write(out.join(list), format!("&[{}]", files.iter().map(entry).collect::<String>()))
 }
 
 fn collect(path: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {

@@ -22,12 +22,14 @@ use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::{Arguments, Completion, Trial};
 use opgauge_runtime::DEFAULT_MEMORY_LIMIT;
 
+use crate::backend::Tools;
 use crate::backend::{Limits, Target, WORKER_VARIABLE, built_in};
+use crate::case::Set;
 use crate::case::Signature;
 use crate::check::{Checked, Checker, Stored};
-use crate::expect::Expectations;
 use crate::format::discover::discover;
 use crate::generate::Suite;
+use crate::ops::Operators;
 use crate::oracle::{Problem, Skip, Verdict};
 use crate::report::{Kind, Report, Required};
 use crate::run::{Excuses, Run, Unjudged};
@@ -140,12 +142,7 @@ impl Tests {
             Some(_) => format!("worker:{}", std::env::current_exe()?.display()),
             None => self.name.clone(),
         };
-        let python = std::env::var_os("OPGAUGE_PYTHON").filter(|python| !python.is_empty());
-        let mut backend = Target::named(&name, python.map(Into::into))?;
-        if let Some(path) = &self.expect {
-            backend.expectations = Expectations::read(path, &name)?.into();
-        }
-        Ok(backend)
+        Target::expecting(&name, &Tools::from_environment(), self.expect.as_deref())
     }
 
     fn trials(self, arguments: &Arguments) -> Result<Vec<Trial>> {
@@ -156,10 +153,11 @@ impl Tests {
             let paths = discover(std::slice::from_ref(root))?.into_iter();
             tests.extend(paths.map(|path| (test_name(root, &path), Test::Stored(path))));
         }
-        let operators =
-            Signature::all().iter().filter(|it| it.is_standard() && self.settings.cases > 0);
+        let operators = Operators::table()
+            .iter()
+            .filter(|it| it.set == Set::Portable && self.settings.cases > 0);
         tests.extend(
-            operators.map(|it| (format!("operators::{}", it.short_name()), Test::Operator(it))),
+            operators.map(|it| (format!("operators::{}", it.short_name), Test::Operator(it))),
         );
 
         // nextest skips only what this listing names, and takes any other test that ends well for a pass.
@@ -209,8 +207,10 @@ impl Subject {
     /// For each test, whether it would judge nothing and may be skipped.
     fn skips<'a>(&self, tests: impl Iterator<Item = &'a Test>) -> Result<Vec<bool>> {
         // A hang is a verdict, so there is no need to wait it out.
-        let limits =
-            Limits { timeout: self.settings.timeout.min(self.backend.timeout), ..self.limits() };
+        let limits = Limits {
+            timeout: self.settings.timeout.min(self.backend.capabilities.timeout),
+            ..self.limits()
+        };
         let checker = &mut Checker::start(&self.backend, limits)?;
         let skips = tests.map(|test| match test {
             // An error is for the test itself to report.
@@ -268,7 +268,7 @@ impl Subject {
         }
         if let Some((folder, fixture)) = self.settings.snapshots.as_ref().zip(stored.fixture())
             && let Some(trace) =
-                trace::snapshot(&mut checker.session, fixture, self.settings.timeout)?
+                trace::snapshot(&mut *checker.runner, fixture, self.settings.timeout)?
         {
             let mut file = std::path::absolute(folder).context("the folder of snapshots")?;
             file.extend(name.split("::"));
@@ -351,7 +351,7 @@ mod tests {
         assert_eq!(Vec::from_iter(names.iter().filter(|name| name.contains("::neg"))), skipped);
         assert_eq!(names.len(), 213 + skipped.len());
 
-        let ran = subject.run(Signature::named("neg.out").unwrap());
+        let ran = subject.run(Operators::table().named("neg.out").unwrap());
         let may_skip = file.is_empty() && std::env::var_os("NEXTEST").is_none();
         assert_eq!(ran.is_ok(), may_skip);
     }

@@ -76,7 +76,7 @@ pub mod internal {
 
     pub mod worker {
         pub use crate::backend::OwnKernels;
-        pub use crate::worker::message::{File, Reply, Request, Stop};
+        pub use crate::worker::message::{Cause, File, PTE, Reply, Request, Stop};
         pub use crate::worker::profile;
         pub use crate::worker::{DESCRIBE, OPEN, PROTOCOL, RENEW, RUN, run};
     }

@@ -16,54 +16,32 @@ use opgauge_runtime::internal::{Child, Exit, Progress};
 use crate::support::files;
 use crate::support::interrupt::{self, Interrupted};
 
-macro_rules! sources {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../adapters/", $name)))),*] };
-}
-
-const SOURCES: &[(&str, &str)] = &sources![
-    "executorch.cpp",
-    "opgauge_adapter.py",
-    "opgauge_delegate.py",
-    "opgauge_dtypes.py",
-    "opgauge_executorch.py",
-    "opgauge_export.py",
-    "opgauge_locate.py",
-    "opgauge_lowering.py",
-    "opgauge_module.py",
-    "opgauge_operators.py",
-    "opgauge_program.py",
-    "opgauge_python.py",
-    "opgauge_tensors.py",
-    "opgauge_tools.py",
-    "opgauge_torch.py",
-    "opgauge_user.py",
-    "opgauge_worker.py",
-    "opgauge_xnnpack.py"
-];
+/// The Python package and the C++ adapter, by their paths in the cache. `harness/build.rs` lists them.
+const SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/adapters.rs"));
 
 const TOOL_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// The words that start a module of `opgauge._backends`.
+fn launch(python: &Path, folder: &Path, module: &str) -> Vec<OsString> {
+    vec![python.into(), folder.join("launch.py").into(), module.into()]
+}
 
 pub fn torch(python: &Path) -> Result<Vec<OsString>> {
     let folder = unpack()?;
     locate(python, &folder, "torch", "torch")?;
-    Ok(vec![python.into(), folder.join("opgauge_torch.py").into()])
+    Ok(launch(python, &folder, "pytorch"))
 }
 
-/// A script of ours that serves the Python file which the backend's name ends in.
-pub fn users_file(python: &Path, script: &str, backend: &str) -> Result<Vec<OsString>> {
-    Ok(vec![python.into(), unpack()?.join(script).into(), named_file(backend)?.into()])
+/// For a module that serves a Python file of the user's.
+pub fn users_file(python: &Path, module: &str, name: &str, file: &Path) -> Result<Vec<OsString>> {
+    ensure!(file.is_file(), "backend {name} cannot start: there is no file {file:?}");
+    Ok([launch(python, &unpack()?, module), vec![file.into()]].concat())
 }
 
-pub fn named_file(backend: &str) -> Result<&str> {
-    let file = backend.split_once(':').map_or("", |(_, file)| file);
-    ensure!(Path::new(file).is_file(), "backend {backend} cannot start: there is no file {file:?}");
-    Ok(file)
-}
-
-pub fn exporter(python: &Path) -> Result<Vec<OsString>> {
+pub fn export_check(python: &Path) -> Result<Vec<OsString>> {
     let folder = unpack()?;
     locate(python, &folder, "executorch", "executorch==1.6.0")?;
-    Ok(vec![python.into(), folder.join("opgauge_export.py").into()])
+    Ok(launch(python, &folder, "export_check"))
 }
 
 /// The C++ adapter where the wheel has a runtime library and there is a compiler, else the Python one.
@@ -79,7 +57,7 @@ pub fn executorch(python: &Path) -> Result<Vec<OsString>> {
             )),
         }
     }
-    Ok(vec![python.into(), folder.join("opgauge_executorch.py").into(), version.into()])
+    Ok([launch(python, &folder, "bindings"), vec![version.into()]].concat())
 }
 
 /// Changes with the installed ExecuTorch's exporter for XNNPACK: its data files and tools too, which
@@ -118,10 +96,10 @@ fn cache() -> Result<PathBuf> {
 
 pub fn unpack() -> Result<PathBuf> {
     let folder = cache()?.join(format!("adapters-{}", digest(SOURCES)));
-    for (name, source) in SOURCES {
+    for &(name, source) in SOURCES {
         let path = folder.join(name);
-        if fs::read(&path).ok().as_deref() != Some(source.as_bytes()) {
-            files::write(&path, source.as_bytes())
+        if fs::read(&path).ok().as_deref() != Some(source) {
+            files::write(&path, source)
                 .context("cannot fill the cache; name another folder in OPGAUGE_CACHE")?;
         }
     }
@@ -158,7 +136,7 @@ fn locate(
         "Install it with\n    pip install {requirement}\nor name an interpreter that has it with --python or OPGAUGE_PYTHON."
     );
     let mut command = Command::new(python);
-    command.arg(adapters.join("opgauge_locate.py")).arg(package);
+    command.arg(adapters.join("opgauge/_worker/find_package.py")).arg(package);
     let output = match output_of(command) {
         Err(error) if !error.is::<Interrupted>() => {
             bail!("{error:#}\nThis backend needs Python with {package}. {advice}")

@@ -4,14 +4,12 @@ use anyhow::{Result, bail};
 use opgauge_runtime::internal::faulty;
 use opgauge_runtime::{Backend, Registry, cpu, jit, plugin, webgpu};
 
-/// How many seconds one generated case may take, if the backend is built in.
-pub fn timeout(name: &str) -> Option<u64> {
-    match name {
-        "portable" | "faulty" | "cpu" => Some(1),
-        // A case may wait for a compiler.
-        "jit" | "webgpu" => Some(30),
-        _ => name.starts_with("plugin:").then_some(3),
-    }
+pub fn names() -> impl Iterator<Item = &'static str> {
+    ["portable", "faulty", "cpu", "jit", "webgpu"].into_iter()
+}
+
+pub fn seconds(name: &str) -> u64 {
+    if matches!(name, "jit" | "webgpu") { 30 } else { 1 }
 }
 
 pub fn make(name: &str) -> Result<Box<dyn Backend>> {

@@ -11,15 +11,15 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use opgauge_runtime::internal::plan::Plan;
-use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
+use opgauge_runtime::internal::worker::{File, OwnKernels, Reply, Request, Stop};
 use opgauge_runtime::internal::{Child, Exit, Progress};
 use opgauge_runtime::{Program, Tensor, Verification};
 use tempfile::TempDir;
 
-use super::driver::{Driver, Route};
-use super::{Ending, Outcome};
-use crate::case::{Kind, Signature};
-use crate::cli;
+use super::{Description, Runner, Tools};
+use crate::case::Kind;
+use crate::ops::Operators;
+
 use crate::support::interrupt::{self, Interrupted};
 use crate::tensor::file;
 
@@ -30,6 +30,10 @@ const NOT_STARTED: [i32; 2] = [126, 127];
 /// A shell gives a child's fatal signal as this plus its number.
 const SIGNALLED: i32 = 128;
 const LAST_SIGNAL: i32 = 64;
+/// A Python script that exits with its child's status gives 256 less the signal. Only these count, as a
+/// refusal may well be -1 or -2.
+const FAULTS: [i32; 6] =
+    [libc::SIGILL, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGKILL, libc::SIGSEGV];
 /// How much of the end of the program's stdout is kept.
 const STDOUT_TAIL: usize = 4 << 10;
 
@@ -38,11 +42,13 @@ pub struct CommandLine {
     line: String,
     program: PathBuf,
     arguments: Vec<OsString>,
+    /// For a script that calls back, as the starter's does, whether or not opgauge is on the PATH.
+    opgauge: Option<PathBuf>,
 }
 
 impl CommandLine {
     /// `line` is a file, or else words as a shell splits them, of which the first is the program.
-    pub fn new(line: &str) -> Result<Self> {
+    pub fn new(line: &str, tools: &Tools) -> Result<Self> {
         let words = match Path::new(line).is_file() {
             true => vec![line.to_owned()],
             false => shlex::split(line).with_context(|| format!("cmd:{line}: a quote is open"))?,
@@ -53,6 +59,7 @@ impl CommandLine {
             line: line.into(),
             program,
             arguments: arguments.iter().map(Into::into).collect(),
+            opgauge: tools.opgauge.clone(),
         })
     }
 
@@ -64,8 +71,9 @@ impl CommandLine {
 }
 
 /// Runs one command line, each time in a new folder under `scratch`.
-struct Runner {
+pub struct Invoker {
     line: CommandLine,
+    description: Description,
     scratch: TempDir,
     /// It kills the running program's group and removes `scratch` if this process is itself killed.
     watchdog: process::Child,
@@ -74,23 +82,31 @@ struct Runner {
 const WATCHDOG: &str = r#"while read -r line; do group=$line; done
 [ -z "$group" ] || kill -9 "-$group"; rm -rf "$0""#;
 
-impl Drop for Runner {
+impl Drop for Invoker {
     fn drop(&mut self) {
         // Waiting closes its stdin, which ends it.
         let _ = self.watchdog.wait();
     }
 }
 
-impl Runner {
-    fn new(line: CommandLine) -> Result<Self> {
+impl CommandLine {
+    pub fn start(&self) -> Result<Invoker> {
         let scratch = tempfile::Builder::new().prefix("opgauge-").tempdir();
         let scratch = scratch.context("cannot make a temporary folder")?;
         let mut watchdog = Command::new("/bin/sh");
         watchdog.args(["-c", WATCHDOG]).arg(scratch.path()).process_group(0);
         watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { line, scratch, watchdog: watchdog.spawn().context("cannot run /bin/sh")? })
+        let watchdog = watchdog.spawn().context("cannot run /bin/sh")?;
+        Ok(Invoker {
+            line: self.clone(),
+            description: Description::named(&self.line),
+            scratch,
+            watchdog,
+        })
     }
+}
 
+impl Invoker {
     /// Runs the program on the files in `folder`. Gives how it ended, unless it was late, and what it printed.
     fn call(
         &mut self,
@@ -98,14 +114,12 @@ impl Runner {
         request: &Request,
         timeout: Duration,
     ) -> Result<(Option<Exit>, String)> {
-        let CommandLine { line, program, arguments } = &self.line;
+        let CommandLine { line, program, arguments, opgauge } = &self.line;
         let mut command = Command::new(program);
         command.env("OPGAUGE_FELL_BACK", folder.join(FELL_BACK));
         command.args(arguments).args([MODEL, INPUTS, OUTPUTS].map(|name| folder.join(name)));
         command.env("OPGAUGE_METHOD", request.method).env_remove("OPGAUGE_DATA");
-        // For a script that calls back, as the starter's does, whether or not opgauge is on the PATH.
-        command
-            .envs(env::current_exe().ok().filter(|_| cli::is_running()).map(|it| ("OPGAUGE", it)));
+        command.envs(opgauge.iter().map(|path| ("OPGAUGE", path)));
         if request.weights.is_some() {
             command.env("OPGAUGE_DATA", folder.join(WEIGHTS));
         }
@@ -151,19 +165,17 @@ fn find(name: &str) -> Result<PathBuf> {
     let candidates = env::split_paths(&folders).filter(|folder| folder.is_absolute());
     match candidates.map(|folder| folder.join(name)).chain([here.clone()]).find(is_executable) {
         Some(program) => Ok(program),
-        None if here.is_file() => bail!("{name} is not executable (chmod +x mends that)"),
+        None if here.is_file() => bail!("{name} is not executable (chmod +x fixes that)"),
         None => bail!("there is no program {name}"),
     }
 }
 
-impl Route for CommandLine {
-    fn start(&self) -> Result<(Box<dyn Driver>, String)> {
-        Ok((Box::new(Runner::new(self.clone())?), self.line.clone()))
+impl Runner for Invoker {
+    fn description(&self) -> &Description {
+        &self.description
     }
-}
 
-impl Driver for Runner {
-    fn run(&mut self, request: &Request, timeout: Duration) -> Result<Outcome> {
+    fn run(&mut self, request: &Request, timeout: Duration) -> Result<Reply> {
         let folder =
             tempfile::tempdir_in(&self.scratch).context("cannot make a temporary folder")?;
         let path = |name| folder.path().join(name);
@@ -172,30 +184,32 @@ impl Driver for Runner {
         let plan = open(request.program)?.plan(request.method)?;
         if request.executions.len() > 1 && keeps_state(&plan) {
             let why = "a command cannot keep state from one execution to the next";
-            return Ok(Ending::Unsupported(why.into()).into());
+            return Ok(Stop::Unsupported(why.into()).into());
         }
-        let mut outcome = Outcome::from(Ending::Finished { memory: None });
+        let mut reply = Reply::default();
         for inputs in request.executions.iter() {
             let positions = plan.passed(&plan.inputs).map(|(position, _)| position);
             fs::write(path(INPUTS), file::encode(positions.zip(inputs.iter().cloned()))?)
                 .with_context(|| path(INPUTS).display().to_string())?;
             let (exit, printed) = self.call(folder.path(), request, timeout)?;
-            outcome.stderr += &printed;
-            outcome.ending = match exit {
-                _ if request.own_kernels == OwnKernels::All && path(FELL_BACK).exists() => {
-                    Ending::Unsupported("it fell back to other kernels".into())
+            reply.stderr += &printed;
+            // It cannot say how many calls fell back, so a model gets no credit either.
+            let fell_back = request.own_kernels != OwnKernels::None && path(FELL_BACK).exists();
+            let stop = match exit.map(as_its_child_ended) {
+                Some(Exit::Code(_)) if fell_back => {
+                    Stop::Unsupported("it fell back to other kernels".into())
                 }
                 Some(Exit::Code(0)) => match take_outputs(&path(OUTPUTS), &plan, request) {
                     Ok(outputs) => {
-                        outcome.executions.push(outputs);
+                        reply.executions.push(outputs);
                         continue;
                     }
-                    Err(error) => Ending::Crashed(
+                    Err(error) => Stop::Crashed(
                         format!("exited with code 0 but left no proper outputs: {error:#}")
                             .replace(&format!("{}/", folder.path().display()), ""),
                     ),
                 },
-                Some(Exit::Code(UNSUPPORTED)) => Ending::Unsupported(
+                Some(Exit::Code(UNSUPPORTED)) => Stop::Unsupported(
                     printed.trim().lines().last().unwrap_or("exited with code 77").into(),
                 ),
                 Some(exit @ Exit::Code(code)) if NOT_STARTED.contains(&code) => {
@@ -205,18 +219,28 @@ impl Driver for Runner {
                         printed.trim()
                     )
                 }
-                Some(Exit::Code(code)) if (1..=LAST_SIGNAL).contains(&(code - SIGNALLED)) => {
-                    Ending::Crashed(Exit::Signal(code - SIGNALLED).to_string())
-                }
-                Some(exit @ Exit::Code(_)) => Ending::Refused(exit.to_string()),
-                Some(exit @ Exit::Signal(_)) => Ending::Crashed(exit.to_string()),
-                None => Ending::Hung(timeout),
+
+                Some(exit @ Exit::Code(_)) => Stop::Refused(exit.to_string()),
+                Some(exit @ Exit::Signal(_)) => Stop::Crashed(exit.to_string()),
+                None => Stop::Hung(timeout),
             };
+            reply.stop = Some(stop);
             break;
         }
         // The folder's name differs each time, and would make each refusal a bug of its own.
-        outcome.stderr = outcome.stderr.replace(&format!("{}/", folder.path().display()), "");
-        Ok(outcome)
+        reply.stderr = reply.stderr.replace(&format!("{}/", folder.path().display()), "");
+        Ok(reply)
+    }
+}
+
+/// The signal that a wrapper's exit code stands for, if it does.
+fn as_its_child_ended(exit: Exit) -> Exit {
+    match exit {
+        Exit::Code(code) if (1..=LAST_SIGNAL).contains(&(code - SIGNALLED)) => {
+            Exit::Signal(code - SIGNALLED)
+        }
+        Exit::Code(code) if FAULTS.contains(&(256 - code)) => Exit::Signal(256 - code),
+        other => other,
     }
 }
 
@@ -236,7 +260,7 @@ fn place(file: File, path: &Path) -> Result<()> {
 }
 
 fn keeps_state(plan: &Plan) -> bool {
-    let operators = plan.operators.iter().filter_map(|name| Signature::named(name));
+    let operators = plan.operators.iter().filter_map(|name| Operators::table().named(name));
     operators.flat_map(|operator| &operator.parameters).any(|one| one.kind == Kind::Buffer)
 }
 

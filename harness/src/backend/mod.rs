@@ -1,60 +1,32 @@
-//! Backends by name, and the worker processes that run them.
+//! Backends: what a name means, how to start one, and how to supervise it.
 
 mod adapters;
 pub mod built_in;
 mod command;
 mod delegate;
-pub mod driver;
-mod outcome;
+mod digest;
+mod local;
 pub mod remote;
-mod session;
+mod runner;
+mod spec;
 
-use std::ffi::OsString;
-use std::fs::File;
-use std::path::PathBuf;
-use std::process::Command;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-pub use delegate::FAILS_TO_LOWER;
-use opgauge_runtime::trace::request::SPOOL_VARIABLE;
-pub use outcome::{Ending, Outcome};
-pub use session::Session;
-use sha2::{Digest, Sha256};
+use anyhow::{Context, Result};
+use command::CommandLine;
+use delegate::Delegate;
+use local::Launch;
+pub use local::{Local, WORKER_VARIABLE};
+use opgauge_runtime::internal::worker::Reply;
+use remote::Remote;
+pub use runner::{Description, Export, Runner};
+pub use spec::{Capabilities, Spec};
 
 use crate::expect::Expectations;
-use crate::support::text::suggestion;
+use crate::format::pte::Model;
 use crate::support::threads::cores;
-
-const NAMES: [&str; 15] = [
-    "portable",
-    "faulty",
-    "cpu",
-    "jit",
-    "webgpu",
-    "executorch",
-    "xnnpack",
-    "torch",
-    "plugin:FILE",
-    "delegate:FILE",
-    "python:FILE",
-    "cmd:PROGRAM",
-    "worker:PROGRAM",
-    "rpc://HOST:PORT/B",
-    "tracker://HOST:PORT/KEY/B",
-];
-
-/// Set for a worker, so that a test program can tell that it was started as one.
-pub const WORKER_VARIABLE: &str = "OPGAUGE_WORKER";
-
-fn digest_of(files: &[PathBuf]) -> String {
-    let (mut hasher, mut is_known) = (Sha256::new(), false);
-    for mut file in files.iter().filter(|path| path.is_file()).flat_map(File::open) {
-        is_known |= std::io::copy(&mut file, &mut hasher).is_ok();
-    }
-    if is_known { format!("{:.16x}", hasher.finalize()) } else { String::new() }
-}
 
 /// Limits on one request to a backend.
 #[derive(Clone, Copy, Debug)]
@@ -63,137 +35,141 @@ pub struct Limits {
     pub memory: u64,
 }
 
-/// How to start a backend's workers.
-#[derive(Clone, Debug)]
+/// The programs on this machine that a backend may need.
+#[derive(Clone, Debug, Default)]
+pub struct Tools {
+    /// The interpreter, if the user chose one.
+    pub python: Option<PathBuf>,
+    /// The `opgauge` command, if that is what this process is.
+    pub opgauge: Option<PathBuf>,
+}
+
+impl Tools {
+    /// For the `opgauge` command itself. An empty `python` counts as none.
+    pub fn of_command(python: Option<impl Into<PathBuf>>) -> Self {
+        let python = python.map(Into::into).filter(|path| !path.as_os_str().is_empty());
+        Self { python, opgauge: std::env::current_exe().ok() }
+    }
+
+    /// For a test program.
+    pub fn from_environment() -> Self {
+        Self { opgauge: None, ..Self::of_command(std::env::var_os("OPGAUGE_PYTHON")) }
+    }
+
+    fn interpreter(&self) -> &Path {
+        self.python.as_deref().unwrap_or("python3".as_ref())
+    }
+
+    /// The worker that says whether the real exporter produces a program.
+    pub fn start_export_check(&self) -> Result<Local> {
+        Launch::new("exporter", adapters::export_check(self.interpreter())?).start()
+    }
+}
+
+/// A backend that is ready to be started, any number of times.
+#[derive(Clone)]
 pub struct Target {
     /// As the user gave it.
     pub name: String,
+    pub spec: Spec,
+    pub capabilities: Capabilities,
     /// The interpreter, if the user chose one and the backend needs it.
     pub python: Option<PathBuf>,
-    /// How long one generated case may take unless the user says otherwise.
-    pub timeout: Duration,
     pub expectations: Arc<Expectations>,
-    /// Where its workers on this machine write the traces that they are asked for.
-    pub trace_spool: Option<PathBuf>,
     /// Of the user's files that it runs on this machine; empty if there are none.
     pub digest: String,
-    command: Vec<OsString>,
-    /// What starts its sessions, if `command` does not.
-    route: Option<Arc<dyn driver::Route>>,
+    launcher: Launcher,
+}
+
+#[derive(Clone)]
+enum Launcher {
+    Local(Launch),
+    Command(CommandLine),
+    Delegate(Arc<Delegate>),
+    Remote(Remote),
 }
 
 impl Target {
     /// Checks the name, and builds the backend's adapter if it has one.
-    pub fn named(name: &str, python: Option<PathBuf>) -> Result<Self> {
-        let interpreter = python.clone().unwrap_or_else(|| "python3".into());
-        let mut route = None;
-        let mut files = Vec::from_iter(name.split_once(':').map(|(_, file)| PathBuf::from(file)));
-        let (command, python, seconds) = match name {
-            "plugin:" | "delegate:" | "python:" | "worker:" => bail!("{name} names no file"),
-            _ if built_in::timeout(name).is_some() => {
+    pub fn named(name: &str, tools: &Tools) -> Result<Self> {
+        let spec = Spec::parse(name)?;
+        let python = tools.interpreter();
+        let local = |command| Launcher::Local(Launch::new(name, command));
+        let launcher = match &spec {
+            Spec::BuiltIn(_) | Spec::Plugin(_) => {
                 let this =
                     std::env::current_exe().context("cannot find this program's own path")?;
-                (
-                    vec![this.into(), "worker".into(), name.into()],
-                    None,
-                    built_in::timeout(name).unwrap_or(1),
-                )
+                local(vec![this.into(), "worker".into(), name.into()])
             }
-            _ if remote::address::is_remote(name) => {
-                route = Some(Arc::new(remote::Remote::new(name)?) as _);
-                (Vec::new(), None, remote::timeout(name))
+            Spec::Worker(program) => local(vec![program.into()]),
+            Spec::ExecuTorch => local(adapters::executorch(python)?),
+            Spec::Torch => local(adapters::torch(python)?),
+            Spec::Python(file) => local(adapters::users_file(python, "function", name, file)?),
+            Spec::Command(line) => Launcher::Command(CommandLine::new(line, tools)?),
+            Spec::Xnnpack => Launcher::Delegate(Delegate::new(name, None, python)?.into()),
+            Spec::Delegate(file) => {
+                Launcher::Delegate(Delegate::new(name, Some(file), python)?.into())
             }
-            _ if name.starts_with("worker:") => (vec![name["worker:".len()..].into()], None, 3),
-            "executorch" => (adapters::executorch(&interpreter)?, python, 3),
-            "torch" => (adapters::torch(&interpreter)?, python, 5),
-            _ if name.starts_with("python:") => {
-                (adapters::users_file(&interpreter, "opgauge_python.py", name)?, python, 10)
-            }
-            _ if name == "xnnpack" || name.starts_with("delegate:") => {
-                route = Some(Arc::new(delegate::Delegate::new(name, &interpreter)?) as _);
-                (Vec::new(), python, 10)
-            }
-            _ if name.starts_with("cmd:") => {
-                let line = command::CommandLine::new(&name["cmd:".len()..])?;
-                files = line.files();
-                route = Some(Arc::new(line) as _);
-                (Vec::new(), None, 30)
-            }
-            _ => bail!(
-                "unknown backend {name:?}{} (the backends are {})",
-                suggestion(name, NAMES),
-                NAMES.join(", ")
-            ),
+            Spec::Remote(address, _) => Launcher::Remote(Remote::new(name, address)?),
         };
+        let files = match (&spec, &launcher) {
+            (Spec::Plugin(file), _) => digest::with_headers(file),
+            (Spec::Worker(file) | Spec::Python(file) | Spec::Delegate(file), _) => {
+                vec![file.clone()]
+            }
+            (_, Launcher::Command(line)) => line.files(),
+            _ => Vec::new(),
+        };
+        let uses_python = matches!(
+            spec,
+            Spec::ExecuTorch | Spec::Torch | Spec::Python(_) | Spec::Xnnpack | Spec::Delegate(_)
+        );
+        let capabilities = spec.capabilities();
         Ok(Self {
             name: name.into(),
-            python,
-            timeout: Duration::from_secs(seconds),
-            expectations: Expectations::of_backend(name).into(),
-            trace_spool: None,
-            digest: digest_of(&files),
-            command,
-            route,
+            python: tools.python.clone().filter(|_| uses_python),
+            expectations: Expectations::starting_from(capabilities.numerics).into(),
+            digest: digest::of(&files),
+            spec,
+            capabilities,
+            launcher,
         })
     }
 
-    /// The worker that says whether the real exporter produces a program.
-    pub fn exporter(python: Option<PathBuf>) -> Result<Self> {
-        let command = adapters::exporter(python.as_deref().unwrap_or("python3".as_ref()))?;
-        Ok(Self { python, ..Self::helper("exporter", command) })
+    /// The same with the expectation file at `expect`, if there is one. A bad file is found first.
+    pub fn expecting(name: &str, tools: &Tools, expect: Option<&Path>) -> Result<Self> {
+        let numerics = Spec::parse(name)?.capabilities().numerics;
+        let declared = expect.map(|path| Expectations::read(path, numerics)).transpose()?;
+        let target = Self::named(name, tools)?;
+        Ok(Self { expectations: declared.map_or(target.expectations, Into::into), ..target })
     }
 
-    /// A worker that serves the harness or another backend.
-    fn helper(name: &str, command: Vec<OsString>) -> Self {
-        let timeout = Duration::from_secs(120);
-        Self {
-            name: name.into(),
-            python: None,
-            timeout,
-            expectations: Arc::default(),
-            trace_spool: None,
-            digest: String::new(),
-            command,
-            route: None,
-        }
-    }
-
-    /// Whether its workers run on this machine and are built on our runtime.
-    pub fn is_our_worker(&self) -> bool {
-        built_in::timeout(&self.name).is_some() || self.name.starts_with("worker:")
-    }
-
-    /// Whether each program goes through ExecuTorch's exporter first.
-    pub fn exports(&self) -> bool {
-        self.name == "xnnpack" || self.name.starts_with("delegate:")
-    }
-
-    /// Its name on the device if it is remote, or else its name.
-    pub fn inner_name(&self) -> &str {
-        remote::inner_name(&self.name)
-    }
-
-    /// How many sessions a run should use, given how many the user allows.
+    /// How many runners a run should use, given how many the user allows.
     pub fn jobs(&self, allowed: Option<usize>) -> Result<usize> {
-        Ok(match self.route.as_ref().map_or(Ok(None), |route| route.capacity())? {
-            Some(capacity) => capacity.min(allowed.unwrap_or(capacity)),
-            None => allowed.unwrap_or_else(cores),
+        Ok(match &self.launcher {
+            Launcher::Remote(remote) => remote.capacity()?.min(allowed.unwrap_or(usize::MAX)),
+            _ => allowed.unwrap_or_else(cores),
         })
     }
 
-    pub fn start(&self) -> Result<Session> {
-        Session::start(self.clone())
+    pub fn start(&self) -> Result<Box<dyn Runner>> {
+        self.start_spooling(None)
     }
 
-    fn command(&self) -> Command {
-        let mut command = Command::new(&self.command[0]);
-        // There is a worker for each core already, and adapters fork, which threads do not survive.
-        command.args(&self.command[1..]).env(WORKER_VARIABLE, "1").envs(
-            ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"].map(|name| (name, "1")),
-        );
-        // Asking CUDA itself whether it has a device would keep every later fork from using it.
-        command.env("PYTORCH_NVML_BASED_CUDA_CHECK", "1");
-        command.envs(self.trace_spool.iter().map(|path| (SPOOL_VARIABLE, path)));
-        command
+    /// A worker on this machine then writes the traces that it is asked for to `spool`.
+    pub fn start_spooling(&self, spool: Option<PathBuf>) -> Result<Box<dyn Runner>> {
+        Ok(match &self.launcher {
+            Launcher::Local(launch) => Box::new(Launch { spool, ..launch.clone() }.start()?),
+            Launcher::Command(line) => Box::new(line.start()?),
+            Launcher::Delegate(delegate) => Box::new(delegate.start()?),
+            Launcher::Remote(remote) => Box::new(remote.start()?),
+        })
+    }
+}
+
+impl Model {
+    /// Runs the method once.
+    pub fn run(&self, runner: &mut dyn Runner, limits: Limits) -> Result<Reply> {
+        runner.run(&self.request(limits.memory), limits.timeout)
     }
 }

@@ -15,30 +15,36 @@ use crate::tensor::float::{self, Format};
 pub struct Arith {
     pub storage: Format,
     pub working: Format,
+    pub numerics: Numerics,
 }
 
 impl Arith {
-    pub fn new(dtype: DType) -> Self {
-        let storage = Numerics::current().narrowed(Format::of(dtype));
+    /// That of `f64`, on which no profile's liberty with `+ - * /` bears.
+    pub const DOUBLE: Self =
+        Self { storage: float::F64, working: float::F64, numerics: Numerics::STRICT };
+
+    pub fn new(dtype: DType, numerics: Numerics) -> Self {
+        let storage = numerics.narrowed(Format::of(dtype));
         Self {
             storage,
             working: if storage.precision > float::F32.precision { storage } else { float::F32 },
+            numerics,
         }
     }
 
     /// The same arithmetic with no rounding to the storage format: that of an accumulator.
     pub fn wide(self) -> Self {
-        if Numerics::current().narrow_sums { self } else { Self { storage: self.working, ..self } }
+        if self.numerics.narrow_sums { self } else { Self { storage: self.working, ..self } }
     }
 
     /// A sum, in any order, in the working format.
     pub fn sum(self) -> Sum {
-        Sum::new(self.wide().storage)
+        Sum::new(self.wide().storage, self.numerics)
     }
 
     /// A sum that PyTorch itself keeps in the tensor's own format.
     pub fn stored_sum(self) -> Sum {
-        Sum::new(self.storage)
+        Sum::new(self.storage, self.numerics)
     }
 
     /// Every value that rounding a member of `exact` can give.
@@ -49,12 +55,12 @@ impl Arith {
         }
         let (lo, hi) = (self.round_down(exact.lo), -self.round_down(-exact.hi));
         let rounded = Bound { lo, hi, nan: exact.nan };
-        Numerics::applied().map_or(rounded, |profile| profile.loosen(rounded, self.storage))
+        if self.numerics.loosens() { self.numerics.loosen(rounded, self.storage) } else { rounded }
     }
 
     /// Allows a quotient or a root the further error that the profile declares.
     fn divided(self, value: Bound) -> Bound {
-        match Numerics::current().division_ulps {
+        match self.numerics.division_ulps {
             ulps if ulps > 0.0 && self.working != float::F64 => {
                 self.rounded(relative(value, ulps * 2.0 * self.working.roundoff()))
             }
@@ -171,10 +177,8 @@ impl Arith {
     /// Allows a library function its error. It may also flush a subnormal result to zero.
     pub fn library(self, exact: Bound) -> Bound {
         // One more unit for the oracle's own library.
-        let loose = relative(
-            exact,
-            (Numerics::current().function_ulps + 1.0) * 2.0 * self.working.roundoff(),
-        );
+        let loose =
+            relative(exact, (self.numerics.function_ulps + 1.0) * 2.0 * self.working.roundoff());
         let tiny = self.working.min_normal();
         if !loose.has_numbers() {
             return loose;
@@ -221,7 +225,7 @@ impl Arith {
         self.rounded(
             value
                 .map(libm::erf)
-                .widen((Numerics::current().function_ulps + 1.0) * 2.0 * self.working.roundoff()),
+                .widen((self.numerics.function_ulps + 1.0) * 2.0 * self.working.roundoff()),
         )
     }
 
@@ -296,7 +300,7 @@ impl Arith {
         if y.has_both_signs() && x.lo.is_sign_negative() {
             return self.library(Bound::range(-PI, PI).or_nan(y.nan || x.nan));
         }
-        let exact = Self::new(DType::F64).corners(y, x, |y, x| (libm::atan2(y, x), true));
+        let exact = Self::DOUBLE.corners(y, x, |y, x| (libm::atan2(y, x), true));
         self.or_wgsl(y, self.library(exact), wgsl::atan)
     }
 }
@@ -325,7 +329,7 @@ mod tests {
 
     use super::*;
 
-    const SINGLE: Arith = Arith { storage: float::F32, working: float::F32 };
+    const SINGLE: Arith = Arith { storage: float::F32, working: float::F32, ..Arith::DOUBLE };
 
     /// The oracle knows one NaN, and `powf` treats a signalling one otherwise.
     fn quiet(value: f32) -> f32 {
@@ -387,7 +391,7 @@ mod tests {
     #[test]
     fn exact_steps_stay_points_and_others_span_one_unit() {
         assert_eq!(SINGLE.add(2.0.into(), 3.0.into()).point(), Some(5.0));
-        assert_eq!(Arith::new(DType::F64).div(6.0.into(), 3.0.into()).point(), Some(2.0));
+        assert_eq!(Arith::DOUBLE.div(6.0.into(), 3.0.into()).point(), Some(2.0));
         let third = SINGLE.div(Bound::ONE, 3.0.into());
         assert_eq!(f64::from((third.lo as f32).next_up()), third.hi);
     }

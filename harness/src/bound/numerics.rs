@@ -1,6 +1,5 @@
 //! How a backend says that it computes. Each liberty widens the steps that it touches, and no others.
 
-use std::cell::Cell as Shared;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -39,11 +38,6 @@ pub enum Precision {
     BF16,
 }
 
-thread_local! {
-    // Cases are made under the strict profile, so that a seed means the same cases on every backend.
-    static CURRENT: Shared<Option<Numerics>> = const { Shared::new(None) };
-}
-
 impl Default for Numerics {
     fn default() -> Self {
         Self::STRICT
@@ -68,23 +62,10 @@ impl Numerics {
     pub const WGSL: Self =
         Self { division_ulps: 2.5, flush_to_zero: true, wgsl_functions: true, ..Self::STRICT };
 
-    /// Runs `work` with the oracle following this profile.
-    pub fn apply<T>(self, work: impl FnOnce() -> T) -> T {
-        let before = CURRENT.replace(Some(self));
-        let result = work();
-        CURRENT.set(before);
-        result
-    }
-
-    /// The profile being applied; `None` stands for the strict one.
+    /// Whether `loosen` changes anything.
     #[inline]
-    pub fn applied() -> Option<Self> {
-        CURRENT.get()
-    }
-
-    #[inline]
-    pub fn current() -> Self {
-        Self::applied().unwrap_or(Self::STRICT)
+    pub fn loosens(self) -> bool {
+        self.precision != Precision::F32 || self.flush_to_zero || self.finite_only
     }
 
     /// The narrowest format that values of this one may pass through.

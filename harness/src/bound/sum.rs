@@ -1,12 +1,12 @@
 //! The worst-case bound of a floating-point sum, valid for any order and for fused multiply-adds.
 
 use super::{Arith, Bound, Numerics};
-use crate::tensor::dtype::DType;
 use crate::tensor::float::{self, Format};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sum {
     format: Format,
+    flushes: bool,
     terms: u32,
     /// Totals of the finite terms' ends.
     lo: f64,
@@ -22,15 +22,16 @@ pub struct Sum {
 }
 
 impl Sum {
-    pub(super) fn new(format: Format) -> Self {
+    pub(super) fn new(format: Format, numerics: Numerics) -> Self {
         Self {
             format,
+            flushes: numerics.flush_to_zero,
             terms: 0,
             lo: 0.0,
             hi: 0.0,
             positive: 0.0,
             negative: 0.0,
-            whole_numbers: !Numerics::current().inexact_sums,
+            whole_numbers: !numerics.inexact_sums,
             unbounded: Bound::NOTHING,
             certainly_nan: false,
             certainly_infinite: None,
@@ -76,7 +77,7 @@ impl Sum {
                 self.whole_numbers && a.lo == (a.lo as i64) as f64 && b.lo == (b.lo as i64) as f64;
             self.add_finite(product, product);
         } else {
-            self.add(Arith::new(DType::F64).mul(a, b));
+            self.add(Arith::DOUBLE.mul(a, b));
         }
     }
 
@@ -128,7 +129,7 @@ impl Sum {
         // The oracle's own sum rounds too.
         let growth = terms * (self.format.roundoff() + 2.0 * float::F64.roundoff());
         let relative = if growth < 0.5 { growth / (1.0 - growth) } else { libm::expm1(growth) };
-        let underflow = if self.format == float::F16 && !Numerics::current().flush_to_zero {
+        let underflow = if self.format == float::F16 && !self.flushes {
             self.format.min_subnormal()
         } else {
             self.format.min_normal()
@@ -144,7 +145,7 @@ mod tests {
     use super::*;
 
     fn total(terms: &[f32]) -> Bound {
-        Sum::new(float::F32).of(terms.iter().map(|&term| f64::from(term).into()))
+        Sum::new(float::F32, Numerics::STRICT).of(terms.iter().map(|&term| f64::from(term).into()))
     }
 
     proptest! {

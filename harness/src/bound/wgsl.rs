@@ -5,7 +5,7 @@
 use std::f64::consts::LOG10_E;
 
 use super::arith::relative;
-use super::{Arith, Bound, Numerics};
+use super::{Arith, Bound};
 use crate::tensor::float;
 
 const INF: f64 = f64::INFINITY;
@@ -23,7 +23,7 @@ impl Arith {
         usual: Bound,
         rule: impl Fn(Self, Bound, Bound) -> Bound,
     ) -> Bound {
-        let applies = Numerics::current().wgsl_functions && self.working != float::F64;
+        let applies = self.numerics.wgsl_functions && self.working != float::F64;
         if !applies || !usual.has_numbers() {
             return usual;
         }
@@ -144,6 +144,7 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+    use crate::bound::Numerics;
     use crate::tensor::dtype::DType;
 
     /// The errors are just inside the specification's limit, and well outside it.
@@ -159,23 +160,21 @@ mod tests {
         #[case] x: f64,
         #[case] limit: f64,
     ) {
-        let bound = || function(Arith::new(DType::F32), x.into());
-        let loose = Numerics::WGSL.apply(bound);
+        let bound = |numerics| function(Arith::new(DType::F32, numerics), x.into());
+        let loose = bound(Numerics::WGSL);
         for error in [limit, -limit] {
             assert!(loose.contains(exact + error), "{loose:?}");
             assert!(!loose.contains(exact + 2.0 * error), "{loose:?}");
-            assert!(!bound().contains(exact + error));
+            assert!(!bound(Numerics::STRICT).contains(exact + error));
         }
     }
 
     #[test]
     fn special_values_are_still_demanded() {
-        Numerics::WGSL.apply(|| {
-            let m = Arith::new(DType::F32);
-            assert_eq!(m.exp(INF.into()).point(), Some(INF));
-            assert_eq!(m.log(Bound::ZERO).point(), Some(-INF));
-            assert!(!m.sqrt((-1.0).into()).has_numbers());
-            assert!(!m.pow(INF.into(), 2.0.into()).nan);
-        });
+        let m = Arith::new(DType::F32, Numerics::WGSL);
+        assert_eq!(m.exp(INF.into()).point(), Some(INF));
+        assert_eq!(m.log(Bound::ZERO).point(), Some(-INF));
+        assert!(!m.sqrt((-1.0).into()).has_numbers());
+        assert!(!m.pow(INF.into(), 2.0.into()).nan);
     }
 }

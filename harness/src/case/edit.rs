@@ -1,7 +1,7 @@
 //! Changes to the shape of a case. They leave its results to be declared again by `Forecast::fit`.
 
+use super::Role;
 use super::{Arg, Case, Kind, Source, TensorId};
-use crate::oracle::traits::steers;
 use crate::tensor::dtype::{DType, part_dtype, parts};
 use crate::tensor::{Array, Number, Order, Shape, flatten, row_major};
 
@@ -25,11 +25,6 @@ pub enum Knob {
 pub enum Keep {
     Start,
     End,
-}
-
-/// Whether a parameter names dimensions.
-pub fn names_dims(name: &str) -> bool {
-    name.starts_with("dim") && name != "dim_order"
 }
 
 impl Arg {
@@ -67,7 +62,7 @@ impl Case {
         for (node, call) in self.nodes.iter().enumerate() {
             for (arg, parameter) in call.operator.parameters.iter().enumerate() {
                 if matches!(parameter.kind, Kind::Int | Kind::Ints)
-                    && !parameter.name.starts_with("dim")
+                    && !matches!(parameter.role, Role::Dim | Role::Order)
                 {
                     let values = call.args[arg].clone().ints_mut().to_vec();
                     knobs.extend(
@@ -102,7 +97,7 @@ impl Case {
     fn steering(&self) -> impl Iterator<Item = TensorId> {
         let args =
             self.nodes.iter().flat_map(|node| node.operator.parameters.iter().zip(&node.args));
-        args.filter(|(parameter, _)| steers(parameter)).flat_map(|(_, arg)| arg.tensors())
+        args.filter(|(parameter, _)| parameter.steers()).flat_map(|(_, arg)| arg.tensors())
     }
 
     /// The operands that hold positions.

@@ -6,10 +6,10 @@ mod parse;
 mod print;
 mod signature;
 
-pub use edit::{Keep, Knob, names_dims, resized};
+pub use edit::{Keep, Knob, resized};
 pub use parse::{MAX_FIXTURE_BYTES, parse};
 pub use print::ramp;
-pub use signature::{Kind, Parameter, Results, Signature};
+pub use signature::{Kind, Parameter, Results, Role, Set, Signature};
 
 use opgauge_runtime::Tensor;
 
@@ -120,19 +120,17 @@ impl Node {
     /// The tensor whose dtype stands for the call: the first operand that holds data, else the result.
     pub fn subject(&self) -> Option<TensorId> {
         let args = self.operator.parameters.iter().zip(&self.args);
-        let data = args
-            .filter(|(parameter, _)| parameter.name != "condition")
-            .flat_map(|(_, arg)| arg.tensors());
+        let data =
+            args.filter(|(parameter, _)| !parameter.steers()).flat_map(|(_, arg)| arg.tensors());
         data.chain(self.results.iter().copied()).next()
     }
 
     /// The operand that a model would compute, where the others may be its weights.
     pub fn activation(&self) -> Option<TensorId> {
-        // `addmm` has its bias first, and `embedding` its table.
-        let names = self.operator.parameters.iter().map(|parameter| parameter.name);
-        let leads_with_weight = names.take(2).any(|name| name == "mat1")
-            || self.operator.parameters.first().is_some_and(|first| first.name == "weight");
-        self.operands().nth(usize::from(leads_with_weight))
+        let args = self.operator.parameters.iter().zip(&self.args);
+        args.filter(|(parameter, _)| parameter.role != Role::Weight)
+            .flat_map(|(_, arg)| arg.tensors())
+            .next()
     }
 }
 

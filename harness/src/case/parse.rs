@@ -25,11 +25,15 @@ const BRACKETS: [char; 2] = ['[', ']'];
 
 type Parsed<T> = Result<T, SyntaxError>;
 
+/// Finds an operator by its name, or else gives a hint for the end of a message.
+type Lookup = fn(&str) -> Result<&'static Signature, String>;
+
 /// Gives the case, and where each of its calls stands in the text.
-pub fn parse(text: &str) -> Parsed<(Case, Vec<Position>)> {
+pub fn parse(text: &str, operators: Lookup) -> Parsed<(Case, Vec<Position>)> {
     let case = Case { steps: vec![Step::default()], ..Case::default() };
     let mut parser = Parser {
         lexer: Lexer::new(text),
+        operators,
         case,
         names: HashMap::new(),
         outputs: HashSet::new(),
@@ -42,6 +46,7 @@ pub fn parse(text: &str) -> Parsed<(Case, Vec<Position>)> {
 
 struct Parser<'a> {
     lexer: Lexer<'a>,
+    operators: Lookup,
     case: Case,
     names: HashMap<&'a str, TensorId>,
     outputs: HashSet<TensorId>,
@@ -307,10 +312,9 @@ impl<'a> Parser<'a> {
         }
         let position = self.lexer.position;
         let name = self.lexer.word("an operator", Some)?;
-        let Some(operator) = Signature::named(name) else {
-            let hint = Signature::hint(name);
-            return position.error(format!("unknown operator {}{hint}", Token::Word(name)));
-        };
+        let operator = (self.operators)(name).or_else(|hint| {
+            position.error(format!("unknown operator {}{hint}", Token::Word(name)))
+        })?;
         let args = self.arguments(position, operator)?;
         let wanted = match operator.results {
             Results::Fixed(count) => count,
@@ -332,7 +336,7 @@ impl<'a> Parser<'a> {
     }
 
     fn arguments(&mut self, call: Position, operator: &Signature) -> Parsed<Vec<Arg>> {
-        let (parameters, name) = (&operator.parameters, operator.short_name());
+        let (parameters, name) = (&operator.parameters, operator.short_name);
         let mut given: Vec<Option<Arg>> = vec![None; parameters.len()];
         let mut next = 0;
         self.lexer.list(['(', ')'], |lexer| {

@@ -149,7 +149,7 @@ impl Printer<'_> {
                 args.push(format!("{}={}", parameter.name, self.argument(parameter, arg)));
             }
         }
-        format!("{}({})", node.operator.short_name(), args.join(", "))
+        format!("{}({})", node.operator.short_name, args.join(", "))
     }
 
     fn argument(&self, parameter: &Parameter, arg: &Arg) -> String {

@@ -1,9 +1,6 @@
-//! The operators' names, parameters and defaults, read from `signatures.txt`.
-
-use std::sync::LazyLock;
+//! What an operator takes and gives, and the line that declares it.
 
 use super::Arg;
-use crate::support::text::suggestion;
 use crate::tensor::Number;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,12 +22,75 @@ pub enum Kind {
     Bools,
 }
 
+/// What a parameter is for, so that generators and shrinkers need not know operators.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Data,
+    /// Data that a model would hold as a constant.
+    Weight,
+    /// Positions in another operand.
+    Index,
+    /// Flags that choose among other operands' elements.
+    Mask,
+    /// Names dimensions.
+    Dim,
+    /// A dimension order.
+    Order,
+    /// A scalar that must fit the result's dtype.
+    Value,
+}
+
 #[derive(Debug)]
 pub struct Parameter {
     pub name: &'static str,
     pub kind: Kind,
+    pub role: Role,
     pub optional: bool,
     pub default: Option<Arg>,
+    neutral: Option<Arg>,
+}
+
+impl Parameter {
+    /// Whether it holds positions or flags, so that its dtype and values are not data.
+    pub fn steers(&self) -> bool {
+        matches!(self.role, Role::Index | Role::Mask)
+    }
+
+    /// What stands in an ordinary call in place of `arg`, if one value is more ordinary than others.
+    pub fn usual_value(&self, arg: &Arg) -> Option<Arg> {
+        match (&self.neutral, arg) {
+            _ if self.default.is_some() => self.default.clone(),
+            (&Some(Arg::Bool(item)), Arg::Bools(items)) => {
+                Some(Arg::Bools(vec![item; items.len()]))
+            }
+            (&Some(Arg::Number(Number::Int(item))), Arg::Ints(items)) => {
+                Some(Arg::Ints(vec![item; items.len()]))
+            }
+            (neutral, _) => neutral.clone(),
+        }
+    }
+}
+
+/// The operators that are chosen together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Set {
+    /// ExecuTorch's portable library, which a run covers by default.
+    Portable,
+    /// The program format's own operators on sizes and numbers.
+    Primitives,
+    /// Those that only ExecuTorch's optimized library has.
+    Optimized,
+}
+
+impl Set {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "portable" => Some(Self::Portable),
+            "primitives" => Some(Self::Primitives),
+            "optimized" => Some(Self::Optimized),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,12 +108,23 @@ pub enum Results {
 
 #[derive(Debug)]
 pub struct Signature {
-    /// Its position in [`Signature::all`].
+    /// Its position in the table of operators.
     pub index: usize,
     /// The full name, such as `aten::add.out`.
     pub name: &'static str,
+    /// The name without its namespace, unless another operator has that.
+    pub short_name: &'static str,
+    pub set: Set,
     pub parameters: Vec<Parameter>,
     pub results: Results,
+    /// It works values out, as against moving or making them.
+    pub computes: bool,
+    /// Its operands are matched element by element, so unequal shapes mean broadcasting.
+    pub broadcasts: bool,
+    /// Its results are drawn at random.
+    pub is_random: bool,
+    /// ExecuTorch's exporter decomposes or replaces it.
+    pub is_rewritten: bool,
 }
 
 impl PartialEq for Signature {
@@ -62,72 +133,54 @@ impl PartialEq for Signature {
     }
 }
 
-static ALL: LazyLock<Vec<Signature>> = LazyLock::new(|| {
-    let lines = include_str!("signatures.txt").lines().filter(|line| !line.starts_with('#'));
-    lines
-        .enumerate()
-        .map(|(index, line)| {
-            signature(index, line).unwrap_or_else(|| panic!("bad signature: {line}"))
-        })
-        .collect()
-});
-
 impl Signature {
-    pub fn all() -> &'static [Self] {
-        &ALL
+    /// Reads a line as `ops/signatures.txt` has them.
+    pub fn parse(line: &'static str, set: Set, index: usize) -> Option<Self> {
+        const FACTS: [&str; 4] = ["computes", "broadcasts", "random", "rewritten"];
+        let (call, outcome) = line.split_once(" -> ")?;
+        let mut outcome = outcome.split(' ');
+        let results = match outcome.next()? {
+            "list" => Results::List,
+            "self" => Results::InPlace,
+            "number" => Results::Number,
+            "view" => Results::View,
+            "nothing" => Results::Nothing,
+            count => Results::Fixed(count.parse().ok()?),
+        };
+        let facts: Vec<_> =
+            outcome.map(|fact| FACTS.contains(&fact).then_some(fact)).collect::<Option<_>>()?;
+        let [computes, broadcasts, is_random, is_rewritten] = FACTS.map(|it| facts.contains(&it));
+        let mut words = call.split(' ');
+        let name = words.next()?;
+        let short_name = name.split_once("::")?.1;
+        let parameters = words.map(parameter).collect::<Option<_>>()?;
+        Some(Self {
+            index,
+            name,
+            short_name,
+            set,
+            parameters,
+            results,
+            computes,
+            broadcasts,
+            is_random,
+            is_rewritten,
+        })
     }
 
-    /// Finds an operator by its name, with or without the namespace.
-    pub fn named(name: &str) -> Option<&'static Self> {
-        ALL.iter().find(|signature| signature.name == name || signature.short_name() == name)
-    }
-
-    /// Whether it is part of the program format's own machinery, and not one of PyTorch's tensor operators.
     pub fn is_primitive(&self) -> bool {
-        matches!(self.results, Results::Number | Results::View | Results::Nothing)
+        self.set == Set::Primitives
     }
-
-    /// Whether it is one of the 214 operators of ExecuTorch's portable library, which a run covers by default.
-    pub fn is_standard(&self) -> bool {
-        !self.is_primitive() && self.name != "aten::linear.out"
-    }
-
-    /// The nearest name to one that no operator has, worded for the end of a message.
-    pub fn hint(name: &str) -> String {
-        suggestion(name.trim_start_matches("aten::"), Self::all().iter().map(Self::short_name))
-    }
-
-    /// The name without its namespace.
-    pub fn short_name(&self) -> &'static str {
-        self.name.split_once("::").map_or(self.name, |(_, short)| short)
-    }
-}
-
-fn signature(index: usize, line: &'static str) -> Option<Signature> {
-    let (call, results) = line.split_once(" -> ")?;
-    let mut words = call.split(' ');
-    let results = match results {
-        "list" => Results::List,
-        "self" => Results::InPlace,
-        "number" => Results::Number,
-        "view" => Results::View,
-        "nothing" => Results::Nothing,
-        count => Results::Fixed(count.parse().ok()?),
-    };
-    Some(Signature {
-        index,
-        name: words.next()?,
-        parameters: words.map(parameter).collect::<Option<_>>()?,
-        results,
-    })
 }
 
 fn parameter(word: &'static str) -> Option<Parameter> {
-    let (name, rest) = word.split_once(':')?;
-    let (kind, default) = match rest.split_once('=') {
-        Some((kind, text)) => (kind, Some(default(text)?)),
-        None => (rest, None),
+    let split = |text: &'static str, mark| {
+        text.split_once(mark).map_or((text, None), |(start, end)| (start, Some(end)))
     };
+    let (name, rest) = word.split_once(':')?;
+    let (rest, role) = split(rest, '@');
+    let (rest, neutral) = split(rest, '~');
+    let (kind, default) = split(rest, '=');
     let optional = kind.ends_with('?');
     let kind = match kind.trim_end_matches('?') {
         "tensor" => Kind::Tensor,
@@ -145,10 +198,27 @@ fn parameter(word: &'static str) -> Option<Parameter> {
         "bools" => Kind::Bools,
         _ => return None,
     };
-    Some(Parameter { name, kind, optional, default })
+    let role = match role {
+        None => Role::Data,
+        Some("weight") => Role::Weight,
+        Some("index") => Role::Index,
+        Some("mask") => Role::Mask,
+        Some("dim") => Role::Dim,
+        Some("order") => Role::Order,
+        Some("value") => Role::Value,
+        Some(_) => return None,
+    };
+    let neutral = match neutral {
+        Some("any") => None,
+        Some(text) => Some(value(text)?),
+        None if optional => Some(Arg::None),
+        None => (kind == Kind::Bool).then_some(Arg::Bool(false)),
+    };
+    let default = default.map_or(Some(None), |text| value(text).map(Some))?;
+    Some(Parameter { name, kind, role, optional, default, neutral })
 }
 
-fn default(text: &str) -> Option<Arg> {
+fn value(text: &str) -> Option<Arg> {
     Some(match text.as_bytes() {
         b"none" => Arg::None,
         b"true" | b"false" => Arg::Bool(text == "true"),

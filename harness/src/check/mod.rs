@@ -4,72 +4,127 @@ mod isolate;
 #[cfg(test)]
 mod oracle_tests;
 mod stored;
-
-pub use stored::{Checked, SEVERAL, Stored};
+mod symptom;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use opgauge_runtime::Tensor;
-use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
+use opgauge_runtime::internal::worker::{OwnKernels, PTE, Reply, Request, Stop};
+pub use stored::{Checked, SEVERAL, Stored};
+pub use symptom::{model_failure, verdict_if_stopped};
 
-use crate::backend::{Ending, Limits, Outcome, Session, Target};
-use crate::case::{Case, Source};
+use crate::backend::{Capabilities, Export, Limits, Runner, Target};
+use crate::case::{Case, Source, TensorId};
 use crate::expect::Expectations;
-use crate::format::pte::{Lowerer, Poison};
+use crate::format::pte::{Poison, Pte};
+use crate::format::{self, Format};
+use crate::ops::Context;
 use crate::oracle::judge::judge_under;
 use crate::oracle::{Failure, Forecast, Skip, Symptom, Verdict, invalidity};
 use crate::tensor::POISON;
 
-/// One worker, and what it takes to put cases to it.
+/// Once an operator is known to hang, its cases wait only this share of the timeout.
+const IMPATIENCE: u32 = 20;
+
+/// One runner, and what it takes to put cases to it.
 pub struct Checker {
-    pub session: Session,
+    pub runner: Box<dyn Runner>,
+    pub capabilities: Capabilities,
     pub limits: Limits,
     pub expectations: Arc<Expectations>,
     /// The program has just run on other values, and passed in its batch or else runs alone now.
     pub trusts_batch: bool,
-    lowerer: Lowerer,
-    /// Whether a program has run, which settles if the backend loads stored poison.
-    pub has_finished: bool,
+    /// Whether the programs that it runs have their poison stored in them.
+    pub poison: Poison,
+    /// Until a `.pte` program has run, it is open whether the backend loads stored poison.
+    may_omit_poison: bool,
+    format: Box<dyn Format>,
+    export: Export,
+    /// The operators of which a call has given a result.
+    working: HashSet<usize>,
     /// The operators that have been seen to hang.
     hanging: HashSet<usize>,
 }
 
-/// Once an operator is known to hang, its cases wait only this share of the timeout.
-const IMPATIENCE: u32 = 20;
+/// What a backend made of a case, before the oracle has seen it.
+pub struct Execution {
+    pub reply: Reply,
+    /// A tensor near which it wrote where it should not, and how.
+    pub stray: Option<(TensorId, String)>,
+}
+
+/// A verdict, and the outputs of each step that finished.
+type Ran = (Verdict, Vec<Vec<Tensor>>);
 
 impl Checker {
     pub fn start(backend: &Target, limits: Limits) -> Result<Self> {
+        let runner = backend.start()?;
+        let known = |name| Some((name == PTE, format::named(name, Poison::Stored)?));
+        let (is_pte, format) =
+            (runner.description().formats().find_map(known)).with_context(|| {
+                format!("backend {} takes no format that opgauge writes", backend.name)
+            })?;
         Ok(Self {
-            session: backend.start()?,
+            runner,
+            capabilities: backend.capabilities,
             limits,
             expectations: backend.expectations.clone(),
             trusts_batch: false,
-            lowerer: Lowerer::default(),
-            has_finished: false,
+            poison: Poison::Stored,
+            may_omit_poison: is_pte,
+            format,
+            export: Export::Batched,
+            working: HashSet::new(),
             hanging: HashSet::new(),
         })
+    }
+
+    /// Why the case is not put to the backend, if it is not.
+    pub fn skip(&self, case: &Case) -> Option<Verdict> {
+        let mut names = case.nodes.iter().map(|node| node.operator.name);
+        match names.find(|name| !self.runner.description().has(name)) {
+            Some(name) => {
+                Some(Verdict::Unsupported(Skip::Missing, format!("the backend lacks {name}")))
+            }
+            None => Some(Verdict::Unsupported(
+                Skip::OutOfScope,
+                self.expectations.scope.excludes(case)?,
+            )),
+        }
+    }
+
+    /// Has a backend that exports its programs do so for these cases together.
+    pub fn prepare<'a>(&mut self, cases: impl Iterator<Item = &'a Case>) -> Result<()> {
+        let mut programs = Vec::new();
+        let mut format = PTE;
+        for case in cases.filter(|case| {
+            self.capabilities.exports() && self.expectations.scope.excludes(case).is_none()
+        }) {
+            let exposed = (!case.is_exposed()).then(|| case.exposed());
+            for case in [case].into_iter().chain(&exposed) {
+                let Ok(lowered) = self.format.lower(case) else { continue };
+                format = lowered.format;
+                programs.push(lowered.bytes.to_vec());
+            }
+        }
+        self.runner.prepare(format, &programs)
     }
 
     /// A graph runs twice: exposed, so that each node is judged alone, and then as it stands, so
     /// that fusion and the reuse of memory happen.
     pub fn try_case(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
-        if let Some(node) = case.nodes.iter().find(|node| !self.session.has(node.operator.name)) {
-            return Ok(Verdict::Unsupported(
-                Skip::Missing,
-                format!("the backend lacks {}", node.operator.name),
-            ));
-        }
-        if let Some(why) = self.expectations.scope.excludes(case) {
-            return Ok(Verdict::Unsupported(Skip::OutOfScope, why));
+        if let Some(skipped) = self.skip(case) {
+            return Ok(skipped);
         }
         if case.is_exposed() {
             return Ok(self.run(case, forecast)?.0);
         }
         match self.run(&case.exposed(), forecast)?.0 {
             // A partitioner may take a call only if some of its results are left unused.
-            Verdict::Unsupported(..) if self.session.exporting().is_some() => {
+            Verdict::Unsupported(..) if self.capabilities.exports() => {
                 Ok(self.run(case, forecast)?.0)
             }
             exposed @ (Verdict::Fail(_) | Verdict::Unsupported(..)) => Ok(exposed),
@@ -77,134 +132,146 @@ impl Checker {
         }
     }
 
-    /// Like `try_case`, in a fresh worker and with the whole timeout.
+    /// Like `try_case`, in a fresh worker, with the whole timeout, and exported as a user would.
     pub fn confirm(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
-        self.session.retire();
+        self.runner.renew();
         let hanging = std::mem::take(&mut self.hanging);
-        let was_quick = self.session.exporting().is_some_and(|it| it.allow_shortcuts(false));
-        let verdict = self.try_case(case, forecast);
-        self.session.exporting().map(|it| it.allow_shortcuts(was_quick));
+        let verdict = self.exporting(Export::Stock, |checker| checker.try_case(case, forecast));
         self.hanging.extend(hanging);
         verdict
     }
 
-    /// Whether the programs that it runs have their poison stored in them.
-    pub fn poison(&self) -> Poison {
-        self.lowerer.poison
+    fn exporting<T>(&mut self, export: Export, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.export, export);
+        let result = work(self);
+        self.export = before;
+        result
     }
 
-    /// Runs the case's program as it stands, and also gives the outputs of each step.
-    fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
+    /// Runs the case's program as it stands.
+    fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<Ran> {
         let first = self.run_as_it_loads(case, forecast)?;
-        let is_in_doubt = matches!(first.0, Verdict::Fail(_)) && !self.trusts_batch;
-        let exporting = self.session.exporting().filter(|_| is_in_doubt);
-        // A case that failed in a batch may owe that to the others.
-        match exporting.map(|it| it.isolate()).transpose()? {
-            Some(true) => self.run_once(case, forecast),
-            _ => Ok(first),
+        if matches!(first.0, Verdict::Fail(_)) && self.runner.was_batched() && !self.trusts_batch {
+            return self.exporting(Export::Alone, |checker| checker.run_once(case, forecast));
         }
+        Ok(first)
     }
 
     /// Until a program has run, one that is refused is tried again without its stored poison.
-    fn run_as_it_loads(
-        &mut self,
-        case: &Case,
-        forecast: &Forecast,
-    ) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
+    fn run_as_it_loads(&mut self, case: &Case, forecast: &Forecast) -> Result<Ran> {
         let mut ran = self.run_once(case, forecast)?;
-        let is_refusal = |(verdict, outputs): &(Verdict, Vec<_>)| match verdict {
+        let is_refusal = |(verdict, outputs): &Ran| match verdict {
             Verdict::Fail(failure) => failure.symptom == Symptom::Refused && outputs.is_empty(),
             _ => false,
         };
         let may_be_unloaded = is_refusal(&ran) || (case.expects_error() && ran.0 == Verdict::Pass);
-        if !self.has_finished && may_be_unloaded && self.session.exporting().is_none() {
-            self.lowerer.poison = Poison::Omitted;
+        if self.may_omit_poison && may_be_unloaded {
+            let stored = std::mem::replace(&mut self.format, Box::new(Pte::new(Poison::Omitted)));
             let plain = self.run_once(case, forecast)?;
-            match !plain.1.is_empty()
-                || (matches!(plain.0, Verdict::Fail(_)) && !is_refusal(&plain))
-            {
-                true => (ran, self.has_finished) = (plain, true),
-                false => self.lowerer.poison = Poison::Stored,
+            if !plain.1.is_empty() || (matches!(plain.0, Verdict::Fail(_)) && !is_refusal(&plain)) {
+                ran = plain;
+                self.poison = Poison::Omitted;
+            } else {
+                self.format = stored;
             }
         }
-        self.has_finished |= !ran.1.is_empty();
+        self.may_omit_poison &= ran.1.is_empty() && self.poison == Poison::Stored;
+        if !ran.1.is_empty() {
+            self.working.extend(case.nodes.iter().map(|node| node.operator.index));
+        }
         let has_state = || case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
-        if self.lowerer.poison == Poison::Omitted && is_refusal(&ran) && has_state() {
+        if self.poison == Poison::Omitted && is_refusal(&ran) && has_state() {
             let why = "the backend loads no program whose buffers have initial data";
             ran.0 = Verdict::Unsupported(Skip::Declined, why.into());
         }
         Ok(ran)
     }
 
-    fn run_once(
-        &mut self,
-        case: &Case,
-        forecast: &Forecast,
-    ) -> Result<(Verdict, Vec<Vec<Tensor>>)> {
-        let executions: Vec<_> =
-            (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
-        let (program, plan) = self.lowerer.lower(case);
+    fn run_once(&mut self, case: &Case, forecast: &Forecast) -> Result<Ran> {
+        let execution = self.execute_patiently(case)?;
+        // One of PyTorch's known bugs damages its heap, which would be blamed on a later case.
+        if execution.stray.is_some()
+            || (forecast.dispute.is_some() && self.capabilities.is_reference)
+        {
+            self.runner.renew();
+        }
+        Ok((self.verdict_on(case, forecast, &execution), execution.reply.executions))
+    }
+
+    /// The first time that an operator gives no answer, the machine may only have stalled.
+    fn execute_patiently(&mut self, case: &Case) -> Result<Execution> {
+        let timeout = self.limits.timeout;
+        if case.nodes.iter().any(|node| self.hanging.contains(&node.operator.index)) {
+            return self.execute(case, timeout / IMPATIENCE);
+        }
+        let hangs = |execution: &Execution| matches!(execution.reply.stop, Some(Stop::Hung(_)));
+        let mut execution = self.execute(case, timeout)?;
+        if hangs(&execution) {
+            execution = self.execute(case, timeout)?;
+        }
+        if let (true, [node]) = (hangs(&execution), &case.nodes[..]) {
+            self.hanging.insert(node.operator.index);
+        }
+        Ok(execution)
+    }
+
+    /// Lowers the case, runs its steps, and looks at the guards around its tensors.
+    pub fn execute(&mut self, case: &Case, timeout: Duration) -> Result<Execution> {
+        let inputs: Vec<_> = (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
+        let lowered = match self.format.lower(case) {
+            Ok(lowered) => lowered,
+            Err(why) => return Ok(Execution { reply: Stop::Unsupported(why).into(), stray: None }),
+        };
         let request = Request {
             poison: Some(POISON),
             own_kernels: OwnKernels::All,
             memory_limit: self.limits.memory,
-            ..Request::new(File::Bytes(program), &executions)
+            ..lowered.request(&inputs)
         };
-        let may_hang = case.nodes.iter().any(|node| self.hanging.contains(&node.operator.index));
-        let mut outcome = self
-            .session
-            .run(&request, self.limits.timeout / if may_hang { IMPATIENCE } else { 1 })?;
-        // The machine may only have stalled.
-        if matches!(outcome.ending, Ending::Hung(_)) && !may_hang {
-            outcome = self.session.run(&request, self.limits.timeout)?;
-            if let (Ending::Hung(_), [node]) = (&outcome.ending, &case.nodes[..]) {
-                self.hanging.insert(node.operator.index);
-            }
-        }
-        let Outcome { executions: outputs, ending, stderr, .. } = outcome;
-        // One of PyTorch's known bugs damages its heap, which would be blamed on a later case.
-        if forecast.dispute.is_some() && self.session.is_pytorch() {
-            self.session.retire();
-        }
-
-        let step = outputs.len().min(case.steps.len() - 1);
-        let fail = |symptom, node, detail| {
-            Verdict::Fail(Failure { step, ..Failure::new(symptom, node, detail) })
-        };
-        let judged = judge_under(self.expectations.profile, case, forecast, &outputs);
-        let last = case.nodes.len() - 1;
-        let stray = match &ending {
-            Ending::Finished { memory: Some(arena) } => {
-                plan.stray_write(case, arena, &executions[step])
-            }
+        let reply = self.runner.run_as(self.export, &request, timeout)?;
+        let stray = match (&reply.stop, &reply.memory, &lowered.memory, inputs.last()) {
+            (None, Some(arena), Some(plan), Some(last)) => plan.stray_write(case, arena, last),
             _ => None,
         };
-        let mut verdict = match (ending, stray) {
-            (_, Some((id, detail))) => {
-                // What else it has damaged is unknown.
-                self.session.retire();
+        Ok(Execution { reply, stray })
+    }
+
+    fn verdict_on(
+        &self,
+        case: &Case,
+        forecast: &Forecast,
+        Execution { reply, stray }: &Execution,
+    ) -> Verdict {
+        let step = reply.executions.len().min(case.steps.len() - 1);
+        let last = case.nodes.len() - 1;
+        let judged = judge_under(self.expectations.profile, case, forecast, &reply.executions);
+        let failure = match (&reply.stop, stray, judged) {
+            (_, Some((id, detail)), _) => {
                 let near = case.nodes.iter().position(|node| {
-                    node.written().chain(node.operands()).any(|other| other == id)
+                    node.written().chain(node.operands()).any(|other| other == *id)
                 });
-                fail(Symptom::Overrun, near.unwrap_or(last), detail)
+                Failure {
+                    step,
+                    ..Failure::new(Symptom::Overrun, near.unwrap_or(last), detail.clone())
+                }
             }
-            _ if matches!(judged, Verdict::Fail(_)) => judged,
-            (Ending::Finished { .. }, _) if case.expects_error() => {
-                let why = invalidity(case).unwrap_or("the fixture expects an error");
-                fail(Symptom::Value, last, format!("it gave a result where it must refuse: {why}"))
+            (.., Verdict::Fail(failure)) => failure,
+            (None, ..) if case.expects_error() => {
+                let why =
+                    invalidity(Context::STRICT, case).unwrap_or("the fixture expects an error");
+                let detail = format!("it gave a result where it must refuse: {why}");
+                Failure { step, ..Failure::new(Symptom::Value, last, detail) }
             }
-            (Ending::Finished { .. }, _) => judged,
-            (Ending::Refused(_) | Ending::NotLoaded(_), _) if case.steps[step].expects_error => {
-                judged
+            (Some(Stop::Refused(_) | Stop::NotLoaded(_)), _, judged)
+                if case.steps[step].expects_error =>
+            {
+                return judged;
             }
-            (other, _) => match other.symptom(&stderr) {
-                Ok((symptom, detail)) => fail(symptom, last, detail),
-                Err(unsupported) => Verdict::Unsupported(Skip::Declined, unsupported),
+            (.., judged) => match verdict_if_stopped(reply, last).unwrap_or(judged) {
+                Verdict::Fail(failure) => Failure { step, ..failure },
+                other => return other,
             },
         };
-        if let Verdict::Fail(failure) = &mut verdict {
-            failure.stderr = stderr;
-        }
-        Ok((verdict, outputs))
+        Verdict::Fail(Failure { stderr: reply.stderr.clone(), ..failure })
     }
 }

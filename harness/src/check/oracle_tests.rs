@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use opgauge_runtime::internal::worker::{File, Request};
-
-use crate::backend::{Ending, Target};
+use super::Checker;
+use crate::backend::Target;
+use crate::backend::{Limits, Tools};
 use crate::case::{Case, Signature};
-use crate::format::pte::Lowerer;
 use crate::generate::Suite;
 use crate::ops::Operator;
+use crate::ops::Operators;
 use crate::oracle::judge::judge;
 use crate::oracle::traits::{CallTraits, TraitSet};
 use crate::oracle::{Problem, Verdict, fixture};
@@ -54,7 +54,7 @@ fn the_oracle_accepts_pytorchs_recorded_answers() {
         assert_eq!(verdict_on(&problem, &answers), Verdict::Pass, "{}", problem.case.fixture(""));
         operators.insert(problem.case.nodes[0].operator.name);
     }
-    assert_eq!(operators.len(), Signature::all().len());
+    assert_eq!(operators.len(), Operators::table().len());
 }
 
 #[test]
@@ -149,20 +149,12 @@ fn random_operators_are_judged_by_their_moments() {
 }
 
 fn torch() -> impl FnMut(&Case) -> Option<Vec<Array>> {
-    let mut session = Target::named("torch", std::env::var_os("OPGAUGE_PYTHON").map(Into::into))
-        .unwrap()
-        .start()
-        .unwrap();
+    let torch = Target::named("torch", &Tools::from_environment()).unwrap();
+    let limits = Limits { timeout: Duration::from_secs(60), memory: 1 << 30 };
+    let mut checker = Checker::start(&torch, limits).unwrap();
     move |case| {
-        let (mut lowerer, inputs) = (Lowerer::default(), [case.input_tensors(0)]);
-        let outcome = session
-            .run(
-                &Request::new(File::Bytes(lowerer.lower(case).0), &inputs),
-                Duration::from_secs(60),
-            )
-            .unwrap();
-        matches!(outcome.ending, Ending::Finished { .. })
-            .then(|| outcome.executions[0].iter().map(Array::from_tensor).collect())
+        let reply = checker.execute(case, limits.timeout).unwrap().reply;
+        reply.stop.is_none().then(|| reply.executions[0].iter().map(Array::from_tensor).collect())
     }
 }
 
@@ -205,7 +197,7 @@ fn record_pytorchs_answers() {
     let mut text = String::from(
         "Fixtures whose expect lines are what PyTorch 2.15 gave on a CPU. ci/record writes this file.\n",
     );
-    for operator in Signature::all() {
+    for operator in Operators::table().iter() {
         let is_small =
             |case: &Case| case.tensors.iter().all(|tensor| element_count(&tensor.shape) <= 16);
         let is_single =

@@ -7,11 +7,13 @@ use anyhow::{Context, Result};
 use opgauge_runtime::internal::worker::OwnKernels;
 
 use super::Checker;
-use crate::backend::{Ending, Limits};
-use crate::case::{Case, Signature};
+use super::verdict_if_stopped;
+use crate::backend::Limits;
+use crate::case::Signature;
 use crate::format::folder;
 use crate::format::pte::Model;
 use crate::generate::Suite;
+use crate::ops::Operators;
 use crate::oracle::judge::{Mismatch, compare_plainly};
 use crate::oracle::{Failing, Failure, Problem, Skip, Symptom, Verdict, fixture};
 use crate::tensor::{Array, file};
@@ -63,9 +65,20 @@ impl Stored {
         let mut checked = None;
         if let Some(Problem { case, forecast }) = &self.fixture {
             let mut verdict = checker.try_case(case, forecast)?;
-            if verdict == Verdict::Pass && case.expects_error() && !runs_anything(checker, case)? {
-                let why = "the backend refuses valid calls too, so this refusal shows nothing";
-                verdict = Verdict::Unsupported(Skip::Declined, why.into());
+            let operator = case.nodes[0].operator;
+            let is_recorded = checker.expectations.recorded.contains_key(operator.name);
+            match verdict {
+                Verdict::Pass if case.expects_error() && !runs_anything(checker, operator)? => {
+                    let why = "the backend refuses valid calls too, so this refusal shows nothing";
+                    let skip = if is_recorded { Skip::Missing } else { Skip::Declined };
+                    verdict = Verdict::Unsupported(skip, why.into());
+                }
+                Verdict::Unsupported(Skip::Declined, why)
+                    if is_recorded && !runs_anything(checker, operator)? =>
+                {
+                    verdict = Verdict::Unsupported(Skip::Missing, why);
+                }
+                _ => {}
             }
             let failing = verdict.clone().failure().map(|failure| Failing {
                 case: case.clone(),
@@ -96,20 +109,20 @@ impl Stored {
     }
 }
 
-/// Whether the backend runs any valid call of an invalid case's operator. One that cannot even start refuses all.
-fn runs_anything(checker: &mut Checker, invalid: &Case) -> Result<bool> {
-    let suite = Suite { operators: vec![invalid.nodes[0].operator], seed: 1 };
+/// Whether the backend runs any valid call of an operator. One that cannot even start refuses all.
+fn runs_anything(checker: &mut Checker, operator: &'static Signature) -> Result<bool> {
+    let suite = Suite { operators: vec![operator], seed: 1 };
     let scope = checker.expectations.scope.clone();
     let calls = (0..1000).map(|index| suite.first_call(index));
     for Problem { case, forecast } in
         calls.filter(|it| scope.excludes(&it.case).is_none()).take(CONTROLS)
     {
-        if checker.has_finished {
+        if checker.working.contains(&operator.index) {
             break;
         }
         checker.try_case(&case, &forecast)?;
     }
-    Ok(checker.has_finished)
+    Ok(checker.working.contains(&operator.index))
 }
 
 fn run_program(
@@ -119,7 +132,8 @@ fn run_program(
     timeout: Duration,
 ) -> Result<Verdict> {
     let scope = &checker.expectations.scope;
-    let mut operators = model.plan.operators.iter().filter_map(|name| Signature::named(name));
+    let mut operators =
+        model.plan.operators.iter().filter_map(|name| Operators::table().named(name));
     let outside = operators.find_map(|operator| scope.excludes_operator(operator)).or_else(|| {
         let mut tensors = model.plan.tensors.iter();
         tensors.find_map(|spec| scope.excludes_tensor(spec.meta.dtype(), spec.meta.dim_order()))
@@ -127,21 +141,18 @@ fn run_program(
     if let Some(why) = outside {
         return Ok(Verdict::Unsupported(Skip::OutOfScope, why));
     }
-    let mut outcome = model.run(&mut checker.session, Limits { timeout, ..checker.limits })?;
+    let mut reply = model.run(&mut *checker.runner, Limits { timeout, ..checker.limits })?;
+    if let Some(verdict) = verdict_if_stopped(&reply, 0) {
+        return Ok(verdict);
+    }
     let fail = |symptom, detail| Failure {
-        stderr: outcome.stderr.clone(),
+        stderr: reply.stderr.clone(),
         ..Failure::new(symptom, 0, detail)
     };
-    if !matches!(outcome.ending, Ending::Finished { .. }) {
-        return Ok(outcome.ending.clone().symptom(&outcome.stderr).map_or_else(
-            |why| Verdict::Unsupported(Skip::Declined, why),
-            |(symptom, detail)| Verdict::Fail(fail(symptom, detail)),
-        ));
-    }
     let Some(expected) = expected.filter(|expected| !expected.is_empty()) else {
         return Ok(Verdict::Undecided);
     };
-    let mut outputs: file::Positioned = model.positioned(outcome.executions.remove(0)).collect();
+    let mut outputs: file::Positioned = model.positioned(reply.executions.remove(0)).collect();
     for (position, expected) in expected {
         let Some(got) = outputs.remove(position) else {
             return Ok(Verdict::Fail(fail(

@@ -11,7 +11,9 @@ use serde_json::json;
 
 use super::options::{LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
+use crate::backend::Tools;
 use crate::backend::{Limits, Target};
+use crate::check::model_failure;
 use crate::format::pte::Model;
 use crate::support::files;
 use crate::support::interrupt::Interrupted;
@@ -81,8 +83,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let mut model = arguments.model.open(limits)?;
     model.timing = Some(Timing::new(*number, *repeat, *min_repeat_ms));
     arguments.json.as_deref().map(files::check_file).transpose()?;
-    let python = arguments.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from);
-    let backends = arguments.backend.iter().map(|name| Target::named(name, python.clone()));
+    let tools = Tools::of_command(arguments.python.clone());
+    let backends = arguments.backend.iter().map(|name| Target::named(name, &tools));
     let (mut rows, mut failures, mut status) = (Vec::new(), Vec::new(), Status::Success);
     // One at a time, so that they do not compete. One that fails does not cost the others' timings.
     for backend in backends.collect::<Result<Vec<_>>>()? {
@@ -113,16 +115,16 @@ fn time(
     backend: &Target,
     limits: Limits,
 ) -> Result<Result<(String, Vec<f64>), String>> {
-    let (name, mut session) = (&backend.name, backend.start()?);
-    let outcome = model.run(&mut session, limits)?;
-    if let Some(why) = outcome.failure(name)? {
+    let (name, mut runner) = (&backend.name, backend.start()?);
+    let reply = model.run(&mut *runner, limits)?;
+    if let Some(why) = model_failure(&reply, name)? {
         return Ok(Err(why));
     }
     ensure!(
-        !outcome.seconds.is_empty(),
+        !reply.seconds.is_empty(),
         "backend {name} cannot time an execution apart from loading"
     );
-    Ok(Ok((session.version, outcome.seconds)))
+    Ok(Ok((runner.description().version.clone(), reply.seconds)))
 }
 
 fn table(rows: &[Timed]) -> String {

@@ -45,9 +45,10 @@ pub fn run(arguments: Arguments) -> Result<Status> {
 
     let mut exporter = arguments.report.prepare(&arguments.backend)?;
     let backend = arguments.backend.resolve_with(arguments.expect.as_deref())?;
-    let mut checker = Checker::start(&backend, arguments.limits.or_timeout(backend.timeout))?;
+    let mut checker =
+        Checker::start(&backend, arguments.limits.or_timeout(backend.capabilities.timeout))?;
     let mut excuses = Excuses::start(&backend, &operators, &mut checker)?;
-    let mut report = Report::new(&backend, checker.session.version.clone(), 0);
+    let mut report = Report::new(&backend, checker.runner.description().version.clone(), 0);
     let (mut coverage, progress) = (Coverage::default(), progress_bar(paths.len() as u64));
     let mut check = |path: &PathBuf| -> Result<()> {
         let stored = Stored::read(path, program_limits.memory)?;

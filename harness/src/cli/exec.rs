@@ -6,12 +6,14 @@ use std::{env, io};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use opgauge_runtime::internal::plan::Plan;
+use opgauge_runtime::internal::worker::{Reply, Stop};
 use opgauge_runtime::trace::Level;
 use opgauge_runtime::trace::request::Wanted;
 
 use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
-use crate::backend::{Ending, Limits, Outcome, Target};
+use crate::backend::{Limits, Target};
+use crate::check::model_failure;
 use crate::format::pte::Model;
 use crate::support::files;
 use crate::support::text::{note, to_stderr};
@@ -102,29 +104,27 @@ fn run_traced(
     backend: &Target,
     limits: Limits,
     destination: Destination,
-) -> Result<Outcome> {
+) -> Result<Reply> {
     let recording = Recording::new()?;
-    let mut outcome = model.run(&mut recording.start(backend)?, limits)?;
+    let mut reply = model.run(&mut *recording.start(backend)?, limits)?;
     let cannot = format!(
         "backend {} cannot trace: it does not run programs on opgauge's executor",
         backend.name
     );
-    match (recording.finish(&mut outcome)?, destination, &outcome.ending) {
+    match (recording.finish(&mut reply)?, destination, &reply.stop) {
         (Some(mut packets), Destination::Replaced(path), _) => {
             files::write_with(&path, |file| io::copy(&mut packets, file).map(drop))?
         }
         (Some(packets), Destination::Appended(path), _) => {
             trace::append(packets, &path).context("HL_TRACE_FILE")?
         }
-        (None, _, Ending::NotLoaded(_) | Ending::Unsupported(_)) => {}
-        (None, Destination::Replaced(_), Ending::Finished { .. }) => bail!("--trace: {cannot}"),
+        (None, _, Some(Stop::NotLoaded(_) | Stop::Unsupported(_))) => {}
+        (None, Destination::Replaced(_), None) => bail!("--trace: {cannot}"),
         // The variable may be meant for a Halide pipeline inside the backend.
-        (None, Destination::Appended(_), Ending::Finished { .. }) => {
-            note(format_args!("HL_TRACE_FILE: {cannot}"))
-        }
+        (None, Destination::Appended(_), None) => note(format_args!("HL_TRACE_FILE: {cannot}")),
         (None, ..) => note(format_args!("backend {} gave no trace", backend.name)),
     }
-    Ok(outcome)
+    Ok(reply)
 }
 
 pub fn run(arguments: Arguments) -> Result<Status> {
@@ -137,20 +137,20 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         arguments.output.display()
     );
     let (trace, backend) = (arguments.trace.resolve(&model.plan)?, arguments.backend.resolve()?);
-    let mut outcome = match trace {
+    let mut reply = match trace {
         Some((destination, wanted)) => {
             model.trace = Some(wanted);
             run_traced(&model, &backend, limits, destination)?
         }
-        None => model.run(&mut backend.start()?, limits)?,
+        None => model.run(&mut *backend.start()?, limits)?,
     };
     let path = model.path.display();
-    if let Some(why) = outcome.failure(&backend.name).with_context(|| path.to_string())? {
+    if let Some(why) = model_failure(&reply, &backend.name).with_context(|| path.to_string())? {
         complain(format_args!("{path}: {why}"));
         return Ok(Status::SubjectFailed);
     }
-    to_stderr(&outcome.stderr);
-    let outputs: Vec<_> = model.positioned(outcome.executions.remove(0)).collect();
+    to_stderr(&reply.stderr);
+    let outputs: Vec<_> = model.positioned(reply.executions.remove(0)).collect();
     let listing: String = outputs
         .iter()
         .map(|(position, tensor)| {

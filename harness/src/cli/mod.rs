@@ -23,7 +23,6 @@ mod trace;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -119,16 +118,8 @@ enum Status {
     Interrupted = 130,
 }
 
-static IS_RUNNING: AtomicBool = AtomicBool::new(false);
-
-/// Whether this process is the command, under whatever name, and not a user's test program.
-pub fn is_running() -> bool {
-    IS_RUNNING.load(Relaxed)
-}
-
 /// Runs the `opgauge` command with this process's arguments.
 pub fn main() -> ExitCode {
-    IS_RUNNING.store(true, Relaxed);
     opgauge_runtime::compile::serve_if_helper();
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

@@ -8,6 +8,7 @@ use opgauge_runtime::internal::faulty;
 
 use super::options::{BackendOptions, SuiteOptions};
 use super::{Status, print};
+use crate::backend::Spec;
 use crate::case::Signature;
 use crate::generate::Suite;
 use crate::tensor::Layout;
@@ -53,7 +54,7 @@ fn coverage(operator: &'static Signature, seed: u64) -> Vec<(DType, String)> {
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let (suite, backend) = (arguments.suite.suite()?, arguments.backend.resolve()?);
-    let session = backend.start()?;
+    let runner = backend.start()?;
     let width = suite.operators.iter().map(|operator| operator.name.len()).max().unwrap_or(0);
     let mut text = format!("{:width$}", "operator");
     ALL.iter().try_for_each(|dtype| write!(text, " {dtype:>4}"))?;
@@ -62,9 +63,11 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         coverage(operator, suite.seed)
             .iter()
             .try_for_each(|(_, letters)| write!(text, " {letters:>4}"))?;
-        text += if session.has(operator.name) { "" } else { "  missing from the backend" };
+        text +=
+            if runner.description().has(operator.name) { "" } else { "  missing from the backend" };
     }
-    let present = suite.operators.iter().filter(|operator| session.has(operator.name)).count();
+    let present =
+        suite.operators.iter().filter(|operator| runner.description().has(operator.name)).count();
     writeln!(
         text,
         "\n\nLayouts generated: r row-major, c channels-last, p any other permutation. A dot is a dtype that PyTorch lacks."
@@ -72,10 +75,10 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     writeln!(
         text,
         "{} has {present} of these {} operators.",
-        session.version,
+        runner.description().version,
         suite.operators.len()
     )?;
-    if backend.inner_name() == "faulty" {
+    if *backend.spec.innermost() == Spec::BuiltIn("faulty") {
         writeln!(text, "\nIts planted bugs:")?;
         faulty::BUGS.iter().try_for_each(|bug| {
             writeln!(text, "  {:24} {:40} {}", bug.name, bug.operator, bug.description)

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
+use crate::backend::Tools;
 use crate::backend::{Limits, Target};
-use crate::expect::Expectations;
 use crate::findings::Exporter;
 use crate::format::pte::Model;
 use crate::generate::Suite;
@@ -31,19 +31,16 @@ pub struct BackendOptions {
 
 impl BackendOptions {
     pub fn resolve(&self) -> Result<Target> {
-        Target::named(&self.backend, self.python())
+        Target::named(&self.backend, &self.tools())
     }
 
     /// With what its expectation file declares, if there is one.
     pub fn resolve_with(&self, expect: Option<&Path>) -> Result<Target> {
-        let declared = expect.map(|path| Expectations::read(path, &self.backend)).transpose()?;
-        let mut backend = self.resolve()?;
-        backend.expectations = declared.map_or(backend.expectations, Into::into);
-        Ok(backend)
+        Target::expecting(&self.backend, &self.tools(), expect)
     }
 
-    fn python(&self) -> Option<PathBuf> {
-        self.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from)
+    fn tools(&self) -> Tools {
+        Tools::of_command(self.python.clone())
     }
 }
 
@@ -123,7 +120,7 @@ impl ReportOptions {
     /// Fails now if the report could not be made later.
     pub fn prepare(&self, backend: &BackendOptions) -> Result<Option<Exporter>> {
         self.files.check()?;
-        self.export.then(|| Exporter::start(backend.python())).transpose()
+        self.export.then(|| Exporter::start(&backend.tools())).transpose()
     }
 }
 
@@ -155,6 +152,10 @@ pub struct SuiteOptions {
 }
 
 impl SuiteOptions {
+    pub fn is_default(&self) -> bool {
+        self.ops.is_empty()
+    }
+
     pub fn suite(&self) -> Result<Suite> {
         Suite::new(&self.ops, self.seed)
     }

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum, value_parser};
+use opgauge_runtime::internal::worker::Stop;
 use opgauge_runtime::internal::worker::profile::{Profile, Sampling, SourceChoice};
 
 use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
-use crate::backend::Ending;
+use crate::check::model_failure;
 use crate::support::files;
 use crate::tools::profile::Report;
 
@@ -67,22 +68,22 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         Sampling { source, period_nanoseconds: 1_000_000_000 / arguments.rate, warmup, repeat };
     model.sampling = Some(sampling);
 
-    let outcome = model.run(&mut arguments.backend.resolve()?.start()?, limits)?;
+    let reply = model.run(&mut *arguments.backend.resolve()?.start()?, limits)?;
     let (path, backend) = (model.path.display(), &arguments.backend.backend);
-    if let Ending::Unsupported(why) = &outcome.ending {
-        bail!("{path}: backend {backend} cannot profile it: {why}\n{}", outcome.stderr);
+    if let Some(Stop::Unsupported(why)) = &reply.stop {
+        bail!("{path}: backend {backend} cannot profile it: {why}\n{}", reply.stderr);
     }
-    if let Some(why) = outcome.failure(backend).with_context(|| path.to_string())? {
+    if let Some(why) = model_failure(&reply, backend).with_context(|| path.to_string())? {
         complain(format_args!("{path}: {why}"));
         return Ok(Status::SubjectFailed);
     }
-    let Some(bytes) = outcome.profile else {
+    let Some(bytes) = reply.profile else {
         bail!(
             "backend {backend} cannot be profiled: that takes opgauge's own executor in a native worker \
              (`opgauge bench` times a whole model on any backend)"
         );
     };
-    crate::support::text::to_stderr(&outcome.stderr);
+    crate::support::text::to_stderr(&reply.stderr);
     let profile =
         Profile::decode(&bytes).with_context(|| format!("backend {backend} sent a bad profile"))?;
     let report = Report::new(path.to_string(), backend.clone(), &model.plan, sampling, profile);

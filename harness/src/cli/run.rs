@@ -11,7 +11,9 @@ use super::options::{
 };
 use super::{Status, conclude, print, progress_bar};
 use crate::report::{Kind, Report};
+use crate::run::Progress;
 use crate::run::{Budget, Run, Shard, update};
+use crate::support::text::note;
 use crate::support::{files, interrupt, memory};
 
 #[derive(Args)]
@@ -48,7 +50,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Status> {
-    let (start, suite) = (Instant::now(), arguments.suite.suite()?);
+    let start = Instant::now();
+    let mut suite = arguments.suite.suite()?;
     files::check_folder(&arguments.out)?;
 
     memory::return_large_blocks();
@@ -57,9 +60,19 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     to_update.map(files::check_file).transpose()?;
     let to_read = arguments.expect.as_deref().filter(|path| !arguments.update || path.exists());
     let mut backend = arguments.backend.resolve_with(to_read)?;
+    if arguments.suite.is_default() {
+        suite.operators.extend(backend.expectations.scope.beyond_default.iter());
+    }
+    let before = backend.expectations.clone();
+    if !arguments.update && before.records_other_cases(&suite) {
+        note(
+            "the known failures were recorded on other cases, so a new bug under a known condition shows only if it is common; --update records these",
+        );
+    }
     if arguments.update {
         backend.expectations = update::without_counts(&backend.expectations).into();
     }
+    let bar = progress_bar(1);
     let run = Run {
         backend: &backend,
         suite: &suite,
@@ -69,15 +82,15 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         keeps_log: arguments.update,
         shard: arguments.shard.unwrap_or_default(),
         jobs: backend.jobs(arguments.jobs.map(usize::from))?,
-        limits: arguments.limits.or_timeout(backend.timeout),
-        progress: progress_bar(1),
+        limits: arguments.limits.or_timeout(backend.capabilities.timeout),
+        on_progress: &|progress| show(&bar, progress),
     };
     let mut results = run.execute()?;
     let mut report = Report::of_run(&run, &results);
     // A run that was cut short or checked nothing is no ground for an update.
     let is_whole = !interrupt::is_requested() && report.incompleteness().is_none();
     let revised = to_update.filter(|_| is_whole).map(|path| {
-        let revision = update::revise(&run, &mut results)?;
+        let revision = update::revise(&run, &mut results, &before)?;
         backend.expectations.revise(path, &revision)?;
         let removed = revision.kept.iter().filter(|kept| kept.is_none()).count();
         anyhow::Ok(format!(
@@ -95,4 +108,18 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     // No update can make up for an operator that the scope names and the backend does not run.
     let has_gap = report.blockers().iter().any(|blocker| blocker.kind == Kind::Coverage);
     Ok(if has_gap { Status::SubjectFailed } else { Status::Success })
+}
+
+fn show(bar: &indicatif::ProgressBar, progress: Progress) {
+    let (done, total, message) = match progress {
+        _ if bar.is_hidden() => return,
+        Progress::Running { done, total, cases, failures } => {
+            (done, total, format!("{cases} cases, {failures} failed"))
+        }
+        Progress::Shrinking { done, total } => (done, total, "shrinking".into()),
+        Progress::Finished => return bar.finish_and_clear(),
+    };
+    bar.set_length(total);
+    bar.set_position(done);
+    bar.set_message(message);
 }

@@ -45,7 +45,7 @@ pub fn run(Arguments { operators, out, dtype }: Arguments) -> Result<Status> {
     let (source, fixtures) = (out.join(SOURCE_FILE), out.join(FIXTURE_FOLDER));
     let count = made.iter().filter(|(name, _)| name.starts_with(FIXTURE_FOLDER)).count();
     let unwritten = operators.iter().filter(|operator| !kernel::is_complete(operator, dtype));
-    let state = match unwritten.map(|operator| operator.short_name()).collect::<Vec<_>>() {
+    let state = match unwritten.map(|operator| operator.short_name).collect::<Vec<_>>() {
         names if names.is_empty() => "It passes as it stands; put your own code in".into(),
         names => format!("Fill in the \"To do\" parts of {}", names.join(", ")),
     };

@@ -69,7 +69,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         Command::Snapshot { fixture: path, backend, limits } => {
             let (fixture, backend) = (fixture::read(&path)?, backend.resolve()?);
             let timeout = limits.or_timeout(super::options::PROGRAM_TIMEOUT).timeout;
-            let text = trace::snapshot(&mut backend.start()?, &fixture, timeout)
+            let text = trace::snapshot(&mut *backend.start()?, &fixture, timeout)
                 .with_context(|| format!("{} on backend {}", path.display(), backend.name))?;
             let why =
                 || format!("{}: it is not deterministic, so it has no snapshot", path.display());

@@ -8,13 +8,13 @@ mod write;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use record::Record;
+use record::{Record, RunKey};
 pub use scope::Scope;
 pub use write::Revision;
 
-use crate::backend::remote;
 use crate::bound::Numerics;
 use crate::case::Signature;
+use crate::generate::Suite;
 use crate::oracle::condition::{Alternative, Condition};
 use crate::oracle::traits::{CallTraits, INVALID};
 use crate::oracle::{Problem, Symptom};
@@ -62,10 +62,16 @@ impl Expectations {
         self.path.as_ref().map_or_else(String::new, |_| digest())
     }
 
+    /// Whether the file has known failures, and no record of how they fail on this suite's cases.
+    pub fn records_other_cases(&self, suite: &Suite) -> bool {
+        let calls = RunKey::new(suite, self.profile, 0).calls;
+        let mut runs = self.recorded.values().filter_map(|record| record.run);
+        self.known.iter().any(|known| known.fails.is_some()) && !runs.any(|run| run.calls == calls)
+    }
+
     /// Those of a backend that has no file.
-    pub fn of_backend(name: &str) -> Self {
-        let is_wgsl = remote::inner_name(name) == "webgpu";
-        Self { profile: if is_wgsl { Numerics::WGSL } else { Numerics::STRICT }, ..Self::default() }
+    pub fn starting_from(profile: Numerics) -> Self {
+        Self { profile, ..Self::default() }
     }
 }
 

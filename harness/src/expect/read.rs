@@ -10,9 +10,11 @@ use toml_edit::{Document, Item, TableLike};
 use super::record::Record;
 use super::{Expectations, Known, MAX_FILE_BYTES, Scope, VERSION};
 use crate::bound::{Numerics, Precision};
+use crate::case::Set;
 use crate::case::Signature;
 use crate::generate::Suite;
 use crate::ops::Operator;
+use crate::ops::Operators;
 use crate::oracle::traits::TraitSet;
 use crate::oracle::{Symptom, condition, fixture};
 use crate::support::files;
@@ -29,18 +31,18 @@ pub fn text(path: &Path) -> Result<String> {
 }
 
 impl Expectations {
-    /// `backend` gives the profile that the file starts from.
-    pub fn read(path: &Path, backend: &str) -> Result<Self> {
-        Self::parse(&text(path)?, path, backend)
+    /// The file's profile starts from the backend's own, `numerics`.
+    pub fn read(path: &Path, numerics: Numerics) -> Result<Self> {
+        Self::parse(&text(path)?, path, numerics)
     }
 
-    pub(super) fn parse(text: &str, path: &Path, backend: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str, path: &Path, numerics: Numerics) -> Result<Self> {
         let breaks = text.match_indices('\n').map(|(at, _)| at).collect();
         let source = Source { path, breaks };
         let document = Document::parse(text)
             .map_err(|error| source.error(error.span(), error.message().trim_end()))?;
         let mut read =
-            Self { path: Some(path.into()), text: text.into(), ..Self::of_backend(backend) };
+            Self { path: Some(path.into()), text: text.into(), ..Self::starting_from(numerics) };
         let root = Field { source: &source, name: "the file", item: document.as_item(), at: None };
         if let Some(version) = document.get("version").filter(|it| it.as_integer() != Some(VERSION))
         {
@@ -180,7 +182,7 @@ fn scope(table: &Field) -> Result<Scope> {
     for field in table.fields(&keys)? {
         match field.name {
             "operators" => {
-                let chosen = scope.operators.insert(vec![false; Signature::all().len()]);
+                let chosen = scope.operators.insert(vec![false; Operators::table().len()]);
                 operators(&field)?.iter().for_each(|operator| chosen[operator.index] = true);
                 let spelt_out = |glob: &str| match glob.contains(['*', '?', '[']) {
                     true => Ok(Vec::new()),
@@ -209,13 +211,19 @@ fn scope(table: &Field) -> Result<Scope> {
         let own = Operator::of(operator).dtypes;
         spelt.contains(operator) || scope.dtypes.is_none_or(|dtypes| own.without(dtypes) != own)
     };
-    let matched = Signature::all().iter().filter(|operator| {
+    let matched = Operators::table().iter().filter(|operator| {
         scope.operators.as_ref().is_some_and(|chosen| chosen[operator.index])
             && !excepted.contains(operator)
     });
     scope.named = matched.filter(is_meant).collect();
+    scope.beyond_default = scope
+        .named
+        .iter()
+        .copied()
+        .filter(|it| it.set != Set::Portable && spelt.contains(it))
+        .collect();
     for operator in excepted {
-        scope.operators.get_or_insert(vec![true; Signature::all().len()])[operator.index] = false;
+        scope.operators.get_or_insert(vec![true; Operators::table().len()])[operator.index] = false;
     }
     Ok(scope)
 }
@@ -277,8 +285,7 @@ fn known(entry: &Entry) -> Result<Known> {
 }
 
 fn operator(name: &str) -> Result<&'static Signature, String> {
-    Signature::named(name)
-        .ok_or_else(|| format!("unknown operator {name:?}{}", Signature::hint(name)))
+    Operators::table().find(name).map_err(|hint| format!("unknown operator {name:?}{hint}"))
 }
 
 fn recorded(table: &Field) -> Result<BTreeMap<&'static str, Record>> {

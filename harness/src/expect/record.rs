@@ -24,15 +24,16 @@ pub struct Record {
     pub seed: u64,
     /// `None` unless it was one whole run with a fixed number of cases.
     pub run: Option<RunKey>,
-    /// `None` if the failures vary from run to run.
+    /// `None` if none failed, or if the operator draws at random.
     pub failed: Option<Failures>,
 }
 
 /// Tells whether two runs had the same cases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RunKey {
-    /// Of what fixes the verdict on a single call: the generators, the seed and the profile.
+    /// Of what fixes a single call: the generators and the seed.
     pub calls: u32,
+    pub profile: u16,
     /// Of the operators and the number of cases.
     extent: u16,
 }
@@ -41,7 +42,8 @@ impl RunKey {
     pub fn new(suite: &Suite, profile: Numerics, cases: u64) -> Self {
         let operators: String = suite.operators.iter().map(|operator| operator.name).collect();
         Self {
-            calls: Rng::new(suite.seed, &profile.to_string(), GENERATORS).next() as u32,
+            calls: Rng::new(suite.seed, "", GENERATORS).next() as u32,
+            profile: Rng::new(0, &profile.to_string(), 0).next() as u16,
             extent: Rng::new(0, &operators, cases).next() as u16,
         }
     }
@@ -49,7 +51,7 @@ impl RunKey {
 
 impl fmt::Display for RunKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:08x}{:04x}", self.calls, self.extent)
+        write!(f, "{:08x}{:04x}{:04x}", self.calls, self.profile, self.extent)
     }
 }
 
@@ -57,8 +59,8 @@ impl FromStr for RunKey {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let key = u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 12).ok_or(DAMAGED)?;
-        Ok(Self { calls: (key >> 16) as u32, extent: key as u16 })
+        let key = u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16).ok_or(DAMAGED)?;
+        Ok(Self { calls: (key >> 32) as u32, profile: (key >> 16) as u16, extent: key as u16 })
     }
 }
 
@@ -71,11 +73,13 @@ pub struct Mark(u8);
 impl Mark {
     /// An error within the plain tolerances, whose digits may depend on the machine.
     pub const SMALL: Self = Self(b'.');
+    /// It fails in one way or another.
+    pub const ANY: Self = Self(b'!');
 
     pub fn of(failure: &Failure, traits: CallTraits) -> Self {
         match failure.symptom.family() as u64 {
             // How an invalid call goes wrong is left to chance.
-            _ if traits.set.contains(INVALID) => Self(b'!'),
+            _ if traits.set.contains(INVALID) => Self::ANY,
             _ if !failure.plain => Self::SMALL,
             symptom => Self(LETTERS[Rng::new(symptom, "", failure.digest.coarse).below(52)]),
         }

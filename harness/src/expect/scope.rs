@@ -12,6 +12,8 @@ pub struct Scope {
     pub operators: Option<Vec<bool>>,
     /// The operators that it lists, each of which must get a judged case.
     pub named: Vec<&'static Signature>,
+    /// Those of them that it spells out, and that a run would not take by default.
+    pub beyond_default: Vec<&'static Signature>,
     pub dtypes: Option<DTypes>,
     pub layouts: Option<Vec<Layout>>,
     pub max_rank: Option<usize>,

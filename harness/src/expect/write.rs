@@ -80,8 +80,8 @@ impl Expectations {
         for (operator, record) in &revision.records {
             recorded.remove(operator.name);
             match record {
-                Some(record) => set(recorded, operator.short_name(), line(record).into()),
-                None => drop(recorded.remove(operator.short_name())),
+                Some(record) => set(recorded, operator.short_name, line(record).into()),
+                None => drop(recorded.remove(operator.short_name)),
             }
         }
         if !recorded.is_empty() {
@@ -122,7 +122,7 @@ fn line(Record { judged, seed, run, failed }: &Record) -> InlineTable {
 
 fn table(known: &Known) -> Table {
     let mut table = Table::new();
-    table["operator"] = value(known.operator.short_name());
+    table["operator"] = value(known.operator.short_name);
     table["symptom"] = value(known.symptom.to_string());
     table["condition"] = value(known.condition.text(known.operator));
     table["reason"] = value(format!("{:.200}", known.reason));

@@ -1,6 +1,7 @@
 //! Takes one trait out of a case and leaves the rest, to see whether a failure needs it.
 
-use crate::case::{Arg, Case, Keep, Kind, Knob, Source, names_dims};
+use crate::case::Role;
+use crate::case::{Arg, Case, Keep, Kind, Knob, Source};
 use crate::oracle::condition::Alternative;
 use crate::oracle::traits::*;
 use crate::oracle::{Failing, Forecast, Problem};
@@ -88,9 +89,9 @@ fn remove(case: &mut Case, node: usize, member: TraitSet) -> Option<()> {
             let rank = case.tensors[call.subject()?].shape.len().max(1) as i64;
             let mut plainer = arg.clone();
             for item in plainer.ints_mut().iter_mut().filter(|item| **item < 0) {
-                *item = if names_dims(parameter.name) { item.rem_euclid(rank) } else { 0 };
+                *item = if parameter.role == Role::Dim { item.rem_euclid(rank) } else { 0 };
             }
-            case.nodes[node].args[position] = usual_value(parameter, arg).unwrap_or(plainer);
+            case.nodes[node].args[position] = parameter.usual_value(arg).unwrap_or(plainer);
             case.drop_unused();
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::case::{Case, Signature};
+use crate::ops::Operators;
 use crate::oracle::traits::{CallTraits, INVALID, UNUSUAL_ORDER};
 use crate::oracle::{Failing, Failure, Symptom, cause};
 use crate::tensor::dtype::DType;
@@ -84,7 +85,9 @@ impl Buckets {
         for (&(symptom, operator), buckets) in &self.0 {
             let mut group: Vec<_> = buckets.values().flat_map(|it| it.group.keys()).collect();
             group.sort_by_key(|traits| (traits.set.triggers().count(), **traits));
-            tally.extend(group.into_iter().map(|&it| (&Signature::all()[operator], symptom, it)));
+            tally.extend(
+                group.into_iter().map(|&it| (Operators::table().at(operator), symptom, it)),
+            );
         }
         tally
     }

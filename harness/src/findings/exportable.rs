@@ -1,13 +1,15 @@
 //! Whether an ordinary `torch.export` produces a case's program. Users meet those bugs first.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::internal::codec::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Ending, Session, Target};
+use crate::backend::{Local, Tools};
 use crate::case::{Arg, Case};
-use crate::format::pte::Lowerer;
-use crate::ops::Operator;
+use crate::format::graph::Graph;
+use crate::format::pte::Pte;
 use crate::oracle::traits::{
     CallTraits, DYNAMIC, EMPTY, FOREIGN_SCALAR, GRAPH, INPUT_ORDER, MIXED_DTYPES, OUTPUT_ORDER,
     RANK_ZERO, TraitSet,
@@ -21,54 +23,19 @@ pub enum Exportable {
     No,
 }
 
+/// The worker's function. `harness/python/opgauge/_backends/export_check.py` says what it takes and gives.
+const CHECK_EXPORT: &str = "opgauge.check_export";
+const TIMEOUT: Duration = Duration::from_secs(120);
+
 /// The answer, and the reason for it.
 pub type Reach = (Exportable, String);
-
-/// The operators that ExecuTorch 1.6.0's exporter decomposes or replaces.
-const REWRITTEN: [&str; 33] = [
-    "_d2h_copy.out",
-    "_h2d_copy.out",
-    "_to_copy.out",
-    "arange.out",
-    "clone.out",
-    "empty.out",
-    "fill.Scalar_out",
-    "fill.Tensor_out",
-    "floor_divide.out",
-    "glu.out",
-    "index_put_",
-    "lift_fresh_copy.out",
-    "logit.out",
-    "masked_fill.Scalar_out",
-    "ones.out",
-    "pixel_shuffle.out",
-    "pixel_unshuffle.out",
-    "reflection_pad1d.out",
-    "reflection_pad2d.out",
-    "reflection_pad3d.out",
-    "replication_pad1d.out",
-    "replication_pad2d.out",
-    "replication_pad3d.out",
-    "roll.out",
-    "rsub.Scalar_out",
-    "select_scatter.out",
-    "squeeze_copy.dim_out",
-    "stack.out",
-    "t_copy.out",
-    "transpose_copy.int_out",
-    "tril.out",
-    "var.out",
-    "zeros.out",
-];
 
 /// What can be said without the exporter.
 fn by_rule(case: &Case) -> Reach {
     if case.expects_error() {
         return (Exportable::No, "PyTorch refuses the call".into());
     }
-    if let Some(node) =
-        case.nodes.iter().find(|node| REWRITTEN.contains(&node.operator.short_name()))
-    {
+    if let Some(node) = case.nodes.iter().find(|node| node.operator.is_rewritten) {
         return (
             Exportable::No,
             format!("the exporter rewrites {} in other operators", node.operator.name),
@@ -93,8 +60,8 @@ fn by_rule(case: &Case) -> Reach {
     let keeps_dtype = node.operands().all(|id| {
         node.results.iter().any(|&result| case.tensors[result].dtype == case.tensors[id].dtype)
     });
-    let operator = Operator::of(node.operator);
-    if is_ordinary && operator.computes() && (keeps_dtype || !operator.broadcasts()) {
+
+    if is_ordinary && node.operator.computes && (keeps_dtype || !node.operator.broadcasts) {
         return (
             Exportable::Yes,
             "the exporter keeps such a call on row-major tensors as it is".into(),
@@ -113,15 +80,11 @@ pub fn reach(case: &Case, exporter: Option<&mut Exporter>) -> Reach {
 }
 
 /// ExecuTorch's real exporter, in a worker.
-pub struct Exporter {
-    backend: Target,
-    session: Session,
-}
+pub struct Exporter(Local);
 
 impl Exporter {
-    pub fn start(python: Option<std::path::PathBuf>) -> Result<Self> {
-        let backend = Target::exporter(python)?;
-        Ok(Self { session: backend.start()?, backend })
+    pub fn start(tools: &Tools) -> Result<Self> {
+        tools.start_export_check().map(Self)
     }
 
     /// Exports the same calls from PyTorch, and compares what their kernels would see.
@@ -132,15 +95,14 @@ impl Exporter {
         if case.inputs().any(|id| case.tensors[id].dynamic) {
             return Ok((Exportable::Unknown, "dynamic shapes are not put to the exporter".into()));
         }
-        let (mut lowerer, inputs) = (Lowerer::default(), [case.input_tensors(0)]);
-        let request = Request::new(File::Bytes(lowerer.lower(case).0), &inputs);
-        Ok(match self.session.run(&request, self.backend.timeout)?.ending {
-            Ending::Finished { .. } => {
-                (Exportable::Yes, "the exporter produced the same calls".into())
-            }
-            Ending::Refused(difference) => (Exportable::No, format!("{difference:.200}")),
-            Ending::Unsupported(why) => (Exportable::Unknown, format!("{why:.200}")),
-            _ => (Exportable::Unknown, "the exporter gave no answer".into()),
+        let mut graph = Graph::default();
+        let mut pte = Pte::default();
+        let inputs = case.input_tensors(0);
+        let mut args = vec![Value::Bytes(graph.write(case)), Value::Bytes(pte.write(case).0)];
+        args.extend(inputs.iter().map(|input| Value::Bytes(input.bytes())));
+        Ok(match self.0.call(CHECK_EXPORT, args, TIMEOUT)?.blobs.first() {
+            Some(answer) => serde_json::from_slice(answer)?,
+            None => (Exportable::Unknown, "the exporter gave no answer".into()),
         })
     }
 }
@@ -153,8 +115,7 @@ mod tests {
     #[test]
     #[ignore = "needs ExecuTorch; ci/peers runs it"]
     fn peers_the_rules_say_what_the_exporter_does() {
-        let mut exporter =
-            Exporter::start(std::env::var_os("OPGAUGE_PYTHON").map(Into::into)).unwrap();
+        let mut exporter = Exporter::start(&Tools::from_environment()).unwrap();
         let suite = Suite::new(&[], 1).unwrap();
         let cases = (0..642)
             .map(|index| suite.first_call(index).case)

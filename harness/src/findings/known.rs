@@ -235,12 +235,16 @@ impl<'a> KnownFailures<'a> {
             }
         }
         if let (Some((suite, index)), [first, ..]) = (sample, &covering[..])
-            && covering.iter().all(|tracked| !tracked.known.is_flaky)
-            && let Some(record) = self.record(suite, failing.operator())
+            // A crash that comes and goes may well come twice, but the same wrong values will not.
+&& (failing.failure.symptom == Symptom::Value || covering.iter().all(|it| !it.known.is_flaky))
+&& let Some((record, has_same_profile)) = self.record(suite, failing.operator())
         {
             let (ordinal, traits) = (suite.place(index).1, failing.traits());
             let (now, then) = (Mark::of(&failing.failure, traits), record.marks.get(&ordinal));
-            if ordinal < record.cases && then != Some(&now) {
+            // Another profile finds other elements wrong.
+            let is_recorded =
+                then.is_some_and(|&then| [now, Mark::ANY].contains(&then) || !has_same_profile);
+            if ordinal < record.cases && !is_recorded {
                 let size = failing.case.tensors.iter().map(|it| element_count(&it.shape)).sum();
                 let rank = (now == Mark::SMALL, then.is_some(), size, index);
                 first.state().surprises.add(rank, failing);
@@ -248,11 +252,12 @@ impl<'a> KnownFailures<'a> {
         }
     }
 
-    /// What the file has recorded of the suite's cases of an operator.
-    fn record(&self, suite: &Suite, operator: &Signature) -> Option<&'a Failures> {
+    /// What the file has recorded of the suite's cases of an operator, and whether under this profile.
+    fn record(&self, suite: &Suite, operator: &Signature) -> Option<(&'a Failures, bool)> {
         let record = self.expectations.recorded.get(operator.name)?;
         let key = RunKey::new(suite, self.expectations.profile, 0);
-        record.failed.as_ref().filter(|_| record.run.is_some_and(|run| run.calls == key.calls))
+        let run = record.run.filter(|run| run.calls == key.calls)?;
+        Some((record.failed.as_ref()?, run.profile == key.profile))
     }
 
     /// Withdraws the entries that now fail more often than they did, and gives some of their cases.
@@ -279,13 +284,13 @@ impl<'a> KnownFailures<'a> {
             let marks = self
                 .record(suite, tracked.known.operator)
                 .into_iter()
-                .flat_map(|it| it.marks.values());
+                .flat_map(|(it, _)| it.marks.values());
             let allowed = marks.filter(|&&mark| mark == Mark::SMALL).count() as u64 / 4;
             for ((is_small, had_failed, _, index), seen) in best {
                 if is_small && count <= allowed {
                     break;
                 }
-                checker.session.restart();
+                checker.runner.restart();
                 let again = checker.failing(suite.case(index))?;
                 let Some(mut failing) =
                     again.filter(|it| (it.failure.symptom, it.failure.digest) == seen)

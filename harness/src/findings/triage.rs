@@ -87,7 +87,7 @@ impl Triage<'_> {
                 .map(|(_, group)| group.count)
                 .sum();
             known.push(finding.condition.clone());
-            last = Some(merge(findings, finding, self.checker.session.is_pytorch()));
+            last = Some(merge(findings, finding, self.checker.capabilities.is_reference));
         }
         let unexplained: u64 = left.iter().map(|(_, group)| group.count).sum();
         match last {

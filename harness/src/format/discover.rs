@@ -39,10 +39,13 @@ pub fn discover(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 fn cases_and_folders(folder: &Path, is_case: bool) -> Result<Vec<PathBuf>> {
     let mut kept = Vec::new();
     let lacks = |name| !folder.join(name).exists();
-    for path in files::list(folder)? {
+    let paths = files::list(folder)?;
+    let holds_tensors = |path: &Path| TENSOR_EXTENSIONS.iter().any(|it| has_extension(path, it));
+    let has_tensors = paths.iter().any(|path| holds_tensors(path));
+    for path in paths {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let is_like = |usual: &str| strsim::damerau_levenshtein(&name, usual) <= 2;
-        let is_tensors = TENSOR_EXTENSIONS.iter().any(|extension| has_extension(&path, extension));
+        let is_tensors = holds_tensors(&path);
         let shown = path.display();
         match () {
             // An editor's backup, or the fixture that is read with its folder.
@@ -60,11 +63,19 @@ fn cases_and_folders(folder: &Path, is_case: bool) -> Result<Vec<PathBuf>> {
             () if !is_case && [INPUTS, EXPECTED].into_iter().any(is_like) => {
                 bail!("{}: it has {name}, but no {PROGRAM}; {HIDING}", folder.display())
             }
-            () if is_case && lacks(EXPECTED) && is_like(EXPECTED) => {
+            () if is_case
+                && lacks(EXPECTED)
+                && (is_like(EXPECTED) || name.starts_with("expected")) =>
+            {
                 bail!("{shown}: a case folder's answers must be named {EXPECTED}")
             }
             () if is_case && lacks(EXPECTED) && lacks(FIXTURE) && is_tensors && name != INPUTS => {
                 bail!("{shown}: if it holds the answers, it must be named {EXPECTED}; {HIDING}")
+            }
+            () if !is_case && has_tensors && has_extension(&path, "pte") => {
+                bail!(
+                    "{shown}: a case folder's files are {PROGRAM}, {INPUTS} and {EXPECTED}; {HIDING}"
+                )
             }
             () if has_extension(&path, "pte") && !path.ends_with(PROGRAM) => note(format_args!(
                 "{shown} is passed over: it is not the {PROGRAM} of a case folder"

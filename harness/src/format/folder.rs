@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::pte::{Lowerer, Model, Poison};
+use super::pte::{Model, Poison, Pte};
 use crate::case::Case;
 use crate::oracle::{Forecast, fixture};
 use crate::support::files;
@@ -64,7 +64,7 @@ pub fn contents(
         )
     };
     let mut contents = vec![
-        (PROGRAM, Lowerer::new(poison).lower(case).0.to_vec()),
+        (PROGRAM, Pte::new(poison).write(case).0.to_vec()),
         (INPUTS, encode(&case.steps[step].inputs)?),
         (FIXTURE, fixture::to_text(case, forecast, comment).into_bytes()),
     ];

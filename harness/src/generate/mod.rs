@@ -6,8 +6,10 @@ mod variation;
 
 use anyhow::{Result, anyhow};
 
+use crate::case::Set;
 use crate::case::{Case, Node, Signature, Step, TensorId};
-use crate::ops::{Draw, Fill, Operator, Style, with_element_limit};
+use crate::ops::Operators;
+use crate::ops::{Context, Draw, Fill, Operator, Style};
 use crate::oracle::{Forecast, Problem, Values};
 use crate::support::rng::Rng;
 use crate::support::text::suggestion;
@@ -20,6 +22,9 @@ pub const GENERATORS: u64 = 2271173813473226075;
 const MOST_ATTEMPTS: usize = 1000;
 /// A generated result may have this many elements, and one that other nodes read, the second number.
 const MOST_ELEMENTS: [usize; 2] = [20_000, 400];
+/// Strict, so that a seed means the same cases on every backend. Without the limit, the peak of memory
+/// would be that of the largest draft ever thrown away.
+const DRAFTING: Context = Context { element_limit: MOST_ELEMENTS[0], ..Context::STRICT };
 const MOST_NODES: usize = 30;
 /// The bits of an index from here up count refills: the same case with other input values.
 const REFILL_BIT: u32 = 56;
@@ -60,8 +65,10 @@ impl Suite {
 
     /// The operators that match one of the globs; the standard ones if there are none.
     pub fn chosen(globs: &[String]) -> Result<Vec<&'static Signature>, String> {
-        let mut operators: Vec<_> =
-            Signature::all().iter().filter(|it| globs.is_empty() && it.is_standard()).collect();
+        let mut operators: Vec<_> = Operators::table()
+            .iter()
+            .filter(|it| globs.is_empty() && it.set == Set::Portable)
+            .collect();
         for glob in globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()) {
             operators.extend(Self::matching(glob)?);
         }
@@ -70,7 +77,7 @@ impl Suite {
         if operators.is_empty() { Err("it names no operator".into()) } else { Ok(operators) }
     }
 
-    /// The operators whose names, with or without namespace or overload, match a glob.
+    /// The operators of a set, or those whose names, with or without namespace or overload, match a glob.
     ///
     /// Primitives have names like the tensor operators', so only `primitives`, their namespace or a whole name chooses them.
     pub fn matching(glob: &str) -> Result<Vec<&'static Signature>, String> {
@@ -78,17 +85,19 @@ impl Suite {
             glob::Pattern::new(glob).map_err(|error| format!("{glob:?} is not a glob: {error}"))?;
         let without_overload = |name: &'static str| name.split('.').next().unwrap_or(name);
         let matches = |operator: &&Signature| {
-            let names = [operator.name, operator.short_name()];
+            let names = [operator.name, operator.short_name];
+            if let Some(set) = Set::named(glob) {
+                return operator.set == set;
+            }
             if operator.is_primitive() {
-                return glob == "primitives"
-                    || names.contains(&glob)
+                return names.contains(&glob)
                     || (glob.starts_with("executorch_prim::") && pattern.matches(operator.name));
             }
             names.into_iter().any(|name| pattern.matches(name) || glob == without_overload(name))
         };
-        let operators: Vec<_> = Signature::all().iter().filter(matches).collect();
+        let operators: Vec<_> = Operators::table().iter().filter(matches).collect();
         if operators.is_empty() {
-            let names = Signature::all().iter().map(Signature::short_name);
+            let names = Operators::table().iter().map(|it| it.short_name);
             let names = names.flat_map(|name| [name, without_overload(name)]);
             let hint = suggestion(glob.trim_start_matches("aten::"), names);
             return Err(format!("no operator matches {glob:?}{hint} (`opgauge ops` lists them)"));
@@ -112,7 +121,7 @@ impl Suite {
     /// Such as `add.out/17`.
     pub fn id(&self, index: u64) -> String {
         let (operator, ordinal) = self.place(index);
-        let (name, form) = (operator.short_name(), if index & AS_LAYERS == 0 { "" } else { "w" });
+        let (name, form) = (operator.short_name, if index & AS_LAYERS == 0 { "" } else { "w" });
         match index >> REFILL_BIT {
             0 => format!("{name}/{ordinal}{form}"),
             refill => format!("{name}/{ordinal}{form}+{refill}"),
@@ -148,11 +157,6 @@ impl Suite {
     }
 
     fn generate(&self, index: u64, allows: fn(Form) -> bool) -> Problem {
-        // Otherwise the peak of memory would be that of the largest draft ever thrown away.
-        with_element_limit(MOST_ELEMENTS[0], || self.draft(index, allows))
-    }
-
-    fn draft(&self, index: u64, allows: fn(Form) -> bool) -> Problem {
         let (operator, ordinal) = self.place(index);
         let mut rng = Rng::new(self.seed, operator.name, ordinal);
         let form = rng.weighted(&FORMS);
@@ -241,18 +245,18 @@ impl Draft {
     fn add(&mut self, rng: &mut Rng, operator: &'static Signature, dtype: DType) -> bool {
         let (tensors, inputs, forecast) =
             (self.case.tensors.len(), self.fills.len(), self.forecast.clone());
-        let (definition, case, fills) = (Operator::of(operator), &mut self.case, &mut self.fills);
+        let Operator { definition, dtypes, .. } = Operator::of(operator);
         let mut draw = Draw {
             rng,
             style: self.style,
-            case,
-            fills,
+            case: &mut self.case,
+            fills: &mut self.fills,
             pool: &self.pool,
-            dtypes: definition.dtypes,
+            dtypes: *dtypes,
             dtype,
             result_dtype: dtype,
         };
-        let (args, result_dtype) = ((definition.draw)(&mut draw), draw.result_dtype);
+        let (args, result_dtype) = (definition.draw(&mut draw), draw.result_dtype);
         for id in tensors..self.case.tensors.len() {
             self.values.push(self.case.contents(id).first().map(|&contents| contents.into()));
         }
@@ -278,9 +282,14 @@ impl Draft {
         if position > 0 && !(is_pure && is_joined) {
             return false;
         }
-        let Ok(notes) =
-            self.forecast.fit_node(&mut self.case, position, &mut self.values, result_dtype, true)
-        else {
+        let Ok(notes) = self.forecast.fit_node(
+            DRAFTING,
+            &mut self.case,
+            position,
+            &mut self.values,
+            result_dtype,
+            true,
+        ) else {
             return false;
         };
         let (mut usable, is_primitive) =

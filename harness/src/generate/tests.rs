@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::ops::Operators;
 use crate::oracle::condition::{self, Condition};
 use crate::tensor::dtype::DTypes;
 
@@ -65,7 +66,7 @@ fn every_operator_meets_every_dtype_and_kind_of_input() {
                     | traits::TINY
                     | traits::NEGATIVE;
             }
-        } else if operator.short_name() == "scalar_tensor.out" {
+        } else if operator.short_name == "scalar_tensor.out" {
             wanted = traits::REPEATED;
         }
         assert!(seen.contains(wanted), "{} lacks {:?}", operator.name, wanted.without(seen));
@@ -97,7 +98,7 @@ fn a_case_made_into_layers_keeps_its_calls_and_its_answers() {
 /// A change here means that a seed no longer gives the cases that it gave.
 #[test]
 fn the_cases_of_a_seed_do_not_drift() {
-    let digests = Signature::all().iter().map(|operator| {
+    let digests = Operators::table().iter().map(|operator| {
         let text: String = cases_of(operator, 30).map(|problem| problem.case.fixture("")).collect();
         format!("{:08x} {}\n", Rng::new(0, &text, 0).next() >> 32, operator.name)
     });

@@ -2,8 +2,10 @@
 //!
 //! These know no operator. They change the call blindly, and the oracle says what has come of it.
 
+use super::DRAFTING;
 use super::MOST_ELEMENTS;
-use crate::case::{Arg, Case, Keep, Kind, Knob, Node, Results, Source, Step, names_dims, resized};
+use crate::case::Role;
+use crate::case::{Arg, Case, Keep, Knob, Node, Results, Source, Step, resized};
 use crate::ops::{CLASSES, Class, EDGES, Fill};
 use crate::oracle::{Forecast, Problem, invalidity};
 use crate::support::rng::Rng;
@@ -12,7 +14,7 @@ use crate::tensor::float::Format;
 use crate::tensor::{Number, element_count};
 
 fn fitted(mut case: Case) -> Option<Problem> {
-    let forecast = Forecast::fit(&mut case).ok()?;
+    let forecast = Forecast::fit_under(DRAFTING, &mut case).ok()?;
     case.tensors
         .iter()
         .all(|tensor| element_count(&tensor.shape) <= MOST_ELEMENTS[0])
@@ -63,7 +65,7 @@ pub fn refilled(rng: &mut Rng, case: &Case, fills: &[Fill], refill: u64) -> Opti
     };
     let step = fresh_step(rng, case, &fills.iter().map(any).collect::<Vec<_>>());
     let case = Case { steps: vec![step], ..case.clone() };
-    Some(Problem { forecast: Forecast::of(&case).ok()?, case })
+    Some(Problem { forecast: Forecast::under(DRAFTING, &case).ok()?, case })
 }
 
 /// Several executions. Inputs that the call changes in place become state, which must persist.
@@ -136,10 +138,7 @@ pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
 pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
     let mut varied = case.clone();
     let node = &case.nodes[0];
-    let value = node.operator.parameters.iter().position(|parameter| {
-        parameter.kind == Kind::Scalar
-            && (parameter.name.ends_with("value") || parameter.name == "alpha")
-    });
+    let value = node.operator.parameters.iter().position(|parameter| parameter.role == Role::Value);
     match rng.below(3 + usize::from(value.is_some())) {
         // The exporter alone makes a primitive's calls, but their numbers may come from data.
         _ if node.operator.is_primitive() => {
@@ -160,8 +159,11 @@ pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
             };
         }
         0 => {
-            let arg =
-                node.operator.parameters.iter().position(|parameter| names_dims(parameter.name))?;
+            let arg = node
+                .operator
+                .parameters
+                .iter()
+                .position(|parameter| parameter.role == Role::Dim)?;
             let beyond = node.operands().map(|id| case.tensors[id].shape.len() as i64).max()?
                 + rng.int(1..=2);
             *varied.nodes[0].args[arg].ints_mut().first_mut()? = rng.pick(&[beyond, -beyond - 1]);
@@ -188,7 +190,7 @@ pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
             *positions.get_mut(place)? = Number::Int(rng.pick(&[beyond, beyond, -beyond - 1]));
         }
     }
-    invalidity(&varied)?;
+    invalidity(DRAFTING, &varied)?;
     varied.steps[0].expects_error = true;
     Some(Problem { case: varied, forecast: Forecast::default() })
 }

@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 
 use super::call::{Answer, Call, Checked, Rejection, broadcasts_to, defined, fits, valid};
 use super::draw::{ANY_RANK, Draw, Operand};
-use super::elementwise::{to_float, zip};
+use super::elementwise::to_float;
 use super::fill::Fill;
-use super::{Operator, args, complex, op};
+use super::{Entry, args, complex, op};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::Number;
@@ -15,7 +15,7 @@ use crate::tensor::dtype::{
     ALL, BITS, COMPLEX, DType, INTS, NUMBERS, REAL, int_range, is_integral,
 };
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("add.out", ALL, |g| with_alpha(g, pair), |c| add_tensors(c, 1)),
     op("add.Scalar_out", REAL, |g| with_alpha(g, with_scalar), |c| add(c, [0, 1], 1)),
     op("sub.out", NUMBERS.union(COMPLEX), |g| with_alpha(g, pair), |c| add_tensors(c, -1)),
@@ -167,20 +167,21 @@ fn common(c: &Call) -> DType {
 
 /// Converts both operands to `dtype` and combines them without further rounding.
 fn pairwise(c: &Call, dtype: DType, result: DType, combine: impl Fn(Cell, Cell) -> Cell) -> Answer {
-    zip([&c.cast(0, dtype), &c.cast(1, dtype)], result, |[a, b]| combine(a, b))
+    c.zip([&c.cast(0, dtype), &c.cast(1, dtype)], result, |[a, b]| combine(a, b))
 }
 
 fn arithmetic(
+    c: &Call,
     [a, b]: [&Accepted; 2],
     dtype: DType,
     int: impl Fn(i64, i64) -> i64,
     real: impl Fn(Arith, Bound, Bound) -> Bound,
 ) -> Answer {
     if is_integral(dtype) {
-        return zip([a, b], dtype, |[a, b]| a.int().zip(b.int()).map(|(a, b)| int(a, b)).into());
+        return c.zip([a, b], dtype, |[a, b]| a.int().zip(b.int()).map(|(a, b)| int(a, b)).into());
     }
-    let arith = Arith::new(dtype);
-    zip([a, b], dtype, |[a, b]| real(arith, a.real(), b.real()).into())
+    let arith = c.arith(dtype);
+    c.zip([a, b], dtype, |[a, b]| real(arith, a.real(), b.real()).into())
 }
 
 fn add_tensors(c: &Call, sign: i64) -> Answer {
@@ -206,9 +207,10 @@ fn add(c: &Call, [first, second]: [usize; 2], sign: i64) -> Answer {
         .filter(|&alpha| fits(alpha, dtype))
         .ok_or(Rejection::Undefined("alpha does not fit the dtype"))?;
     let whole = Cell::from(alpha).cast(dtype).int().unwrap_or_default();
-    let scale = Arith::new(dtype).rounded(Cell::from(alpha).real());
+    let scale = c.arith(dtype).rounded(Cell::from(alpha).real());
     let operands = [&*c.promoted(first, dtype), &*c.promoted(second, dtype)];
     arithmetic(
+        c,
         operands,
         dtype,
         |a, b| a.wrapping_add(b.wrapping_mul(whole)),
@@ -221,12 +223,12 @@ fn factor<'a>(c: &Call<'a>, dtype: DType) -> Cow<'a, Accepted> {
     if matches!(c.args[1], Arg::Tensor(_)) || is_integral(dtype) {
         return c.promoted(1, dtype);
     }
-    Cow::Owned(c.operand(1).map(dtype, |cell| Arith::new(dtype).rounded(cell.real()).into()))
+    Cow::Owned(c.operand(1).map(dtype, |cell| c.arith(dtype).rounded(cell.real()).into()))
 }
 
 fn mul(c: &Call) -> Answer {
     let dtype = common(c);
-    arithmetic([&c.promoted(0, dtype), &factor(c, dtype)], dtype, i64::wrapping_mul, Arith::mul)
+    arithmetic(c, [&c.promoted(0, dtype), &factor(c, dtype)], dtype, i64::wrapping_mul, Arith::mul)
 }
 
 fn check_divisor(divisor: &Accepted) -> Checked<()> {
@@ -243,16 +245,16 @@ fn div(c: &Call, mode: Option<&str>) -> Answer {
     let (a, b) = (c.promoted(0, dtype), factor(c, dtype));
     check_divisor(&b)?;
     match mode {
-        None if b.len() == 1 => arithmetic([&a, &b], dtype, i64::wrapping_div, Arith::ratio),
-        None => arithmetic([&a, &b], dtype, i64::wrapping_div, Arith::div),
+        None if b.len() == 1 => arithmetic(c, [&a, &b], dtype, i64::wrapping_div, Arith::ratio),
+        None => arithmetic(c, [&a, &b], dtype, i64::wrapping_div, Arith::div),
         Some("trunc") => {
             let int = |a: i64, b: i64| {
                 c.dispute(dtype.size() >= 4 && a == int_range(dtype).0 && b == -1, TRAPS);
                 a.wrapping_div(b)
             };
-            arithmetic([&a, &b], dtype, int, |m, a, b| m.stored(m.div(a, b)).map(f64::trunc))
+            arithmetic(c, [&a, &b], dtype, int, |m, a, b| m.stored(m.div(a, b)).map(f64::trunc))
         }
-        Some("floor") => arithmetic([&a, &b], dtype, floor_int, floor_real),
+        Some("floor") => arithmetic(c, [&a, &b], dtype, floor_int, floor_real),
         Some(_) => {
             Err(Rejection::Undefined("the rounding mode is neither \"floor\" nor \"trunc\""))
         }
@@ -297,7 +299,7 @@ fn modulo(c: &Call, floored: bool) -> Answer {
     let int = |a: i64, b: i64| {
         a.wrapping_sub(b.wrapping_mul(if floored { floor_int(a, b) } else { a.wrapping_div(b) }))
     };
-    arithmetic([&a, &b], dtype, int, |m, a, b| {
+    arithmetic(c, [&a, &b], dtype, int, |m, a, b| {
         let Some((a, b)) = a.point().zip(b.point()) else { return Bound::ANY };
         let overflows = a.is_finite() && b != 0.0 && (a / b).abs() >= m.working.max() / 2.0;
         c.dispute(overflows, "its vectorised remainder is NaN when the quotient overflows");
@@ -327,22 +329,28 @@ fn pow(c: &Call) -> Answer {
         -1 if exponent % 2 != 0 => -1,
         _ => (base == 1 || base == -1).into(),
     };
-    arithmetic([&c.promoted(0, dtype), &c.promoted(1, dtype)], dtype, int, |m, base, exponent| {
-        // PyTorch has shortcuts for these exponents, which round and treat infinities differently.
-        let shortcut = match exponent.point().filter(|_| scalar_exponent) {
-            Some(0.5) => m.sqrt(base),
-            Some(-0.5) => m.div(Bound::ONE, m.sqrt(base)),
-            Some(3.0) => m.mul(m.square(base), base),
-            Some(-2.0) => m.div(Bound::ONE, m.square(base)),
-            _ => Bound::NOTHING,
-        };
-        m.pow(base, exponent).hull(shortcut)
-    })
+    arithmetic(
+        c,
+        [&c.promoted(0, dtype), &c.promoted(1, dtype)],
+        dtype,
+        int,
+        |m, base, exponent| {
+            // PyTorch has shortcuts for these exponents, which round and treat infinities differently.
+            let shortcut = match exponent.point().filter(|_| scalar_exponent) {
+                Some(0.5) => m.sqrt(base),
+                Some(-0.5) => m.div(Bound::ONE, m.sqrt(base)),
+                Some(3.0) => m.mul(m.square(base), base),
+                Some(-2.0) => m.div(Bound::ONE, m.square(base)),
+                _ => Bound::NOTHING,
+            };
+            m.pow(base, exponent).hull(shortcut)
+        },
+    )
 }
 
 fn atan2(c: &Call) -> Answer {
     let dtype = to_float(common(c));
-    arithmetic([&c.promoted(0, dtype), &c.promoted(1, dtype)], dtype, |y, _| y, Arith::atan2)
+    arithmetic(c, [&c.promoted(0, dtype), &c.promoted(1, dtype)], dtype, |y, _| y, Arith::atan2)
 }
 
 pub fn greater(a: Cell, b: Cell) -> Cell {
@@ -434,10 +442,10 @@ fn clamp_tensors(c: &Call) -> Answer {
     let dtype = c.common_dtype(&[0, 1, 2]);
     let limit = |arg| c.optional(arg, |c, arg| c.cast(arg, dtype));
     match (c.cast(0, dtype), limit(1), limit(2)) {
-        (x, Some(lower), None) => zip([&x, &lower], dtype, |[x, lower]| greater(x, lower)),
-        (x, None, Some(upper)) => zip([&x, &upper], dtype, |[x, upper]| lesser(x, upper)),
+        (x, Some(lower), None) => c.zip([&x, &lower], dtype, |[x, lower]| greater(x, lower)),
+        (x, None, Some(upper)) => c.zip([&x, &upper], dtype, |[x, upper]| lesser(x, upper)),
         (x, Some(lower), Some(upper)) if dtype != DType::Bool => {
-            zip([&x, &lower, &upper], dtype, |[x, lower, upper]| lesser(greater(x, lower), upper))
+            c.zip([&x, &lower, &upper], dtype, |[x, lower, upper]| lesser(greater(x, lower), upper))
         }
         _ => Err(Rejection::Undefined("there is no limit, or the dtype is bool")),
     }
@@ -450,7 +458,7 @@ fn pick(condition: Cell, if_true: Cell, if_false: Cell) -> Cell {
 fn choose(c: &Call) -> Answer {
     defined(c.tensor(0).dtype == DType::Bool, "the condition is not bool")?;
     let dtype = c.common_dtype(&[1, 2]);
-    zip([c.tensor(0), &c.cast(1, dtype), &c.cast(2, dtype)], dtype, |[condition, a, b]| {
+    c.zip([c.tensor(0), &c.cast(1, dtype), &c.cast(2, dtype)], dtype, |[condition, a, b]| {
         pick(condition, a, b)
     })
 }
@@ -459,7 +467,7 @@ fn masked_fill(c: &Call) -> Answer {
     let (x, mask) = (c.tensor(0), c.tensor(1));
     defined(mask.dtype == DType::Bool, "the mask is not bool")?;
     let value = c.fill_value(2, x.dtype, x.len())?;
-    let result = zip([x, mask], x.dtype, |[x, mask]| pick(mask, value, x))?;
+    let result = c.zip([x, mask], x.dtype, |[x, mask]| pick(mask, value, x))?;
     defined(broadcasts_to(&mask.shape, &x.shape).is_ok(), "the mask is larger than the tensor")
         .and(Ok(result))
 }

@@ -1,12 +1,13 @@
 //! One call as an oracle sees it, and the helpers that every family uses.
 
-use std::cell::{self, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 
 use opgauge_runtime::MAX_RANK;
 
 use crate::bound::{Accepted, Cell};
+use crate::bound::{Arith, Numerics};
 use crate::case::{Arg, Declared, MAX_ELEMENTS, TensorId};
 use crate::tensor::dtype::{DType, REAL, int_range, is_integral};
 use crate::tensor::float::Format;
@@ -56,8 +57,21 @@ pub struct Notes {
     pub unspecified: bool,
 }
 
+/// What an oracle's answers depend on besides the call.
+#[derive(Clone, Copy, Debug)]
+pub struct Context {
+    pub numerics: Numerics,
+    /// A larger result is refused before it is made.
+    pub element_limit: usize,
+}
+
+impl Context {
+    pub const STRICT: Self = Self { numerics: Numerics::STRICT, element_limit: MAX_ELEMENTS };
+}
+
 /// The arguments have the kinds that the signature names, so reading one as another kind is a bug.
 pub struct Call<'a> {
+    pub context: Context,
     pub args: &'a [Arg],
     pub declared: &'a [Declared],
     pub values: &'a [Option<Accepted>],
@@ -257,43 +271,43 @@ pub fn dim_mask(dims: &[i64], rank: usize) -> Checked<Vec<bool>> {
     Ok(mask)
 }
 
-thread_local! {
-    static ELEMENT_LIMIT: cell::Cell<usize> = const { cell::Cell::new(MAX_ELEMENTS) };
-}
+impl Call<'_> {
+    pub fn arith(&self, dtype: DType) -> Arith {
+        Arith::new(dtype, self.context.numerics)
+    }
 
-/// Runs `work` with oracles refusing larger results before they make them.
-pub fn with_element_limit<T>(limit: usize, work: impl FnOnce() -> T) -> T {
-    let before = ELEMENT_LIMIT.replace(limit);
-    let result = work();
-    ELEMENT_LIMIT.set(before);
-    result
-}
+    pub fn affordable(&self, shape: &[usize]) -> Checked<()> {
+        let nonzero: Shape = shape.iter().map(|&size| size.max(1)).collect();
+        defined(
+            shape.len() <= MAX_RANK && element_count(&nonzero) <= self.context.element_limit,
+            "the result is too large",
+        )
+    }
 
-pub fn affordable(shape: &[usize]) -> Checked<()> {
-    let nonzero: Shape = shape.iter().map(|&size| size.max(1)).collect();
-    defined(
-        shape.len() <= MAX_RANK && element_count(&nonzero) <= ELEMENT_LIMIT.get(),
-        "the result is too large",
-    )
-}
+    /// A tensor made one element at a time.
+    #[inline]
+    pub fn tabulate(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        mut element: impl FnMut(&[usize]) -> Cell,
+    ) -> Checked<Accepted> {
+        self.affordable(shape)?;
+        let mut data = Vec::with_capacity(element_count(shape));
+        for_each_index(shape, |index| data.push(element(index)));
+        Ok(Array { dtype, shape: shape.into(), data })
+    }
 
-/// A tensor made one element at a time.
-#[inline]
-pub fn tabulate(
-    dtype: DType,
-    shape: &[usize],
-    mut element: impl FnMut(&[usize]) -> Cell,
-) -> Checked<Accepted> {
-    affordable(shape)?;
-    let mut data = Vec::with_capacity(element_count(shape));
-    for_each_index(shape, |index| data.push(element(index)));
-    Ok(Array { dtype, shape: shape.into(), data })
-}
-
-/// The only result of a call that just moves elements: `source` maps an index to a position in `x`.
-pub fn moved(x: &Accepted, shape: &[usize], source: impl FnMut(&[usize]) -> usize) -> Answer {
-    affordable(shape)?;
-    Ok(vec![x.rearranged(shape, source)])
+    /// The only result of a call that just moves elements: `source` maps an index to a position in `x`.
+    pub fn moved(
+        &self,
+        x: &Accepted,
+        shape: &[usize],
+        source: impl FnMut(&[usize]) -> usize,
+    ) -> Answer {
+        self.affordable(shape)?;
+        Ok(vec![x.rearranged(shape, source)])
+    }
 }
 
 pub fn broadcast_shape(a: &[usize], b: &[usize]) -> Checked<Shape> {

@@ -2,7 +2,7 @@
 //!
 //! Libraries differ on infinities, and on steps that overflow or underflow, so those may give anything.
 
-use super::call::{Answer, Call, Rejection, affordable, broadcast_shape, fits, same_dtype};
+use super::call::{Answer, Call, Rejection, broadcast_shape, fits, same_dtype};
 use super::resample::finite_point;
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
@@ -24,8 +24,8 @@ fn length([re, im]: Parts) -> f64 {
 fn zip(c: &Call, element: impl Fn(Arith, Parts, Parts) -> Option<[Bound; 2]>) -> Answer {
     let (a, b) = (c.tensor(0), c.tensor(1));
     same_dtype(a.dtype, [b])?;
-    let (shape, m) = (broadcast_shape(&a.shape, &b.shape)?, Arith::new(a.dtype));
-    affordable(&shape)?;
+    let (shape, m) = (broadcast_shape(&a.shape, &b.shape)?, c.arith(a.dtype));
+    c.affordable(&shape)?;
     let mut data = Vec::new();
     for_each_index(&shape, |index| {
         let parts = |x: &Accepted| {

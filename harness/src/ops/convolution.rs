@@ -1,16 +1,16 @@
 //! Convolution in one to three dimensions, and its gradients.
 
-use super::call::{Answer, Call, Checked, affordable, defined, same_dtype, valid};
+use super::call::{Answer, Call, Checked, defined, same_dtype, valid};
 use super::draw::{Draw, Operand};
 use super::matrix::{Dot, as_factor};
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, NUMBERS};
 use crate::tensor::float::Format;
 use crate::tensor::{Array, Layout, Shape, element_count, for_each_index};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("convolution.out", NUMBERS, draw_forward, forward),
     op("convolution_backward.out", FLOATS, draw_backward, backward),
 ];
@@ -151,7 +151,7 @@ impl Geometry {
             defined(size > 0, "the kernel does not fit the input")?;
             output.push(size as usize);
         }
-        affordable(&output)?;
+        c.affordable(&output)?;
         let is_plain = !transposed && axes.iter().all(|axis| axis.dilation == 1);
         defined(
             is_plain || FLOATS.with(DType::I64).contains(x.dtype),
@@ -300,7 +300,7 @@ fn dispute_amx(c: &Call, geometry: &Geometry, has_bias: bool) {
 
 fn forward(c: &Call) -> Answer {
     let ([x, weight], bias) =
-        (&[0, 1].map(|arg| as_factor(c.tensor(arg))), c.optional(2, Call::tensor));
+        (&[0, 1].map(|arg| as_factor(c, c.tensor(arg))), c.optional(2, Call::tensor));
     let geometry = Geometry::new(c, x, weight, 3)?;
     dispute_amx(c, &geometry, bias.is_some());
     dispute_avx512(c, &geometry, 1);
@@ -309,7 +309,7 @@ fn forward(c: &Call) -> Answer {
         bias.is_none_or(|bias| bias.shape[..] == geometry.output[1..2]),
         "the bias does not fit the filters",
     )?;
-    let mut dots = vec![Dot::new(x.dtype); element_count(&geometry.output)];
+    let mut dots = vec![Dot::new(c, x.dtype); element_count(&geometry.output)];
     if let Some(bias) = bias {
         dots.iter_mut()
             .zip(geometry.filters())
@@ -327,7 +327,7 @@ fn forward(c: &Call) -> Answer {
 
 fn backward(c: &Call) -> Answer {
     let ([gradient, x, weight], mask) =
-        (&[0, 1, 2].map(|arg| as_factor(c.tensor(arg))), c.flags(10));
+        (&[0, 1, 2].map(|arg| as_factor(c, c.tensor(arg))), c.flags(10));
     let (geometry, dtype) = (Geometry::new(c, x, weight, 4)?, x.dtype);
     same_dtype(dtype, [&**gradient])?;
     let bias_shape = &geometry.output[1..2];
@@ -352,7 +352,7 @@ fn backward(c: &Call) -> Answer {
         && [x, weight].iter().any(|tensor| tensor.shape.contains(&1));
     c.dispute(is_ambiguous, "it can take permuted operands with dimensions of size 1 for channels-last, and then refuses its own buffer");
     let [mut for_input, mut for_weight, mut for_bias] =
-        [x.len(), weight.len(), bias_shape[0]].map(|len| vec![Dot::new(dtype); len]);
+        [x.len(), weight.len(), bias_shape[0]].map(|len| vec![Dot::new(c, dtype); len]);
     geometry.for_each_product(|[from, tap, to]| {
         for_input[from].add_product(gradient.data[to], weight.data[tap]);
         for_weight[tap].add_product(gradient.data[to], x.data[from]);

@@ -1,18 +1,16 @@
 //! Making tensors from nothing, and copying them into another dtype or dimension order.
 
-use super::call::{
-    Answer, Call, Checked, Rejection, broadcasts_to, defined, size, tabulate, valid,
-};
+use super::call::{Answer, Call, Checked, Rejection, broadcasts_to, defined, size, valid};
 use super::draw::{ANY_RANK, Draw, Operand};
 use super::unary::one;
 use super::view::with;
-use super::{Operator, args, op};
-use crate::bound::{Arith, Bound, Cell};
+use super::{Entry, args, op};
+use crate::bound::{Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, NUMBERS, REAL, int_range, is_integral};
 use crate::tensor::{Number, Order, Shape, channels_last, row_major};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("alias_copy.out", REAL, one, same),
     op("detach_copy.out", REAL, one, same),
     op("lift_fresh_copy.out", REAL, one, same),
@@ -209,11 +207,11 @@ fn in_order(c: &Call, arg: usize, results: Vec<crate::bound::Accepted>) -> Answe
 fn copy(c: &Call) -> Answer {
     let (x, source) = (c.tensor(0), c.cast(1, c.tensor(0).dtype));
     broadcasts_to(&source.shape, &x.shape)?;
-    Ok(vec![tabulate(x.dtype, &x.shape, |index| source.broadcast_at(index))?])
+    Ok(vec![c.tabulate(x.dtype, &x.shape, |index| source.broadcast_at(index))?])
 }
 
 fn full(c: &Call, shape: &[usize], value: Cell) -> Answer {
-    Ok(vec![tabulate(real_result(c)?, shape, |_| value)?])
+    Ok(vec![c.tabulate(real_result(c)?, shape, |_| value)?])
 }
 
 /// PyTorch lets a single 16-bit float overflow, which the masks of attention rely on.
@@ -257,17 +255,17 @@ fn arange(c: &Call, numbers: [Number; 3]) -> Answer {
         )?;
         let count =
             size(i64::try_from(start.abs_diff(end).div_ceil(step.unsigned_abs())).unwrap_or(-1))?;
-        return Ok(vec![tabulate(dtype, &[count], |index| {
+        return Ok(vec![c.tabulate(dtype, &[count], |index| {
             Cell::Int(start.wrapping_add(step.wrapping_mul(index[0] as i64)))
         })?]);
     }
-    let m = Arith::new(dtype);
+    let m = c.arith(dtype);
     defined(
         [start, end, step].iter().all(|value| value.abs() <= m.storage.max().min(1e15)),
         "the range does not fit the dtype",
     )?;
     let shape = Shape::from_slice(&[size(steps.ceil() as i64)?]);
-    let result = tabulate(dtype, &shape, |index| {
+    let result = c.tabulate(dtype, &shape, |index| {
         let travelled = index[0] as f64 * step;
         let is_exact = [start, step].iter().all(|value| (value * 4.0).fract() == 0.0)
             && (start.abs() + travelled.abs()) * m.storage.roundoff() < 0.25;

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::call::{Answer, Call, Checked, broadcast_shape, tabulate};
-use crate::bound::{Accepted, Cell, Numerics};
+use super::call::{Answer, Call, Checked, broadcast_shape};
+use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, is_integral};
 use crate::tensor::{Array, Number, Shape};
@@ -75,26 +75,27 @@ impl<'a> Call<'a> {
             return self.cast(arg, dtype);
         }
         // A number that is ordinary in its own dtype may be subnormal in this one.
-        let profile = Numerics::applied();
+
         Cow::Owned(operand.map(dtype, |cell| {
             let either = cell.real().hull(cell.cast(dtype).real()).into();
-            profile.map_or(either, |profile| profile.loosen_cell(either, dtype))
+            self.context.numerics.loosen_cell(either, dtype)
         }))
     }
-}
 
-/// Broadcasts the operands and applies `element` to each set of their elements.
-#[inline]
-pub fn zip<const N: usize>(
-    operands: [&Accepted; N],
-    dtype: DType,
-    element: impl Fn([Cell; N]) -> Cell,
-) -> Answer {
-    let shape: Checked<Shape> = operands
-        .iter()
-        .try_fold(Shape::new(), |shape, operand| broadcast_shape(&shape, &operand.shape));
-    let result = tabulate(dtype, &shape?, |index| {
-        element(operands.map(|operand| operand.broadcast_at(index)))
-    })?;
-    Ok(vec![result])
+    /// Broadcasts the operands and applies `element` to each set of their elements.
+    #[inline]
+    pub fn zip<const N: usize>(
+        &self,
+        operands: [&Accepted; N],
+        dtype: DType,
+        element: impl Fn([Cell; N]) -> Cell,
+    ) -> Answer {
+        let shape: Checked<Shape> = operands
+            .iter()
+            .try_fold(Shape::new(), |shape, operand| broadcast_shape(&shape, &operand.shape));
+        let result = self.tabulate(dtype, &shape?, |index| {
+            element(operands.map(|operand| operand.broadcast_at(index)))
+        })?;
+        Ok(vec![result])
+    }
 }

@@ -2,18 +2,18 @@
 
 use std::f64::consts::TAU;
 
-use super::call::{Answer, Call, affordable, defined};
+use super::call::{Answer, Call, defined};
 use super::draw::Draw;
 use super::resample::finite_point;
 use super::unary::one;
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{ALL, COMPLEX, DType, WIDE_FLOATS, part_dtype};
 use crate::tensor::float::Format;
 use crate::tensor::{Array, Shape, element_count, for_each_index};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("_fft_r2c.out", WIDE_FLOATS, draw, transform),
     op("_conj_physical.out", ALL, one, conjugate),
     op("view_as_real_copy.out", COMPLEX, one, as_real),
@@ -46,7 +46,7 @@ fn transform(c: &Call) -> Answer {
     if c.flag(3) {
         shape[dims[dims.len() - 1]] = lengths[dims.len() - 1] / 2 + 1;
     }
-    affordable(&shape)?;
+    c.affordable(&shape)?;
     let scale = [1.0, (count as f64).sqrt().recip(), (count as f64).recip()][scaling as usize];
     let turns: Vec<_> =
         (0..count).map(|step| libm::sincos(-TAU * step as f64 / count as f64)).collect();
@@ -94,6 +94,6 @@ fn conjugate(c: &Call) -> Answer {
 fn as_real(c: &Call) -> Answer {
     let x = c.tensor(0);
     let shape: Shape = x.shape.iter().copied().chain([2]).collect();
-    affordable(&shape)
+    c.affordable(&shape)
         .map(|()| vec![Array { dtype: part_dtype(x.dtype), shape, data: x.data.clone() }])
 }

@@ -1,16 +1,16 @@
 //! Sampling an image at coordinates that a tensor gives.
 
-use super::call::{Answer, Call, defined, same_dtype, tabulate, valid};
+use super::call::{Answer, Call, defined, same_dtype, valid};
 use super::draw::Draw;
 use super::fill::{Class, Fill};
 use super::resample::{Taps, blend, cubic, finite_point};
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::FLOATS;
 use crate::tensor::{Few, flatten};
 
-pub const OPERATORS: &[Operator] = &[op("grid_sampler_2d.out", FLOATS, draw, sample)];
+pub const OPERATORS: &[Entry] = &[op("grid_sampler_2d.out", FLOATS, draw, sample)];
 
 const BILINEAR: i64 = 0;
 const NEAREST: i64 = 1;
@@ -97,8 +97,8 @@ fn sample(c: &Call) -> Answer {
         "the image is empty, or a mode is unknown",
     )?;
     let axes = [2, 3].map(|dim| Axis { size: x.shape[dim], padding, align_corners: c.flag(4) });
-    let (shape, m) = ([x.shape[0], x.shape[1], grid.shape[1], grid.shape[2]], Arith::new(x.dtype));
-    let result = tabulate(x.dtype, &shape, |index| {
+    let (shape, m) = ([x.shape[0], x.shape[1], grid.shape[1], grid.shape[2]], c.arith(x.dtype));
+    let result = c.tabulate(x.dtype, &shape, |index| {
         let coordinate = |part| {
             finite_point(grid.at(&[index[0], index[2], index[3], part]))
                 .filter(|value| value.abs() < 1e3)
@@ -134,7 +134,7 @@ fn sample(c: &Call) -> Answer {
                 Bound::from(cubic(distance, -0.75)).widen(1.5 * error + 24.0 * m.storage.roundoff())
             }),
         });
-        blend(x, index, &rows, &columns).into()
+        blend(c, x, index, &rows, &columns).into()
     });
     Ok(vec![result?])
 }

@@ -1,21 +1,20 @@
 //! Reading and writing at positions that other tensors give.
 
 use super::call::{
-    Answer, Call, Checked, Rejection, affordable, broadcast_shape, broadcasts_to, defined, dim,
-    known_ints, moved, same_dtype, size, valid,
+    Answer, Call, Checked, Rejection, broadcast_shape, broadcasts_to, defined, dim, known_ints,
+    same_dtype, size, valid,
 };
 use super::draw::{ANY_RANK, Draw, Operand, SOME_RANK};
-use super::elementwise::zip;
 use super::fill::Fill;
 use super::matrix::Dot;
 use super::view::{taken, with};
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, INDICES, INTS, REAL};
 use crate::tensor::{Array, Few, Number, Shape, element_count, flatten, for_each_index, unflatten};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("index_select.out", REAL, |g| with(g, SOME_RANK, draw_index_select), index_select),
     op("embedding.out", REAL, |g| with(g, 2..=2, draw_embedding), embedding),
     op(
@@ -64,7 +63,7 @@ fn index_select(c: &Call) -> Answer {
     defined(x.rank() > 0, "the input has no dimensions")?;
     let dim = dim(c.int(1), x.rank())?;
     valid(index.rank() <= 1, "the indices are not a vector")?;
-    Ok(vec![taken(x, dim, &positions(index, x.shape[dim], false)?)?])
+    Ok(vec![taken(c, x, dim, &positions(index, x.shape[dim], false)?)?])
 }
 
 fn draw_embedding(g: &mut Draw, table: &Operand) -> Vec<Arg> {
@@ -76,9 +75,9 @@ fn draw_embedding(g: &mut Draw, table: &Operand) -> Vec<Arg> {
 fn embedding(c: &Call) -> Answer {
     let (table, index) = (c.tensor(0), c.tensor(1));
     valid(table.rank() == 2, "the table is not a matrix")?;
-    let rows = taken(table, 0, &positions(index, table.shape[0], false)?)?;
+    let rows = taken(c, table, 0, &positions(index, table.shape[0], false)?)?;
     let shape: Shape = index.shape.iter().copied().chain([table.shape[1]]).collect();
-    affordable(&shape).map(|()| vec![Array { shape, ..rows }])
+    c.affordable(&shape).map(|()| vec![Array { shape, ..rows }])
 }
 
 /// `dim`, and an index tensor no larger than `x` in the other dimensions.
@@ -138,7 +137,7 @@ fn places(c: &Call) -> Checked<Vec<usize>> {
 
 fn gather(c: &Call) -> Answer {
     let (places, shape) = (places(c)?, &c.tensor(2).shape);
-    moved(c.tensor(0), shape, |index| places[flatten(index, shape)])
+    c.moved(c.tensor(0), shape, |index| places[flatten(index, shape)])
 }
 
 /// The first operand after these writes. Where several meet, they add up, or any one of them wins.
@@ -149,7 +148,7 @@ fn written(c: &Call, writes: impl Iterator<Item = (usize, Cell)>, accumulates: b
         let (place, values): (usize, Few<Cell>) =
             (group[0].0, group.iter().rev().map(|(_, value)| *value).collect());
         result.data[place] = if accumulates {
-            let mut sum = Dot::stored(result.dtype);
+            let mut sum = Dot::stored(c, result.dtype);
             values.into_iter().chain([result.data[place]]).for_each(|term| sum.add(term));
             sum.total()
         } else {
@@ -267,7 +266,7 @@ fn advanced(c: &Call) -> Checked<Array<usize>> {
     let common =
         lists.iter().try_fold(Shape::new(), |shape, list| broadcast_shape(&shape, &list.shape))?;
     let ((shape, start), mut data) = (indexed_shape(&x.shape, &indexed, &common), Vec::new());
-    affordable(&shape)?;
+    c.affordable(&shape)?;
     for_each_index(&shape, |index| {
         let (chosen, mut others) = (
             &index[start..start + common.len()],
@@ -285,7 +284,7 @@ fn advanced(c: &Call) -> Checked<Array<usize>> {
 
 fn index(c: &Call) -> Answer {
     let places = advanced(c)?;
-    moved(c.tensor(0), &places.shape, |index| places.at(index))
+    c.moved(c.tensor(0), &places.shape, |index| places.at(index))
 }
 
 fn index_put(c: &Call) -> Answer {
@@ -319,14 +318,14 @@ fn draw_masked_scatter(g: &mut Draw, x: &Operand) -> Vec<Arg> {
 fn masked(c: &Call) -> Checked<(Accepted, Vec<usize>)> {
     let (x, mask) = (c.tensor(0), c.tensor(1));
     defined(mask.dtype == DType::Bool, "the mask is not bool")?;
-    let places = true_places(&zip([x, mask], DType::Bool, |[_, flag]| flag)?[0])?;
-    Ok((zip([x, mask], x.dtype, |[value, _]| value)?.remove(0), places))
+    let places = true_places(&c.zip([x, mask], DType::Bool, |[_, flag]| flag)?[0])?;
+    Ok((c.zip([x, mask], x.dtype, |[value, _]| value)?.remove(0), places))
 }
 
 fn masked_select(c: &Call) -> Answer {
     let (x, places) = masked(c)?;
     c.notes.borrow_mut().largest_shape = Some(Shape::from_slice(&[x.len()]));
-    moved(&x, &[places.len()], |index| places[index[0]])
+    c.moved(&x, &[places.len()], |index| places[index[0]])
 }
 
 fn masked_scatter(c: &Call) -> Answer {
@@ -363,7 +362,7 @@ fn repeat_interleave(c: &Call) -> Answer {
     valid(x.rank() == 1, "the counts are not a vector")?;
     let counts: Vec<usize> = known_ints(x)?.into_iter().map(size).collect::<Checked<_>>()?;
     let shape = Shape::from_slice(&[counts.iter().sum()]);
-    affordable(&shape)?;
+    c.affordable(&shape)?;
     match c.optional(1, Call::int) {
         Some(total) => {
             defined(total == shape[0] as i64, "the output size is not the sum of the counts")?

@@ -1,16 +1,16 @@
 //! Joining tensors, splitting them, and writing one into a part of another.
 
-use super::call::{Answer, Call, Checked, defined, dim, same_dtype, size, tabulate, valid};
+use super::call::{Answer, Call, Checked, defined, dim, same_dtype, size, valid};
 use super::draw::{Draw, Operand, SOME_RANK};
 use super::elementwise::promote;
 use super::view::{draw_select, draw_slice, picked, selected, sliced, taken, with};
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::Accepted;
 use crate::case::Arg;
 use crate::tensor::dtype::REAL;
 use crate::tensor::{Number, Shape};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("cat.out", REAL, draw_cat, cat),
     op("stack.out", REAL, draw_stack, stack),
     op("split_copy.Tensor_out", REAL, |g| with(g, SOME_RANK, draw_split), split),
@@ -57,7 +57,7 @@ fn draw_stack(g: &mut Draw) -> Vec<Arg> {
     args![company(g, &x, |_| x.shape.clone()), g.dim(x.rank() + 1)]
 }
 
-fn joined(tensors: &[Accepted], dim: usize) -> Answer {
+fn joined(c: &Call, tensors: &[Accepted], dim: usize) -> Answer {
     let mut shape = tensors[0].shape.clone();
     let differs = |tensor: &Accepted| {
         tensor.rank() != shape.len()
@@ -69,7 +69,7 @@ fn joined(tensors: &[Accepted], dim: usize) -> Answer {
         .flat_map(|tensor| (0..tensor.shape[dim]).map(move |position| (tensor, position)))
         .collect();
     shape[dim] = sources.len();
-    let result = tabulate(tensors[0].dtype, &shape, |index| {
+    let result = c.tabulate(tensors[0].dtype, &shape, |index| {
         let ((tensor, position), mut source) = (sources[index[dim]], Shape::from(index));
         source[dim] = position;
         tensor.at(&source)
@@ -95,7 +95,7 @@ fn cat(c: &Call) -> Answer {
     if tensors.iter().any(|tensor| tensor.shape[..] != [0]) {
         tensors.retain(|tensor| tensor.shape[..] != [0]);
     }
-    joined(&tensors, dim(c.int(1), tensors[0].rank())?)
+    joined(c, &tensors, dim(c.int(1), tensors[0].rank())?)
 }
 
 fn stack(c: &Call) -> Answer {
@@ -103,7 +103,7 @@ fn stack(c: &Call) -> Answer {
     valid(tensors.iter().all(|tensor| tensor.shape == tensors[0].shape), "the shapes differ")?;
     let dim = dim(c.int(1), tensors[0].rank() + 1)?;
     tensors.iter_mut().for_each(|tensor| tensor.shape.insert(dim, 1));
-    joined(&tensors, dim)
+    joined(c, &tensors, dim)
 }
 
 fn draw_split(g: &mut Draw, x: &Operand) -> Vec<Arg> {
@@ -134,7 +134,7 @@ fn parts(c: &Call, sizes: &[usize]) -> Answer {
     let mut positions = 0..;
     sizes
         .iter()
-        .map(|&size| taken(x, dim, &positions.by_ref().take(size).collect::<Vec<_>>()))
+        .map(|&size| taken(c, x, dim, &positions.by_ref().take(size).collect::<Vec<_>>()))
         .collect()
 }
 
@@ -150,7 +150,7 @@ fn split(c: &Call) -> Answer {
 fn unbind(c: &Call) -> Answer {
     let (x, dim) = (c.tensor(0), split_dim(c, 1)?);
     defined((1..=MOST_PARTS).contains(&x.shape[dim]), "there are no parts, or too many")?;
-    (0..x.shape[dim]).map(|position| picked(x, dim, position)).collect()
+    (0..x.shape[dim]).map(|position| picked(c, x, dim, position)).collect()
 }
 
 fn draw_slice_scatter(g: &mut Draw, x: &Operand) -> Vec<Arg> {
@@ -171,10 +171,10 @@ fn overwritten(c: &Call, part: &Accepted, dim: usize, positions: &[usize]) -> An
     let x = c.tensor(0);
     same_dtype(x.dtype, [part])?;
     valid(
-        taken(x, dim, positions)?.shape == part.shape,
+        taken(c, x, dim, positions)?.shape == part.shape,
         "the source does not have the shape of the part",
     )?;
-    let result = tabulate(x.dtype, &x.shape, |index| {
+    let result = c.tabulate(x.dtype, &x.shape, |index| {
         let Ok(position) = positions.binary_search(&index[dim]) else { return x.at(index) };
         let mut source = Shape::from(index);
         source[dim] = position;

@@ -1,6 +1,7 @@
 //! Walking a tensor along some of its dimensions, for reductions, scans and normalisation.
 
-use super::call::{Checked, tabulate};
+use super::call::Call;
+use super::call::Checked;
 use crate::bound::{Accepted, Cell};
 use crate::tensor::dtype::DType;
 use crate::tensor::{Array, Few, Order, Shape, element_count};
@@ -47,12 +48,13 @@ impl Lanes {
     /// One element from each lane. `combine` also gets that element's position.
     pub fn reduce(
         &self,
+        c: &Call,
         dtype: DType,
         keep_dims: bool,
         mut combine: impl FnMut(&[Cell], usize) -> Cell,
     ) -> Checked<Accepted> {
         let mut lanes = self.iter().enumerate();
-        tabulate(dtype, &self.reduced_shape(keep_dims), |_| {
+        c.tabulate(dtype, &self.reduced_shape(keep_dims), |_| {
             let (position, lane) = lanes.next().expect("there is a lane for each element");
             combine(lane, position)
         })

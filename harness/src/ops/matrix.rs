@@ -2,17 +2,15 @@
 
 use std::borrow::Cow;
 
-use super::call::{
-    Answer, Call, broadcast_shape, broadcasts_to, defined, same_dtype, tabulate, valid,
-};
+use super::call::{Answer, Call, broadcast_shape, broadcasts_to, defined, same_dtype, valid};
 use super::draw::{Draw, Operand};
-use super::{Operator, args, op};
-use crate::bound::{Accepted, Arith, Bound, Cell, Numerics, Sum};
+use super::{Entry, args, op};
+use crate::bound::{Accepted, Arith, Bound, Cell, Sum};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, NUMBERS, WIDE_FLOATS, is_integral};
 use crate::tensor::{Array, Number, Shape, element_count, flatten};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("mm.out", NUMBERS, |g| factors(g, 2).map(Arg::from).into(), |c| product(c, 2)),
     op("bmm.out", NUMBERS, |g| factors(g, 3).map(Arg::from).into(), |c| product(c, 3)),
     op("addmm.out", NUMBERS, draw_addmm, addmm),
@@ -71,16 +69,16 @@ pub enum Dot {
 }
 
 impl Dot {
-    pub fn new(dtype: DType) -> Self {
-        if is_integral(dtype) { Self::Int(Some(0)) } else { Self::Real(Arith::new(dtype).sum()) }
+    pub fn new(c: &Call, dtype: DType) -> Self {
+        if is_integral(dtype) { Self::Int(Some(0)) } else { Self::Real(c.arith(dtype).sum()) }
     }
 
     /// A sum that PyTorch itself keeps in the tensor's own format.
-    pub fn stored(dtype: DType) -> Self {
+    pub fn stored(c: &Call, dtype: DType) -> Self {
         if is_integral(dtype) {
             Self::Int(Some(0))
         } else {
-            Self::Real(Arith::new(dtype).stored_sum())
+            Self::Real(c.arith(dtype).stored_sum())
         }
     }
 
@@ -110,8 +108,8 @@ impl Dot {
 
 /// An operand as a sum of products may read it. The `bf16` dot-product instructions, which PyTorch
 /// uses where the CPU has them, take a subnormal factor for zero.
-pub fn as_factor(x: &Accepted) -> Cow<'_, Accepted> {
-    let m = Arith::new(x.dtype);
+pub fn as_factor<'a>(c: &Call, x: &'a Accepted) -> Cow<'a, Accepted> {
+    let m = c.arith(x.dtype);
     match x.dtype {
         DType::BF16 => Cow::Owned(x.map(x.dtype, |cell| m.or_flushed(cell.real()).into())),
         _ => Cow::Borrowed(x),
@@ -120,6 +118,7 @@ pub fn as_factor(x: &Accepted) -> Cow<'_, Accepted> {
 
 /// The shape of a product, and the sum for each of its elements.
 fn dots<'a>(
+    c: &'a Call,
     a: &'a Accepted,
     b: &'a Accepted,
     rank: usize,
@@ -132,11 +131,11 @@ fn dots<'a>(
         "the matrices do not fit together",
     )?;
     let shape = a.shape[..rank - 1].iter().copied().chain([columns]).collect();
-    let (a, b) = (as_factor(a), as_factor(b));
+    let (a, b) = (as_factor(c, a), as_factor(c, b));
     let dot = move |index: &[usize]| {
         let (batch, row, column) =
             (if rank == 3 { index[0] } else { 0 }, index[rank - 2], index[rank - 1]);
-        let mut dot = Dot::new(a.dtype);
+        let mut dot = Dot::new(c, a.dtype);
         for step in 0..depth {
             dot.add_product(
                 a.data[(batch * rows + row) * depth + step],
@@ -171,7 +170,7 @@ fn dispute_last_term(c: &Call, left: &Accepted, right: &Accepted, inner: usize) 
 
 fn product(c: &Call, rank: usize) -> Answer {
     let a = c.tensor(0);
-    let (shape, dot) = dots(a, c.tensor(1), rank)?;
+    let (shape, dot) = dots(c, a, c.tensor(1), rank)?;
     c.dispute(
         a.dtype == DType::BF16
             && matches!(a.shape[..], [_, rows, depth] if rows > 1 && depth % 2 == 1)
@@ -179,12 +178,12 @@ fn product(c: &Call, rank: usize) -> Answer {
         "with AMX, a bf16 value that is not finite turns the row above its own to NaN",
     );
     dispute_last_term(c, a, c.tensor(1), rank - 2);
-    Ok(vec![tabulate(a.dtype, &shape, |index| dot(index).total())?])
+    Ok(vec![c.tabulate(a.dtype, &shape, |index| dot(index).total())?])
 }
 
 fn linear(c: &Call) -> Answer {
     let (x, weight, bias) =
-        (&*as_factor(c.tensor(0)), &*as_factor(c.tensor(1)), c.optional(2, Call::tensor));
+        (&*as_factor(c, c.tensor(0)), &*as_factor(c, c.tensor(1)), c.optional(2, Call::tensor));
     same_dtype(x.dtype, [weight].into_iter().chain(bias))?;
     defined(x.rank() >= 2 && weight.rank() == 2, "an operand is not a matrix")?;
     let (batch, set, depth) = (&x.shape[..x.rank() - 1], weight.shape[0], weight.shape[1]);
@@ -194,10 +193,10 @@ fn linear(c: &Call) -> Answer {
         "the bias is not one for each feature",
     )?;
     dispute_last_term(c, x, weight, 1);
-    let m = Arith::new(x.dtype);
-    let result = tabulate(x.dtype, &[batch, &[set]].concat(), |index| {
+    let m = c.arith(x.dtype);
+    let result = c.tabulate(x.dtype, &[batch, &[set]].concat(), |index| {
         let (row, member) = (flatten(index, batch), index[batch.len()]);
-        let mut dot = Dot::new(x.dtype);
+        let mut dot = Dot::new(c, x.dtype);
         for step in 0..depth {
             dot.add_product(x.data[row * depth + step], weight.data[member * depth + step]);
         }
@@ -218,7 +217,7 @@ fn lost_by_scaling_first(c: &Call, m: Arith, index: &[usize]) -> f64 {
     }
     let size = |cell: Cell| cell.real().within(f64::MIN, f64::MAX).magnitude();
     let lost = |factor: f64| match factor * alpha < m.working.min_normal() {
-        true if Numerics::current().flush_to_zero => factor * alpha,
+        true if c.context.numerics.flush_to_zero => factor * alpha,
         true if factor > 0.0 => m.working.min_subnormal(),
         _ => 0.0,
     };
@@ -230,10 +229,10 @@ fn lost_by_scaling_first(c: &Call, m: Arith, index: &[usize]) -> f64 {
 fn addmm(c: &Call) -> Answer {
     let (bias, dtype) = (c.tensor(0), c.tensor(0).dtype);
     same_dtype(dtype, [c.tensor(1)])?;
-    let (shape, dot) = dots(c.tensor(1), c.tensor(2), 2)?;
+    let (shape, dot) = dots(c, c.tensor(1), c.tensor(2), 2)?;
     broadcasts_to(&bias.shape, &shape)?;
     dispute_last_term(c, c.tensor(1), c.tensor(2), 0);
-    let (beta, alpha, m) = (c.scalar_as(3, dtype)?, c.scalar_as(4, dtype)?, Arith::new(dtype));
+    let (beta, alpha, m) = (c.scalar_as(3, dtype)?, c.scalar_as(4, dtype)?, c.arith(dtype));
     defined(c.float(3).is_finite() && c.float(4).is_finite(), "a coefficient is not finite")?;
     let has_real = [3, 4].iter().any(|&arg| matches!(c.number(arg), Number::Real(_)));
     defined(
@@ -244,9 +243,9 @@ fn addmm(c: &Call) -> Answer {
     let largest_scaled = factors
         .map(|cell| cell.real().within(f64::MIN, f64::MAX).magnitude() * c.float(4).abs())
         .fold(0.0, f64::max);
-    let result = tabulate(dtype, &shape, |index| match dot(index) {
+    let result = c.tabulate(dtype, &shape, |index| match dot(index) {
         whole @ Dot::Int(_) => {
-            let mut total = Dot::new(dtype);
+            let mut total = Dot::new(c, dtype);
             total.add_product(whole.total(), alpha);
             total.add_product(bias.broadcast_at(index), beta);
             total.total()
@@ -342,8 +341,8 @@ fn cdist(c: &Call) -> Answer {
     let (a_rows, b_rows) = (a.shape[a.rank() - 2], b.shape[b.rank() - 2]);
     let (from, to) = (numbers(a, [a_rows, 1]), numbers(b, [1, b_rows]));
     let (m, uses_product) =
-        (Arith::new(a.dtype), p == 2.0 && (mode == 1 || (mode == 0 && a_rows.max(b_rows) > 25)));
-    let result = tabulate(a.dtype, &broadcast_shape(&from.shape, &to.shape)?, |index| {
+        (c.arith(a.dtype), p == 2.0 && (mode == 1 || (mode == 0 && a_rows.max(b_rows) > 25)));
+    let result = c.tabulate(a.dtype, &broadcast_shape(&from.shape, &to.shape)?, |index| {
         let (a, b) = (row(a, from.broadcast_at(index)), row(b, to.broadcast_at(index)));
         distance(m, a, b, p)
             .hull(if uses_product { distance_by_product(m, a, b) } else { Bound::NOTHING })
@@ -359,9 +358,9 @@ fn pdist(c: &Call) -> Answer {
     let rows = x.shape[0];
     let mut pairs =
         (0..rows).flat_map(|first| (first + 1..rows).map(move |second| (first, second)));
-    let result = tabulate(x.dtype, &[rows * rows.saturating_sub(1) / 2], |_| {
+    let result = c.tabulate(x.dtype, &[rows * rows.saturating_sub(1) / 2], |_| {
         let (first, second) = pairs.next().expect("there is a pair for each element");
-        distance(Arith::new(x.dtype), row(x, first), row(x, second), p).into()
+        distance(c.arith(x.dtype), row(x, first), row(x, second), p).into()
     });
     Ok(vec![result?])
 }

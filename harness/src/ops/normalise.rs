@@ -1,17 +1,17 @@
 //! Softmax and the normalisation layers.
 
-use super::call::{Answer, Call, Checked, defined, dim, same_dtype, size, tabulate, valid};
+use super::call::{Answer, Call, Checked, defined, dim, same_dtype, size, valid};
 use super::draw::{Draw, Operand, SOME_RANK};
 use super::fill::Fill;
 use super::lanes::Lanes;
 use super::reduce::{along_dim, moments, reals};
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS};
 use crate::tensor::{Array, Few, Shape, element_count};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("_softmax.out", FLOATS, |g| [along_dim(g), args![false]].concat(), |c| softmax(c, false)),
     op("_log_softmax.out", FLOATS, |g| [along_dim(g), args![false]].concat(), |c| softmax(c, true)),
     op("native_layer_norm.out", FLOATS, draw_layer_norm, layer_norm),
@@ -76,7 +76,7 @@ fn draw_batch_norm(g: &mut Draw, has_statistics: bool, training: Option<usize>) 
 fn softmax(c: &Call, logarithmic: bool) -> Answer {
     let x = c.tensor(0);
     defined(!c.flag(2), "PyTorch lacks half_to_float on the CPU")?;
-    let (lanes, m) = (Lanes::along(x, dim(c.int(1), x.rank())?), Arith::new(x.dtype));
+    let (lanes, m) = (Lanes::along(x, dim(c.int(1), x.rank())?), c.arith(x.dtype));
     Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
         let top = reals(lane).reduce(Bound::max).unwrap_or(Bound::ZERO);
         let shifted: Few<_> = reals(lane).map(|value| m.sub(value, top)).collect();
@@ -126,7 +126,7 @@ impl<'a> Affine<'a> {
             parts.iter().flatten().all(|part| part.shape[..] == *shape),
             "the weight or the bias has the wrong shape",
         )?;
-        Ok(Self { parts, largest: Arith::new(c.tensor(0).dtype).working.max() })
+        Ok(Self { parts, largest: c.arith(c.tensor(0).dtype).working.max() })
     }
 
     fn apply(&self, m: Arith, x: Cell, statistics: Statistics, position: usize) -> Cell {
@@ -159,13 +159,14 @@ impl<'a> Affine<'a> {
 /// The normalised input, then each group's mean and inverse deviation. `place` gives an element's
 /// group and its position in the weight.
 fn normalised(
+    c: &Call,
     x: &Accepted,
     affine: &Affine,
     groups: &[Statistics],
     shape: &[usize],
     place: impl Fn(usize) -> (usize, usize),
 ) -> Vec<Accepted> {
-    let m = Arith::new(x.dtype);
+    let m = c.arith(x.dtype);
     let data = x.data.iter().enumerate().map(|(position, &cell)| {
         affine.apply(m, cell, groups[place(position).0], place(position).1)
     });
@@ -186,9 +187,9 @@ fn positive_eps(eps: f64) -> Checked<f64> {
 }
 
 /// Statistics of consecutive runs of `len` elements.
-fn runs(x: &Accepted, len: usize, eps: f64) -> Checked<Vec<Statistics>> {
+fn runs(c: &Call, x: &Accepted, len: usize, eps: f64) -> Checked<Vec<Statistics>> {
     defined(len > 0, "there is nothing to normalise over")?;
-    let (m, eps) = (Arith::new(x.dtype), positive_eps(eps)?);
+    let (m, eps) = (c.arith(x.dtype), positive_eps(eps)?);
     Ok(x.data.chunks(len).map(|run| Statistics::of(m, moments(m.wide(), run), len, eps)).collect())
 }
 
@@ -202,7 +203,7 @@ fn layer_norm(c: &Call) -> Answer {
         (Affine::new(c, 2, &inner)?, element_count(&inner), x.rank() - inner.len());
     let shape: Shape =
         x.shape.iter().enumerate().map(|(dim, &size)| if dim < outer { size } else { 1 }).collect();
-    Ok(normalised(x, &affine, &runs(x, len, c.float(4))?, &shape, |position| {
+    Ok(normalised(c, x, &affine, &runs(c, x, len, c.float(4))?, &shape, |position| {
         (position / len, position % len)
     }))
 }
@@ -214,13 +215,13 @@ fn group_norm(c: &Call) -> Answer {
         x.rank() >= 2 && x.shape[..2] == [batch, channels] && element_count(&x.shape[2..]) == area;
     defined(fits && groups > 0 && channels % groups == 0, "the sizes do not describe the input")?;
     let (affine, len) = (Affine::new(c, 1, &[channels])?, channels / groups * area);
-    let runs = runs(x, len, c.float(7))?;
+    let runs = runs(c, x, len, c.float(7))?;
     let cancels = runs.iter().any(|run| run.mean.magnitude().powi(2) * len as f64 > run.squares.lo);
     c.dispute(
         cancels && !c.order(0).is_sorted(),
         "on channels-last input it takes the variance in one pass, which cancels",
     );
-    Ok(normalised(x, &affine, &runs, &[batch, groups], |position| {
+    Ok(normalised(c, x, &affine, &runs, &[batch, groups], |position| {
         (position / len, position / area % channels)
     }))
 }
@@ -238,9 +239,9 @@ fn by_channel(c: &Call, statistics: &[Statistics], saved: usize) -> Answer {
     let mut affine = Affine::new(c, 1, &[channels])?;
     // For other layouts PyTorch has a general loop, which takes every step in the tensor's own format.
     if !c.order(0).is_sorted() {
-        affine.largest = Arith::new(x.dtype).storage.max();
+        affine.largest = c.arith(x.dtype).storage.max();
     }
-    Ok(normalised(x, &affine, statistics, &[saved], |position| {
+    Ok(normalised(c, x, &affine, statistics, &[saved], |position| {
         (position / area % channels, position / area % channels)
     }))
 }
@@ -257,7 +258,7 @@ fn running<'a>(c: &Call<'a>) -> Checked<[&'a Accepted; 2]> {
 
 fn batch_norm_running(c: &Call, eps: f64) -> Answer {
     let ([means, variances], m, eps) =
-        (running(c)?, Arith::new(c.tensor(0).dtype), positive_eps(eps)?);
+        (running(c)?, c.arith(c.tensor(0).dtype), positive_eps(eps)?);
     let statistics = reals(&means.data).zip(reals(&variances.data));
     let statistics = statistics.map(|(mean, variance)| Statistics {
         mean,
@@ -270,7 +271,7 @@ fn batch_norm_running(c: &Call, eps: f64) -> Answer {
 fn batch_statistics(c: &Call, eps: f64) -> Checked<Vec<Statistics>> {
     let (x, eps) = (c.tensor(0), channels(c).and(positive_eps(eps))?);
     let lanes = Lanes::new(x, &(0..x.rank()).map(|dim| dim != 1).collect::<Vec<_>>());
-    let m = Arith::new(x.dtype);
+    let m = c.arith(x.dtype);
     // Here PyTorch works with the mean as it saves it, in the tensor's own format.
     Ok(lanes.iter().map(|lane| Statistics::of(m, moments(m, lane), lanes.len, eps)).collect())
 }
@@ -286,7 +287,7 @@ fn batch_norm_with_buffers(c: &Call) -> Answer {
     if !c.flag(5) {
         return Ok([batch_norm_running(c, c.float(7))?, buffers.map(Clone::clone).into()].concat());
     }
-    let (statistics, m) = (batch_statistics(c, c.float(7))?, Arith::new(dtype));
+    let (statistics, m) = (batch_statistics(c, c.float(7))?, c.arith(dtype));
     let count = c.tensor(0).len() / statistics.len();
     defined(
         count > 1 && (0.0..=1.0).contains(&c.float(6)),
@@ -294,7 +295,7 @@ fn batch_norm_with_buffers(c: &Call) -> Answer {
     )?;
     let momentum = m.constant(c.float(6));
     let update = |buffer: &Accepted, fresh: &dyn Fn(Statistics) -> Bound| {
-        tabulate(dtype, &buffer.shape, |index| {
+        c.tabulate(dtype, &buffer.shape, |index| {
             m.add(
                 m.mul(m.rounded(fresh(statistics[index[0]])), momentum),
                 m.mul(buffer.at(index).real(), m.sub(Bound::ONE, momentum)),

@@ -1,14 +1,14 @@
 //! Padding, which crops where it is negative.
 
-use super::call::{Answer, Call, Checked, defined, size, tabulate, valid};
+use super::call::{Answer, Call, Checked, defined, size, valid};
 use super::draw::{Draw, Operand, SOME_RANK};
 use super::view::{remapped, with};
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::case::Arg;
 use crate::tensor::Shape;
 use crate::tensor::dtype::{NUMBERS, REAL};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("constant_pad_nd.out", REAL, |g| with(g, SOME_RANK, draw_constant), constant),
     op("reflection_pad1d.out", NUMBERS, |g| draw_edges(g, 1, true), |c| from_edges(c, 1, true)),
     op("reflection_pad2d.out", NUMBERS, |g| draw_edges(g, 2, true), |c| from_edges(c, 2, true)),
@@ -61,7 +61,7 @@ fn amounts(c: &Call) -> Checked<(Vec<i64>, Shape)> {
 fn constant(c: &Call) -> Answer {
     let (x, (before, shape)) = (c.tensor(0), amounts(c)?);
     let value = c.scalar_as(2, x.dtype)?;
-    let result = tabulate(x.dtype, &shape, |index| {
+    let result = c.tabulate(x.dtype, &shape, |index| {
         let place = |dim: usize| {
             usize::try_from(index[dim] as i64 - before[dim])
                 .ok()
@@ -89,7 +89,7 @@ fn from_edges(c: &Call, dims: usize, reflects: bool) -> Answer {
         !reflects || pads.iter().zip(sizes).all(|(&pad, size)| pad < size),
         "a reflection is longer than the dimension",
     )?;
-    remapped(x, &shape, |dim, position| {
+    remapped(c, x, &shape, |dim, position| {
         let (place, last) = (position as i64 - before[dim], x.shape[dim] as i64 - 1);
         (if reflects { last - (last - place.abs()).abs() } else { place.clamp(0, last) }) as usize
     })

@@ -2,20 +2,18 @@
 
 use std::cmp::Ordering;
 
-use super::call::{
-    Answer, Call, Checked, affordable, defined, known_ints, same_dtype, tabulate, valid,
-};
+use super::call::{Answer, Call, Checked, defined, known_ints, same_dtype, valid};
 use super::draw::{Draw, Operand};
 use super::fill::Fill;
 use super::matrix::Dot;
 use super::select::{any_place, extreme, winners};
-use super::{Operator, args, op};
-use crate::bound::{Accepted, Arith, Cell};
+use super::{Entry, args, op};
+use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, NUMBERS};
 use crate::tensor::{Array, Few, Number, Shape, element_count, flatten, for_each_index};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("avg_pool2d.out", FLOATS.with(DType::I64), draw_average, average),
     op(
         "_adaptive_avg_pool2d.out",
@@ -176,11 +174,17 @@ fn slides(c: &Call, input: usize, dilated: bool) -> Checked<([Slide; 2], Shape)>
         defined(slide.count() > 0 && is_covered, "a window misses the input")?;
     }
     let shape = with_plane(&x.shape, slides.map(Slide::count));
-    affordable(&shape).and(Ok((slides, shape)))
+    c.affordable(&shape).and(Ok((slides, shape)))
 }
 
-fn mean(x: &Accepted, index: &[usize], places: impl Iterator<Item = usize>, divisor: i64) -> Cell {
-    let (plane, mut dot, m) = (plane(x, index), Dot::new(x.dtype), Arith::new(x.dtype));
+fn mean(
+    c: &Call,
+    x: &Accepted,
+    index: &[usize],
+    places: impl Iterator<Item = usize>,
+    divisor: i64,
+) -> Cell {
+    let (plane, mut dot, m) = (plane(x, index), Dot::new(c, x.dtype), c.arith(x.dtype));
     places.for_each(|place| dot.add(plane[place]));
     match dot {
         Dot::Int(total) => total.and_then(|total| total.checked_div(divisor)).into(),
@@ -194,12 +198,12 @@ fn average(c: &Call) -> Answer {
         given.is_none_or(|divisor| divisor != 0 && divisor.unsigned_abs() < 1 << 20),
         "the divisor is zero or huge",
     )?;
-    let result = tabulate(x.dtype, &shape, |index| {
+    let result = c.tabulate(x.dtype, &shape, |index| {
         let places = window(slides, index);
         let padded = slides[0].padded_len(index[index.len() - 2])
             * slides[1].padded_len(index[index.len() - 1]);
         let divisor = given.unwrap_or(if c.flag(5) { padded } else { places.len() } as i64);
-        let mean = mean(x, index, places.into_iter(), divisor);
+        let mean = mean(c, x, index, places.into_iter(), divisor);
         c.dispute(mean == Cell::Any, super::binary::TRAPS);
         mean
     });
@@ -214,13 +218,14 @@ fn adaptive_average(c: &Call) -> Answer {
         "the output size is not two positive numbers",
     )?;
     let (outer, width) = (x.rank() - 2, x.shape[x.rank() - 1]);
-    let result = tabulate(x.dtype, &with_plane(&x.shape, [sizes[0], sizes[1]]), |index| {
+    let result = c.tabulate(x.dtype, &with_plane(&x.shape, [sizes[0], sizes[1]]), |index| {
         let [rows, columns] = [0, 1].map(|dim| {
             let (at, size) = (index[outer + dim], x.shape[outer + dim]);
             at * size / sizes[dim]..((at + 1) * size).div_ceil(sizes[dim])
         });
         let count = rows.len() * columns.len();
         mean(
+            c,
             x,
             index,
             rows.flat_map(|row| columns.clone().map(move |column| row * width + column)),
@@ -239,7 +244,7 @@ fn maximum(c: &Call) -> Answer {
         "PyTorch counts a channels-last plane in an integer as narrow as the dtype",
     )?;
     let mut indices = Vec::new();
-    let values = tabulate(x.dtype, &shape, |index| {
+    let values = c.tabulate(x.dtype, &shape, |index| {
         let (plane, places) = (plane(x, index), window(slides, index));
         let cells: Few<_> = places.iter().map(|&place| plane[place]).collect();
         let best = winners(&cells, Ordering::Greater)
@@ -260,7 +265,7 @@ fn maximum_backward(c: &Call) -> Answer {
     )?;
     let (places, area, outer) =
         (known_ints(indices)?, slides[0].size * slides[1].size, x.rank() - 2);
-    let (mut sums, mut in_windows) = (vec![Dot::stored(x.dtype); x.len()], true);
+    let (mut sums, mut in_windows) = (vec![Dot::stored(c, x.dtype); x.len()], true);
     for_each_index(&shape, |index| {
         let (position, start) =
             (flatten(index, &shape), flatten(&index[..outer], &shape[..outer]) * area);

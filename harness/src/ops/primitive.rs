@@ -5,7 +5,7 @@ use super::draw::{ANY_RANK, Draw, SOME_RANK};
 use super::join::replaced;
 use super::unary::one;
 use super::view::{draw_view, view, with};
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::Cell;
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, DTypes, REAL};
@@ -15,7 +15,7 @@ const NUMBER: DTypes = DTypes::of(&[DType::I64, DType::F64, DType::Bool]);
 /// Sizes are far below this, and sums and products of two such numbers are exact as doubles.
 const LARGEST: f64 = 1e7;
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("add.Scalar", NUMBER, two, |c| arithmetic(c, |a, b| a + b)),
     op("sub.Scalar", NUMBER, two, |c| arithmetic(c, |a, b| a - b)),
     op("mul.Scalar", NUMBER, two, |c| arithmetic(c, |a, b| a * b)),

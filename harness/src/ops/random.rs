@@ -1,14 +1,14 @@
 //! Random operators, judged by the range and the moments of what the backend gave.
 
-use super::call::{Answer, Call, defined, tabulate};
+use super::call::{Answer, Call, defined};
 use super::draw::{ANY_RANK, Draw};
-use super::{Operator, args, op};
-use crate::bound::{Arith, Bound, Cell};
+use super::{Entry, args, op};
+use crate::bound::{Bound, Cell};
 use crate::tensor::dtype::{DType, FLOATS};
 use crate::tensor::float::Format;
 use crate::tensor::{Number, Shape, element_count};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("rand.out", FLOATS, |g| args![sample_shape(g)], uniform),
     op("randn.out", FLOATS, |g| args![sample_shape(g)], normal),
     op(
@@ -66,7 +66,7 @@ fn check_mean(
 
 /// Samples in `range` stand as they are; `check` then looks at them together.
 fn sampled(c: &Call, range: Bound, check: impl FnOnce(&[Number], f64)) -> Answer {
-    let mut result = tabulate(c.result_dtype, &c.sizes(0)?, |_| range.into())?;
+    let mut result = c.tabulate(c.result_dtype, &c.sizes(0)?, |_| range.into())?;
     let Some(samples) = c.witness(0, element_count(&result.shape)) else { return Ok(vec![result]) };
     if samples.iter().all(|sample| range.contains(sample.to_f64())) {
         result.data = samples.iter().copied().map(Cell::from).collect();
@@ -116,9 +116,9 @@ fn dropout(c: &Call) -> Answer {
             bounded_tolerance(flags.len() as f64),
         );
     }
-    let m = Arith::new(x.dtype);
+    let m = c.arith(x.dtype);
     let scale = m.div(Bound::ONE, m.constant(keep));
-    let result = tabulate(x.dtype, &x.shape, |index| match mask.at(index).truth() {
+    let result = c.tabulate(x.dtype, &x.shape, |index| match mask.at(index).truth() {
         Some(true) => m.mul(x.at(index).real(), scale).into(),
         // A dropped element is multiplied by zero, or just cleared.
         Some(false) => m.mul(x.at(index).real(), Bound::ZERO).hull(Bound::ZERO).into(),

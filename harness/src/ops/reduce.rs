@@ -4,12 +4,12 @@ use super::call::{Answer, Call, Checked, defined, dim, dim_mask};
 use super::draw::{ANY_RANK, Draw, Operand};
 use super::lanes::Lanes;
 use super::unary::one;
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, REAL, is_integral};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("sum.IntList_out", REAL, |g| with_dtype(g, over_optional_dims), sum),
     op(
         "mean.out",
@@ -129,21 +129,20 @@ fn fold_ints(lane: &[Cell], start: i64, combine: fn(i64, i64) -> i64) -> Cell {
 
 fn sum(c: &Call) -> Answer {
     let x = widened(c, 3)?;
-    let result =
-        Lanes::new(&x, &listed(c)?).reduce(x.dtype, c.flag(2), |lane, _| {
-            match is_integral(x.dtype) {
-                true => fold_ints(lane, 0, i64::wrapping_add),
-                false => Arith::new(x.dtype).sum().of(reals(lane)).into(),
-            }
-        });
+    let result = Lanes::new(&x, &listed(c)?).reduce(c, x.dtype, c.flag(2), |lane, _| {
+        match is_integral(x.dtype) {
+            true => fold_ints(lane, 0, i64::wrapping_add),
+            false => c.arith(x.dtype).sum().of(reals(lane)).into(),
+        }
+    });
     Ok(vec![result?])
 }
 
 fn mean(c: &Call, chosen: &[bool], keep_dims: bool, dtype_arg: usize) -> Answer {
     let x = widened(c, dtype_arg)?;
     defined(x.dtype.is_float(), "a mean needs a float dtype")?;
-    let m = Arith::new(x.dtype);
-    let result = Lanes::new(&x, chosen).reduce(x.dtype, keep_dims, |lane, _| {
+    let m = c.arith(x.dtype);
+    let result = Lanes::new(&x, chosen).reduce(c, x.dtype, keep_dims, |lane, _| {
         m.ratio(m.rounded(m.sum().of(reals(lane))), (lane.len() as f64).into()).into()
     });
     Ok(vec![result?])
@@ -152,16 +151,18 @@ fn mean(c: &Call, chosen: &[bool], keep_dims: bool, dtype_arg: usize) -> Answer 
 fn product(c: &Call, chosen: &[bool], keep_dims: bool, dtype_arg: usize) -> Answer {
     let x = widened(c, dtype_arg)?;
     let result =
-        Lanes::new(&x, chosen).reduce(x.dtype, keep_dims, |lane, _| match is_integral(x.dtype) {
-            true => fold_ints(lane, 1, i64::wrapping_mul),
-            false => real_product(Arith::new(x.dtype), lane).into(),
+        Lanes::new(&x, chosen).reduce(c, x.dtype, keep_dims, |lane, _| {
+            match is_integral(x.dtype) {
+                true => fold_ints(lane, 1, i64::wrapping_mul),
+                false => real_product(c.arith(x.dtype), lane).into(),
+            }
         });
     Ok(vec![result?])
 }
 
 /// A product in any order. PyTorch keeps it in the tensor's own format.
 fn real_product(m: Arith, lane: &[Cell]) -> Bound {
-    let (exact_arith, format, count) = (Arith::new(DType::F64), m.storage, lane.len() as f64);
+    let (exact_arith, format, count) = (Arith::DOUBLE, m.storage, lane.len() as f64);
     let exact = reals(lane).fold(Bound::ONE, |product, factor| exact_arith.mul(product, factor));
     let finite = || reals(lane).filter(|factor| factor.is_finite());
     // No partial product is above the first of these, nor, unless it is zero, below the second.
@@ -194,7 +195,7 @@ fn cumsum(c: &Call) -> Answer {
     defined(x.dtype != DType::Bool, "PyTorch has no running sum in bool")?;
     let lanes = Lanes::along(&x, dim(c.int(1), x.rank())?);
     Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
-        let (mut whole, mut sum) = (Some(0i64), Arith::new(x.dtype).sum());
+        let (mut whole, mut sum) = (Some(0i64), c.arith(x.dtype).sum());
         let running = lane.iter().map(|cell| {
             if is_integral(x.dtype) {
                 whole = whole.zip(cell.int()).map(|(total, term)| total.wrapping_add(term));
@@ -210,7 +211,7 @@ fn cumsum(c: &Call) -> Answer {
 fn any(c: &Call, chosen: &[bool], keep_dims: bool) -> Answer {
     let x = c.tensor(0);
     let dtype = if x.dtype == DType::U8 { DType::U8 } else { DType::Bool };
-    let result = Lanes::new(x, chosen).reduce(dtype, keep_dims, |lane, _| {
+    let result = Lanes::new(x, chosen).reduce(c, dtype, keep_dims, |lane, _| {
         let has = |truth| lane.iter().any(|cell| cell.truth() == truth);
         if has(Some(true)) { Some(true) } else { (!has(None)).then_some(false) }.into()
     });
@@ -251,14 +252,14 @@ pub fn moments(keeps_mean: Arith, lane: &[Cell]) -> (Bound, Bound) {
 fn variance(c: &Call, correction: f64, results: usize) -> Answer {
     let (x, keep_dims) = (c.tensor(0), c.flag(3));
     defined(correction.abs() < 1e6, "the correction is not a small number")?;
-    let (lanes, m) = (Lanes::new(x, &listed(c)?), Arith::new(x.dtype));
+    let (lanes, m) = (Lanes::new(x, &listed(c)?), c.arith(x.dtype));
     let moments: Vec<_> = lanes.iter().map(|lane| moments(m.wide(), lane)).collect();
     let divisor = m.wide().constant((lanes.len as f64 - correction).max(0.0));
-    let variances = lanes.reduce(x.dtype, keep_dims, |lane, position| match lane.len() {
+    let variances = lanes.reduce(c, x.dtype, keep_dims, |lane, position| match lane.len() {
         0 => Bound::NAN.hull(m.div(Bound::ZERO, divisor)).into(),
         1 if divisor.hi == 0.0 => Bound::NAN.into(),
         _ => m.ratio(m.rounded(moments[position].1), divisor).into(),
     });
-    let means = lanes.reduce(x.dtype, keep_dims, |_, position| moments[position].0.into());
+    let means = lanes.reduce(c, x.dtype, keep_dims, |_, position| moments[position].0.into());
     [variances, means].into_iter().take(results).collect()
 }

@@ -1,14 +1,14 @@
 //! Resizing images.
 
-use super::call::{Answer, Call, Checked, Rejection, defined, size, tabulate, valid};
+use super::call::{Answer, Call, Checked, Rejection, defined, size, valid};
 use super::draw::{Draw, Operand};
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, WIDE_FLOATS};
 use crate::tensor::{Few, Shape, flatten};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("upsample_nearest2d.vec_out", FLOATS.with(DType::U8), |g| draw_either(g, false), nearest),
     op("upsample_bilinear2d.vec_out", FLOATS.with(DType::U8), |g| draw_either(g, true), bilinear),
     op("_upsample_bilinear2d_aa.out", WIDE_FLOATS.with(DType::U8), draw_antialiased, |c| {
@@ -130,7 +130,7 @@ fn size_or_factors(c: &Call, factors_arg: usize) -> Checked<([Axis; 2], Shape)> 
 
 fn nearest(c: &Call) -> Answer {
     let (x, (axes, shape)) = (c.tensor(0), size_or_factors(c, 2)?);
-    let result = tabulate(x.dtype, &shape, |index| {
+    let result = c.tabulate(x.dtype, &shape, |index| {
         let [rows, columns] = [0, 1].map(|dim| {
             let (axis, at) = (axes[dim], index[dim + 2]);
             // On a pixel's edge, the precision of the step decides the side. PyTorch also has a
@@ -166,8 +166,8 @@ pub fn cubic(distance: f64, a: f64) -> f64 {
 pub type Taps = Few<(usize, Bound)>;
 
 /// The weighted sum over one plane of `x`. A tap whose weight may be zero may be read or skipped.
-pub fn blend(x: &Accepted, plane: &[usize], rows: &Taps, columns: &Taps) -> Bound {
-    let (m, exact) = (Arith::new(x.dtype), Arith::new(DType::F64));
+pub fn blend(c: &Call, x: &Accepted, plane: &[usize], rows: &Taps, columns: &Taps) -> Bound {
+    let (m, exact) = (c.arith(x.dtype), Arith::DOUBLE);
     let mut sum = m.sum().inexact();
     let (mut may_be_nan, mut largest) = (false, 0.0);
     for (&(row, row_weight), &(column, column_weight)) in
@@ -193,22 +193,22 @@ pub fn blend(x: &Accepted, plane: &[usize], rows: &Taps, columns: &Taps) -> Boun
 }
 
 /// The error of a coordinate that a few steps in the working format produce from numbers up to `extent`.
-fn coordinate_error(dtype: DType, extent: f64) -> f64 {
-    4.0 * Arith::new(dtype).working.roundoff() * (extent + 1.0)
+fn coordinate_error(c: &Call, dtype: DType, extent: f64) -> f64 {
+    4.0 * c.arith(dtype).working.roundoff() * (extent + 1.0)
 }
 
 /// `taps` gives them for a dimension and an output position.
 fn filtered(c: &Call, shape: &[usize], taps: impl Fn(usize, usize) -> Taps) -> Answer {
     let x = c.tensor(0);
-    super::call::affordable(shape)?;
+    c.affordable(shape)?;
     let [rows, columns] =
         [0, 1].map(|dim| (0..shape[dim + 2]).map(|at| taps(dim, at)).collect::<Vec<_>>());
-    let result = tabulate(x.dtype, shape, |index| {
+    let result = c.tabulate(x.dtype, shape, |index| {
         let (rows, columns) = (&rows[index[2]], &columns[index[3]]);
         if x.dtype == DType::U8 {
             blend_bytes(x, index, rows, columns)
         } else {
-            blend(x, index, rows, columns)
+            blend(c, x, index, rows, columns)
         }
         .into()
     });
@@ -218,7 +218,7 @@ fn filtered(c: &Call, shape: &[usize], taps: impl Fn(usize, usize) -> Taps) -> A
 /// Bytes go through fixed-point weights, and may be rounded and clamped between the two passes.
 fn blend_bytes(x: &Accepted, plane: &[usize], rows: &Taps, columns: &Taps) -> Bound {
     let pass = |taps: &Taps, value: &dyn Fn(usize) -> Bound| {
-        let mut sum = Arith::new(DType::F64).sum();
+        let mut sum = Arith::DOUBLE.sum();
         taps.iter()
             .for_each(|&(place, weight)| sum.add_product(value(place), weight.widen(1.0 / 8192.0)));
         sum.total().widen(0.5)
@@ -247,10 +247,12 @@ fn bilinear(c: &Call) -> Answer {
     filtered(c, &shape, |dim, at| {
         let (axis, step) = (axes[dim], axes[dim].step(align_corners));
         let source = if align_corners { at as f64 * step } else { (at as f64 + 0.5) * step - 0.5 };
-        let (error, source) =
-            (coordinate_error(x.dtype, source.abs()), source.clamp(0.0, (axis.input - 1) as f64));
+        let (error, source) = (
+            coordinate_error(c, x.dtype, source.abs()),
+            source.clamp(0.0, (axis.input - 1) as f64),
+        );
         // One weight is 1 less the other, in the tensor's own format.
-        let rounding = Arith::new(x.dtype).storage.roundoff();
+        let rounding = c.arith(x.dtype).storage.roundoff();
         let reach = (source - error).max(0.0) as usize..=((source + error) as usize + 1);
         // Past the end a kernel reads the last pixel again, with a weight that may be zero.
         let taps = reach.map(|place| {
@@ -274,14 +276,14 @@ fn antialiased(c: &Call, radius: f64, filter: fn(f64) -> f64) -> Answer {
     filtered(c, &shape, |dim, at| {
         let (axis, step) = (axes[dim], axes[dim].step(c.flag(2)));
         let (centre, stretch) = ((at as f64 + 0.5) * step, step.max(1.0));
-        let error = coordinate_error(x.dtype, centre + radius * stretch);
+        let error = coordinate_error(c, x.dtype, centre + radius * stretch);
         let reach = (centre - radius * stretch + 0.5 - error).max(0.0) as usize
             ..((centre + radius * stretch + 0.5 + error) as usize).min(axis.input);
         let weight = |place: usize| filter((place as f64 + 0.5 - centre) / stretch);
         let total: f64 = reach.clone().map(weight).sum();
         // No filter here is steeper than 1.5, and each weight's error also reaches the total.
         let slack =
-            (1.5 * error / stretch + 16.0 * Arith::new(x.dtype).working.roundoff()) / total.abs();
+            (1.5 * error / stretch + 16.0 * c.arith(x.dtype).working.roundoff()) / total.abs();
         let count = reach.len() as f64;
         reach
             .map(|place| {

@@ -12,13 +12,13 @@ use super::reduce::{
     along_dim, everything, lane_dim, listed, or_none, over_dim, over_dims, single,
 };
 use super::unary::one;
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, NUMBERS, REAL};
 use crate::tensor::{Few, Number, element_count};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("amax.out", REAL, over_dims, |c| {
         Ok(vec![extremes(c, &listed(c)?, c.flag(2), Ordering::Greater)?])
     }),
@@ -101,13 +101,14 @@ fn nonempty_lanes(c: &Call, chosen: &[bool]) -> Checked<Lanes> {
 }
 
 fn extremes(c: &Call, chosen: &[bool], keep_dims: bool, wanted: Ordering) -> Checked<Accepted> {
-    nonempty_lanes(c, chosen)?.reduce(c.tensor(0).dtype, keep_dims, |lane, _| extreme(lane, wanted))
+    nonempty_lanes(c, chosen)?
+        .reduce(c, c.tensor(0).dtype, keep_dims, |lane, _| extreme(lane, wanted))
 }
 
 /// PyTorch documents the first of equal numbers, but not which of several NaNs.
 fn places(c: &Call, wanted: Ordering, written: usize) -> Checked<Accepted> {
     let chosen = if c.args[1] == Arg::None { everything(c) } else { single(c)? };
-    nonempty_lanes(c, &chosen)?.reduce(DType::I64, c.flag(2), |lane, position| {
+    nonempty_lanes(c, &chosen)?.reduce(c, DType::I64, c.flag(2), |lane, position| {
         let count = if extreme(lane, wanted).real().nan { lane.len() } else { 1 };
         any_place(
             c,

@@ -6,7 +6,7 @@ use super::call::{Answer, Call, defined, dim, valid};
 use super::draw::{ANY_RANK, Draw, SOME_RANK};
 use super::elementwise::to_float;
 use super::lanes::Lanes;
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Arith, Bound, Cell, wgsl};
 use crate::case::Arg;
 use crate::tensor::Array;
@@ -16,7 +16,7 @@ use crate::tensor::float::F32;
 const INF: f64 = f64::INFINITY;
 const EVERYWHERE: (f64, f64) = (-INF, INF);
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("acos.out", REAL, one, |c| library(c, (-1.0, 1.0), libm::acos, wgsl::acos)),
     op("acosh.out", REAL, one, |c| library(c, (1.0, INF), libm::acosh, wgsl::acosh)),
     op("asin.out", REAL, one, |c| library(c, (-1.0, 1.0), libm::asin, wgsl::asin)),
@@ -73,7 +73,7 @@ pub fn one(g: &mut Draw) -> Vec<Arg> {
 /// A function whose result is a float whatever its input is.
 fn float(c: &Call, function: impl Fn(Arith, Bound) -> Bound) -> Answer {
     let dtype = to_float(c.tensor(0).dtype);
-    let arith = Arith::new(dtype);
+    let arith = c.arith(dtype);
     Ok(vec![c.cast(0, dtype).map(dtype, |cell| function(arith, cell.real()).into())])
 }
 
@@ -134,7 +134,7 @@ fn bitwise_not(c: &Call) -> Answer {
 /// A scalar argument of a float function.
 fn parameter(c: &Call, arg: usize) -> Result<Bound, super::Rejection> {
     let dtype = c.tensor(0).dtype;
-    Ok(c.scalar_as(arg, dtype)?.real().hull(Arith::new(dtype).constant(c.float(arg))))
+    Ok(c.scalar_as(arg, dtype)?.real().hull(c.arith(dtype).constant(c.float(arg))))
 }
 
 fn draw_elu(g: &mut Draw) -> Vec<Arg> {
@@ -194,7 +194,7 @@ fn draw_glu(g: &mut Draw) -> Vec<Arg> {
 fn glu(c: &Call) -> Answer {
     let x = c.tensor(0);
     valid(x.rank() > 0, "the input has no dimensions")?;
-    let (lanes, m) = (Lanes::along(x, dim(c.int(1), x.rank())?), Arith::new(x.dtype));
+    let (lanes, m) = (Lanes::along(x, dim(c.int(1), x.rank())?), c.arith(x.dtype));
     valid(lanes.len % 2 == 0, "the dimension cannot be halved")?;
     Ok(vec![lanes.rewrite(x.dtype, lanes.len / 2, |lane, _| {
         let (values, gates) = lane.split_at(lane.len() / 2);

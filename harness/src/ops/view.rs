@@ -3,17 +3,16 @@
 use std::ops::Range;
 
 use super::call::{
-    Answer, Call, Checked, Rejection, broadcasts_to, defined, dim, dim_mask, moved, size, tabulate,
-    valid,
+    Answer, Call, Checked, Rejection, broadcasts_to, defined, dim, dim_mask, size, valid,
 };
 use super::draw::{ANY_RANK, Draw, Operand, SOME_RANK};
-use super::{Operator, args, op};
+use super::{Entry, args, op};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::REAL;
 use crate::tensor::{Order, Shape, element_count, flatten, row_major};
 
-pub const OPERATORS: &[Operator] = &[
+pub const OPERATORS: &[Entry] = &[
     op("view_copy.out", REAL, draw_view, view),
     op(
         "squeeze_copy.dim_out",
@@ -139,24 +138,24 @@ pub fn view(c: &Call) -> Answer {
         .map(|&wanted| usize::try_from(wanted).ok().or(inferred).unwrap_or(0))
         .collect();
     valid(element_count(&shape) == x.len(), "the new shape has another number of elements")?;
-    reshaped(x, &shape)
+    reshaped(c, x, &shape)
 }
 
-fn reshaped(x: &Accepted, shape: &[usize]) -> Answer {
-    moved(x, shape, |index| flatten(index, shape))
+fn reshaped(c: &Call, x: &Accepted, shape: &[usize]) -> Answer {
+    c.moved(x, shape, |index| flatten(index, shape))
 }
 
 fn squeeze(c: &Call, dims: &[i64]) -> Answer {
     let x = c.tensor(0);
     let kept =
         x.shape.iter().zip(dim_mask(dims, x.rank())?).filter(|&(&size, named)| !named || size != 1);
-    reshaped(x, &kept.map(|(&size, _)| size).collect::<Shape>())
+    reshaped(c, x, &kept.map(|(&size, _)| size).collect::<Shape>())
 }
 
 fn unsqueeze(c: &Call) -> Answer {
     let mut shape = c.tensor(0).shape.clone();
     shape.insert(dim(c.int(1), shape.len() + 1)?, 1);
-    reshaped(c.tensor(0), &shape)
+    reshaped(c, c.tensor(0), &shape)
 }
 
 fn draw_permutation(g: &mut Draw, x: &Operand) -> Vec<Arg> {
@@ -198,9 +197,9 @@ fn draw_expansion(g: &mut Draw, x: &Operand) -> Arg {
 }
 
 /// Each dimension of `x`, lined up with the end of the index, wraps around.
-fn tiled(x: &Accepted, shape: &[usize]) -> Answer {
+fn tiled(c: &Call, x: &Accepted, shape: &[usize]) -> Answer {
     let added = shape.len() - x.rank();
-    moved(x, shape, |index| {
+    c.moved(x, shape, |index| {
         index[added..]
             .iter()
             .zip(&x.shape)
@@ -217,7 +216,7 @@ fn expand(c: &Call) -> Answer {
     });
     let shape: Shape = shape.collect::<Checked<_>>()?;
     broadcasts_to(&x.shape, &shape)?;
-    tiled(x, &shape)
+    tiled(c, x, &shape)
 }
 
 fn draw_repeats(g: &mut Draw, x: &Operand) -> Vec<Arg> {
@@ -233,12 +232,17 @@ fn repeat(c: &Call) -> Answer {
     let (x, mut shape) = (c.tensor(0), c.sizes(1)?);
     valid(shape.len() >= x.rank(), "there are fewer counts than dimensions")?;
     shape.iter_mut().rev().zip(x.shape.iter().rev()).for_each(|(count, size)| *count *= size);
-    tiled(x, &shape)
+    tiled(c, x, &shape)
 }
 
 /// A result of this shape whose position along each dimension comes from `source(dim, position)`.
-pub fn remapped(x: &Accepted, shape: &[usize], source: impl Fn(usize, usize) -> usize) -> Answer {
-    moved(x, shape, |index| {
+pub fn remapped(
+    c: &Call,
+    x: &Accepted,
+    shape: &[usize],
+    source: impl Fn(usize, usize) -> usize,
+) -> Answer {
+    c.moved(x, shape, |index| {
         index
             .iter()
             .enumerate()
@@ -249,6 +253,7 @@ pub fn remapped(x: &Accepted, shape: &[usize], source: impl Fn(usize, usize) -> 
 fn flip(c: &Call) -> Answer {
     let (x, flipped) = (c.tensor(0), dim_mask(c.ints(1), c.tensor(0).rank())?);
     remapped(
+        c,
         x,
         &x.shape,
         |dim, position| if flipped[dim] { x.shape[dim] - 1 - position } else { position },
@@ -271,15 +276,14 @@ fn roll(c: &Call) -> Answer {
         (position as i128 - shift).rem_euclid(size as i128) as usize
     };
     if dims.is_empty() {
-        return moved(x, &x.shape, |index| {
-            back(flatten(index, &x.shape), shifts[0].into(), x.len())
-        });
+        return c
+            .moved(x, &x.shape, |index| back(flatten(index, &x.shape), shifts[0].into(), x.len()));
     }
     let mut totals = vec![0; x.rank()];
     for (&named, &shift) in dims.iter().zip(shifts) {
         totals[dim(named, x.rank())?] += i128::from(shift);
     }
-    remapped(x, &x.shape, |dim, position| back(position, totals[dim], x.shape[dim]))
+    remapped(c, x, &x.shape, |dim, position| back(position, totals[dim], x.shape[dim]))
 }
 
 /// The part of `0..size` between two bounds that count from either end and are clamped.
@@ -320,10 +324,11 @@ pub fn sliced(c: &Call, first: usize) -> Checked<(usize, Vec<usize>)> {
 }
 
 /// The given positions along one dimension.
-pub fn taken(x: &Accepted, dim: usize, positions: &[usize]) -> Checked<Accepted> {
+pub fn taken(c: &Call, x: &Accepted, dim: usize, positions: &[usize]) -> Checked<Accepted> {
     let mut shape = x.shape.clone();
     shape[dim] = positions.len();
     Ok(remapped(
+        c,
         x,
         &shape,
         |other, position| if other == dim { positions[position] } else { position },
@@ -333,7 +338,7 @@ pub fn taken(x: &Accepted, dim: usize, positions: &[usize]) -> Checked<Accepted>
 
 fn slice(c: &Call) -> Answer {
     let (dim, positions) = sliced(c, 1)?;
-    Ok(vec![taken(c.tensor(0), dim, &positions)?])
+    Ok(vec![taken(c, c.tensor(0), dim, &positions)?])
 }
 
 fn draw_narrow(g: &mut Draw, x: &Operand) -> Vec<Arg> {
@@ -351,7 +356,7 @@ fn narrow(c: &Call) -> Answer {
     let start = start
         .filter(|start| start + len <= x.shape[dim])
         .ok_or(Rejection::Invalid("the part lies outside the dimension"))?;
-    Ok(vec![taken(x, dim, &(start..start + len).collect::<Vec<_>>())?])
+    Ok(vec![taken(c, x, dim, &(start..start + len).collect::<Vec<_>>())?])
 }
 
 pub fn draw_select(g: &mut Draw, x: &Operand) -> Vec<Arg> {
@@ -370,15 +375,15 @@ pub fn selected(c: &Call, first: usize) -> Checked<(usize, usize)> {
 }
 
 /// One position along a dimension, without that dimension.
-pub fn picked(x: &Accepted, dim: usize, position: usize) -> Checked<Accepted> {
-    let mut part = taken(x, dim, &[position])?;
+pub fn picked(c: &Call, x: &Accepted, dim: usize, position: usize) -> Checked<Accepted> {
+    let mut part = taken(c, x, dim, &[position])?;
     part.shape.remove(dim);
     Ok(part)
 }
 
 fn select(c: &Call) -> Answer {
     let (dim, position) = selected(c, 1)?;
-    Ok(vec![picked(c.tensor(0), dim, position)?])
+    Ok(vec![picked(c, c.tensor(0), dim, position)?])
 }
 
 fn diagonal(c: &Call) -> Answer {
@@ -388,7 +393,7 @@ fn diagonal(c: &Call) -> Answer {
     let (down, right) = (size(offset.saturating_neg().max(0))?, size(offset.max(0))?);
     let others = || (0..x.rank()).filter(|dim| ![rows, columns].contains(dim));
     let len = x.shape[rows].saturating_sub(down).min(x.shape[columns].saturating_sub(right));
-    moved(x, &others().map(|dim| x.shape[dim]).chain([len]).collect::<Shape>(), |index| {
+    c.moved(x, &others().map(|dim| x.shape[dim]).chain([len]).collect::<Shape>(), |index| {
         let mut source = Shape::from_elem(index[index.len() - 1], x.rank());
         others().zip(index).for_each(|(dim, &position)| source[dim] = position);
         (source[rows], source[columns]) = (source[rows] + down, source[columns] + right);
@@ -408,7 +413,7 @@ fn unfold(c: &Call) -> Answer {
     valid(step > 0 && len <= shape[dim], "the window is too long, or the step is zero")?;
     shape[dim] = (shape[dim] - len) / step + 1;
     shape.push(len);
-    moved(x, &shape, |index| {
+    c.moved(x, &shape, |index| {
         let mut source = Shape::from(&index[..x.rank()]);
         source[dim] = source[dim] * step + index[x.rank()];
         flatten(&source, &x.shape)
@@ -437,13 +442,13 @@ fn as_strided(c: &Call) -> Answer {
             + index.iter().zip(&strides).map(|(position, stride)| position * stride).sum::<usize>()
     };
     valid(shape.len() == strides.len(), "the sizes and strides differ in number")?;
-    super::call::affordable(&shape)?;
+    c.affordable(&shape)?;
     let last: Shape = shape.iter().map(|size| size.saturating_sub(1)).collect();
     defined(
         at(&last) < stored.len().max(usize::from(shape.contains(&0))),
         "the view reaches past the input",
     )?;
-    moved(&stored, &shape, at)
+    c.moved(&stored, &shape, at)
 }
 
 /// `fit` gets the last three sizes of a fresh shape.
@@ -480,7 +485,7 @@ fn pixel_shuffle(c: &Call) -> Answer {
         x.shape[outer + 1] * factor,
         x.shape[outer + 2] * factor,
     ];
-    moved(x, &[&x.shape[..outer], &image].concat(), |index| {
+    c.moved(x, &[&x.shape[..outer], &image].concat(), |index| {
         let (channel, row, column) = (index[outer], index[outer + 1], index[outer + 2]);
         let source = [
             (channel * factor + row % factor) * factor + column % factor,
@@ -503,7 +508,7 @@ fn pixel_unshuffle(c: &Call) -> Answer {
         x.shape[outer + 1] / factor,
         x.shape[outer + 2] / factor,
     ];
-    moved(x, &[&x.shape[..outer], &image].concat(), |index| {
+    c.moved(x, &[&x.shape[..outer], &image].concat(), |index| {
         let (channel, row, column) = (index[outer], index[outer + 1], index[outer + 2]);
         let source = [
             channel / (factor * factor),
@@ -517,7 +522,7 @@ fn pixel_unshuffle(c: &Call) -> Answer {
 fn tril(c: &Call) -> Answer {
     let (x, diagonal) = (c.tensor(0), c.int(1));
     valid(x.rank() >= 2, "the input is not a matrix")?;
-    let result = tabulate(x.dtype, &x.shape, |index| {
+    let result = c.tabulate(x.dtype, &x.shape, |index| {
         let above = index[x.rank() - 1] as i64 - index[x.rank() - 2] as i64;
         if above <= diagonal { x.at(index) } else { Cell::Int(0) }
     });

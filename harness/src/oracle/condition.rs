@@ -3,6 +3,7 @@
 use super::traits::{CallTraits, INVALID, TraitSet, UNUSUAL_ORDER};
 use crate::case::Signature;
 use crate::ops::Operator;
+
 use crate::support::text::suggestion;
 use crate::tensor::dtype::{self, ALL, DTypes};
 
@@ -190,6 +191,7 @@ pub fn traits(text: &str, operator: Option<&Signature>) -> Result<TraitSet, Stri
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ops::Operators;
 
     #[rstest::rstest]
     #[case("c64: broadcast", "f32: broadcast, NaN", "c64: broadcast; or f32: broadcast, NaN")]
@@ -203,7 +205,7 @@ mod tests {
         #[case] second: &str,
         #[case] joined: &str,
     ) {
-        let operator = Signature::named("div.out").unwrap();
+        let operator = Operators::table().named("div.out").unwrap();
         let mut condition = parse(first, operator).unwrap();
         condition.absorb(&parse(second, operator).unwrap());
         assert_eq!(condition.text(operator), joined);

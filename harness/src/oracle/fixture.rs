@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::{Forecast, Problem};
 use crate::case::{Case, MAX_FIXTURE_BYTES, parse};
+use crate::ops::Operators;
 use crate::support::files;
 
 pub const BUNDLE_ADVICE: &str =
@@ -47,7 +48,7 @@ pub fn read(path: &Path) -> Result<Problem> {
 
 /// An error starts with its line and column.
 pub fn from_text(text: &str) -> Result<Problem> {
-    let (case, calls) = parse(text)?;
+    let (case, calls) = parse(text, |name| Operators::table().find(name))?;
     let forecast =
         Forecast::of(&case).or_else(|unfit| calls[unfit.node].error(unfit.reason.to_string()))?;
     Ok(Problem { case, forecast })

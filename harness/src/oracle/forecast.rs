@@ -6,6 +6,7 @@ use std::fmt;
 
 use crate::bound::{Accepted, Bound, Cell, Numerics};
 use crate::case::{Case, Declared, Node, Source, TensorId};
+use crate::ops::Context;
 use crate::ops::{Call, Notes, Operator, Rejection};
 use crate::tensor::dtype::{DType, REAL, is_integral, part_dtype};
 use crate::tensor::{Array, Number, Order, Shape, Typed, row_major, tolerance};
@@ -18,6 +19,8 @@ pub type Values = Vec<Option<Accepted>>;
 pub struct Forecast {
     /// Only the tensors that are written, state or outputs have values.
     pub steps: Vec<Values>,
+    /// Those under which it was made.
+    pub numerics: Numerics,
     /// Some element has several right answers, so the oracle must see the backend's.
     pub wants_witness: bool,
     /// Only the dtypes and shapes of the results are specified.
@@ -55,6 +58,7 @@ impl fmt::Display for Reason {
 
 /// Asks one node's oracle. `witnesses` are the backend's answers for what the node writes.
 pub fn answer(
+    context: Context,
     case: &Case,
     node: &Node,
     values: &Values,
@@ -75,16 +79,18 @@ pub fn answer(
     if node.written().any(|id| matches!(case.tensors[id].source, Source::Constant(_))) {
         return Err(Rejection::Undefined("the operator changes an argument that is a constant"));
     }
-    let loosen = |tensor: &mut Accepted, profile: Numerics| {
+    let numerics = context.numerics;
+    let loosen = |tensor: &mut Accepted| {
         let dtype = part_dtype(tensor.dtype);
-        tensor.data.iter_mut().for_each(|cell| *cell = profile.loosen_cell(*cell, dtype));
+        tensor.data.iter_mut().for_each(|cell| *cell = numerics.loosen_cell(*cell, dtype));
     };
     let mut loosened = BTreeMap::new();
-    if let Some(profile) = Numerics::applied() {
+    if numerics.loosens() {
         loosened.extend(node.operands().filter_map(|id| Some((id, values[id].clone()?))));
-        loosened.values_mut().for_each(|tensor| loosen(tensor, profile));
+        loosened.values_mut().for_each(loosen);
     }
     let call = Call {
+        context,
         args: &node.args,
         declared: &case.tensors,
         values,
@@ -93,10 +99,10 @@ pub fn answer(
         witnesses,
         notes: RefCell::default(),
     };
-    let mut written = (operator.oracle)(&call)?;
+    let mut written = operator.definition.accept(&call)?;
     for tensor in &mut written {
-        if let Some(profile) = Numerics::applied() {
-            loosen(tensor, profile);
+        if numerics.loosens() {
+            loosen(tensor);
         }
         let dtype = part_dtype(tensor.dtype);
         // A backend that fuses operators may hand the next one the value from before the last rounding.
@@ -131,12 +137,17 @@ pub fn leaves(case: &Case, step: usize, before: Option<&Values>) -> Values {
 impl Forecast {
     /// Evaluates a case whose results are declared already, and checks those declarations.
     pub fn of(case: &Case) -> Result<Self, Unfit> {
-        let mut forecast = Self::default();
+        Self::under(Context::STRICT, case)
+    }
+
+    pub fn under(context: Context, case: &Case) -> Result<Self, Unfit> {
+        let mut forecast = Self { numerics: context.numerics, ..Self::default() };
         for step in (0..case.steps.len()).filter(|&step| !case.steps[step].expects_error) {
             let mut values = leaves(case, step, forecast.steps.last());
             for (position, node) in case.nodes.iter().enumerate() {
                 let unfit = |reason| Unfit { node: position, reason };
-                let answered = answer(case, node, &values, declared_dtype(case, node), &[]);
+                let answered =
+                    answer(context, case, node, &values, declared_dtype(case, node), &[]);
                 let (written, notes) =
                     answered.map_err(|rejection| unfit(Reason::Rejected(rejection)))?;
                 check_declarations(case, node, &written, &notes)
@@ -150,6 +161,10 @@ impl Forecast {
 
     /// Evaluates a case and declares its dynamic sizes and its results to match.
     pub fn fit(case: &mut Case) -> Result<Self, Rejection> {
+        Self::fit_under(Context::STRICT, case)
+    }
+
+    pub fn fit_under(context: Context, case: &mut Case) -> Result<Self, Rejection> {
         for id in case.inputs().collect::<Vec<_>>() {
             let shapes: Vec<Shape> =
                 case.contents(id).iter().map(|contents| contents.shape.clone()).collect();
@@ -158,12 +173,12 @@ impl Forecast {
                 .enumerate()
                 .for_each(|(step, shape)| admit(&mut case.tensors[id], shape, step == 0));
         }
-        let mut forecast = Self::default();
+        let mut forecast = Self { numerics: context.numerics, ..Self::default() };
         for step in 0..case.steps.len() {
             let mut values = leaves(case, step, forecast.steps.last());
             for position in 0..case.nodes.len() {
                 let dtype = declared_dtype(case, &case.nodes[position]);
-                forecast.fit_node(case, position, &mut values, dtype, step == 0)?;
+                forecast.fit_node(context, case, position, &mut values, dtype, step == 0)?;
             }
             forecast.add_step(case, values);
         }
@@ -182,13 +197,14 @@ impl Forecast {
     /// Evaluates one node and declares its results, adding those that it lacks in row-major order.
     pub fn fit_node(
         &mut self,
+        context: Context,
         case: &mut Case,
         position: usize,
         values: &mut Values,
         dtype: DType,
         is_first_step: bool,
     ) -> Result<Notes, Rejection> {
-        let (written, notes) = answer(case, &case.nodes[position], values, dtype, &[])?;
+        let (written, notes) = answer(context, case, &case.nodes[position], values, dtype, &[])?;
         let node = &mut case.nodes[position];
         let count = written.len() + node.results.len() - node.written().count();
         if !node.results.is_empty() && node.results.len() != count {

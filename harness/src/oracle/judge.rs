@@ -5,6 +5,7 @@ use opgauge_runtime::Tensor;
 use super::{Evidence, Failure, Forecast, Symptom, Values, Verdict, WrongValues, forecast};
 use crate::bound::{Accepted, Cell, Numerics};
 use crate::case::{Case, Source, TensorId};
+use crate::ops::Context;
 use crate::tensor::dtype::{DType, part_dtype, parts};
 use crate::tensor::{
     Array, Few, Number, POISON, Typed, bracketed, row_major, tolerance, unflatten,
@@ -46,8 +47,10 @@ pub fn judge_under(
     if is_only_tighter && matches!(strictly, Verdict::Fail(_)) {
         return strictly;
     }
-    let Ok(loose) = profile.apply(|| Forecast::of(case)) else { return Verdict::Undecided };
-    profile.apply(|| judge_beside(case, &loose, Some(forecast), executions))
+    let Ok(loose) = Forecast::under(Context { numerics: profile, ..Context::STRICT }, case) else {
+        return Verdict::Undecided;
+    };
+    judge_beside(case, &loose, Some(forecast), executions)
 }
 
 /// Judges the executions that finished. A case is undecided if over half of its output elements are.
@@ -197,6 +200,7 @@ impl<'a> Judge<'a> {
             (&case.nodes[position], |id: TensorId| forecast.steps[step][id].as_ref());
         let witnesses: Few<_> = node.written().map(&seen).collect();
         let (written, notes) = match forecast::answer(
+            Context { numerics: forecast.numerics, ..Context::STRICT },
             case,
             node,
             values,

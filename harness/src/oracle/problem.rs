@@ -3,6 +3,7 @@
 use super::traits::CallTraits;
 use super::{Failure, Forecast};
 use crate::case::{Case, Signature, Source};
+use crate::ops::Context;
 use crate::ops::Rejection;
 
 /// A case that is ready to run and be judged.
@@ -36,12 +37,12 @@ impl Failing {
 }
 
 /// Why every backend must refuse the case, if it must. PyTorch skips many checks on empty tensors.
-pub fn invalidity(case: &Case) -> Option<&'static str> {
+pub fn invalidity(context: Context, case: &Case) -> Option<&'static str> {
     let has_empty = case
         .tensors
         .iter()
         .any(|tensor| tensor.shape.contains(&0) && !matches!(tensor.source, Source::Result));
-    match Forecast::fit(&mut case.clone()) {
+    match Forecast::fit_under(context, &mut case.clone()) {
         Err(Rejection::Invalid(why)) if !has_empty => Some(why),
         _ => None,
     }

@@ -75,6 +75,8 @@ pub struct Failure {
     pub stderr: String,
     /// A tool with the plain tolerances would see it too.
     pub plain: bool,
+    /// It is a refusal by a delegate's exporter.
+    pub fails_to_lower: bool,
     pub evidence: Option<Box<Evidence>>,
     pub digest: WrongValues,
 }
@@ -115,6 +117,7 @@ impl Failure {
             detail,
             stderr: String::new(),
             plain: true,
+            fails_to_lower: false,
             evidence: None,
             digest: WrongValues::default(),
         }

@@ -6,6 +6,7 @@ use super::Report;
 use crate::expect::Expectations;
 use crate::expect::record::RunKey;
 use crate::findings::Standing;
+use crate::ops::Operators;
 use crate::oracle::Skip;
 use crate::run::Counts;
 use crate::support::share::Share;
@@ -26,7 +27,7 @@ pub struct Required {
 
 impl Required {
     pub fn of(expectations: &Expectations, operator: &str, run: Option<RunKey>) -> Option<Self> {
-        let signature = crate::case::Signature::named(operator)?;
+        let signature = Operators::table().named(operator)?;
         let is_in_scope = expectations.scope.excludes_operator(signature).is_none();
         let record = expectations.recorded.get(operator).filter(|_| is_in_scope);
         let required = Self {
@@ -42,7 +43,9 @@ impl Required {
 pub fn has_dropped(now: Share, before: Share, is_same_cases: bool) -> bool {
     match is_same_cases {
         true => {
-            before.count.saturating_sub(now.count) > (before.count / 50).max(2)
+            // A graph that fails counts under its guilty operator, so a fix moves judged cases about.
+            let unjudged = |share: Share| share.of.saturating_sub(share.count);
+            unjudged(now).saturating_sub(unjudged(before)) > (before.count / 50).max(2)
                 || (now.count == 0 && before.count > 0)
         }
         false => before.exceeds(now) && now.rate() < 0.9 * before.rate(),

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Entry, Report, VERSION};
 use crate::case::Signature;
+use crate::ops::Operators;
 use crate::oracle::Symptom;
 use crate::oracle::condition::{self, Condition};
 use crate::run::Shard;
@@ -164,7 +165,7 @@ impl Entry {
     }
 
     pub(super) fn parsed_condition(&self) -> Option<(Condition, &'static Signature)> {
-        let operator = Signature::named(&self.operator)?;
+        let operator = Operators::table().named(&self.operator)?;
         Some((condition::parse(&self.condition, operator).ok()?, operator))
     }
 

@@ -39,6 +39,10 @@ impl Comparison {
                         && known.symptom.family() == entry.symptom.family()
                 })
         };
+        let is_same_cases = before.cases.is_some()
+            && (before.cases, before.seed, before.shard) == (after.cases, after.seed, after.shard)
+            && before.digests.harness == after.digests.harness
+            && before.operators.keys().eq(after.operators.keys());
         let has_spread = |entry: &Entry| {
             let dtypes = |entry: &Entry| entry.parsed_condition().map(|(it, _)| it.dtypes());
             let akin = |it: &&Entry| {
@@ -50,8 +54,13 @@ impl Comparison {
             };
             let alike = before.findings.iter().filter(akin).filter(|old| old.resembles(entry));
             let old_dtypes = alike.filter_map(dtypes).fold(DTypes::default(), DTypes::union);
+            // On the same cases, only stray reads and random operators add a failure by chance.
+            let (then, now) = (share(before).count, share(after).count);
+            let has_grown =
+                is_same_cases && now > then + (then / 50).max(2) && !entry.is_by_chance();
             !entry.origin.is_empty()
                 && (dtypes(entry).is_some_and(|new| !old_dtypes.covers(new))
+                    || has_grown
                     || share(after).exceeds(share(before)))
         };
         let gone = before.findings.iter().filter(|entry| later.like(entry).is_none());
@@ -60,10 +69,6 @@ impl Comparison {
         let (unchanged, new) =
             findings.partition(|it| earlier.like(it).is_some() && !has_spread(it));
 
-        let is_same_cases = before.cases.is_some()
-            && (before.cases, before.seed, before.shard) == (after.cases, after.seed, after.shard)
-            && before.digests.harness == after.digests.harness
-            && before.operators.keys().eq(after.operators.keys());
         let is_dropped = |(operator, now): &(&String, &Counts)| {
             let then = counts(before, operator).unwrap_or_default().judged();
             let is_declined =

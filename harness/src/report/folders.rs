@@ -29,7 +29,7 @@ impl Report {
         for finding in findings {
             let (operator, failing) = (finding.operator(), &finding.failing);
             let label = finding.condition.label(operator);
-            let stem = slug(&format!("{} {} {label}", operator.short_name(), finding.symptom()));
+            let stem = slug(&format!("{} {} {label}", operator.short_name, finding.symptom()));
             let names =
                 [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
             let is_free = |path: &PathBuf| {
@@ -77,7 +77,7 @@ impl Report {
         let script = script::script(
             case,
             failure.step,
-            &backend.name,
+            &backend.spec,
             &format!("{comment}\n{}", entry.detail),
         );
         contents.extend(script.map(|script| (folder::SCRIPT, script.into())));

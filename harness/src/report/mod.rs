@@ -25,12 +25,13 @@ use serde::{Deserialize, Serialize};
 
 use values::Values;
 
-use crate::backend::{FAILS_TO_LOWER, Target};
+use crate::backend::Target;
 use crate::bound::Numerics;
 use crate::expect::Expectations;
 use crate::expect::record::RunKey;
 use crate::findings::{Exportable, Exporter, KnownEntry, reach};
 use crate::generate::GENERATORS;
+use crate::ops::Operators;
 use crate::oracle::fixture;
 use crate::oracle::{Failing, Failure, Symptom};
 use crate::run::{Budget, Results, Run};
@@ -103,6 +104,9 @@ pub struct Entry {
     pub plain: bool,
     /// PyTorch refuses the call, and the backend should too.
     pub invalid_call: bool,
+    /// It is a refusal by a delegate's exporter.
+    #[serde(default)]
+    pub fails_to_lower: bool,
     /// How PyTorch itself gets such calls wrong, if it is known to. The oracle then speaks for the mathematics.
     pub pytorch_bug: Option<String>,
     pub exportable: Exportable,
@@ -142,6 +146,7 @@ impl Entry {
             detail: failure.detail,
             stderr: failure.stderr,
             plain: failure.plain,
+            fails_to_lower: failure.fails_to_lower,
             invalid_call: failing.is_some_and(|failing| failing.case.expects_error()),
             pytorch_bug: failing.and_then(|failing| failing.forecast.dispute).map(Into::into),
             exportable,
@@ -156,10 +161,15 @@ impl Entry {
         }
     }
 
+    fn is_by_chance(&self) -> bool {
+        self.symptom == Symptom::Flaky
+            || Operators::table().named(&self.operator).is_some_and(|it| it.is_random)
+    }
+
     pub fn headline(&self) -> String {
         let phrase = match self.symptom {
             Symptom::Value if self.invalid_call => "runs an invalid call",
-            Symptom::Refused if self.detail.starts_with(FAILS_TO_LOWER) => "fails to lower",
+            Symptom::Refused if self.fails_to_lower => "fails to lower",
             symptom => symptom.phrase(),
         };
         format!("{} {phrase}", self.operator)
@@ -186,9 +196,8 @@ fn rerun_command(backend: &Target, path: &Path) -> String {
         .map(|python| format!(" --python {}", quote(&python.to_string_lossy())));
     // The file's profile is part of the verdict.
     let Expectations { path: file, profile, .. } = &*backend.expectations;
-    let expect =
-        (file.as_ref().filter(|_| *profile != Expectations::of_backend(&backend.name).profile))
-            .map(|file| format!(" --expect {}", quote(&file.to_string_lossy())));
+    let expect = (file.as_ref().filter(|_| *profile != backend.capabilities.numerics))
+        .map(|file| format!(" --expect {}", quote(&file.to_string_lossy())));
     let path = if path.as_os_str().as_encoded_bytes().starts_with(b"-") {
         Path::new(".").join(path)
     } else {

@@ -1,5 +1,6 @@
 //! The short PyTorch script in a finding's folder.
 
+use crate::backend::Spec;
 use crate::case::{Arg, Case, Kind, Node, Source, TensorId};
 use crate::support::text::printable;
 use crate::tensor::dtype::{DType, part_dtype, torch_name};
@@ -25,7 +26,7 @@ program = Runtime.get().load_program(buffer)
 
 /// It prints PyTorch's answer. Where the backend can be reached from Python, it runs that too and
 /// compares. There is none for a primitive, which PyTorch has no call for.
-pub fn script(case: &Case, step: usize, backend: &str, comment: &str) -> Option<String> {
+pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option<String> {
     if case.nodes.iter().any(|node| node.operator.is_primitive()) {
         return None;
     }
@@ -59,8 +60,8 @@ pub fn script(case: &Case, step: usize, backend: &str, comment: &str) -> Option<
         false => "expected = Case()(*inputs())\nprint(\"PyTorch gives\", expected)\n",
     };
     text += match backend {
-        "executorch" => ON_EXECUTORCH,
-        "xnnpack" => ON_XNNPACK,
+        Spec::ExecuTorch => ON_EXECUTORCH,
+        Spec::Xnnpack => ON_XNNPACK,
         _ => return Some(text),
     };
     text += "actual = program.load_method(\"forward\").execute(inputs())\n";
@@ -148,7 +149,7 @@ fn statement(case: &Case, node: &Node) -> String {
             args.push(format!("{}={text}", parameter.name));
         }
     }
-    let base = node.operator.short_name().split('.').next().unwrap_or_default();
+    let base = node.operator.short_name.split('.').next().unwrap_or_default();
     let result = node.results.first().map(|&id| dtype(case.tensors[id].dtype)).unwrap_or_default();
     let is_used = |id: TensorId| {
         case.outputs.contains(&id) || case.nodes.iter().flat_map(Node::operands).any(|it| it == id)
@@ -202,7 +203,7 @@ mod tests {
         let (suite, out) = (Suite::new(&[], 1).unwrap(), tempfile::tempdir().unwrap());
         for index in 0..10 * suite.operators.len() as u64 {
             let Problem { case, forecast } = suite.one_execution(index);
-            let script = script(&case, 0, "portable", "two\nlines").unwrap();
+            let script = script(&case, 0, &Spec::Torch, "two\nlines").unwrap();
             let path = out.path().join(suite.id(index).replace('/', "-"));
             if forecast.dispute.is_none() {
                 folder::write(&path, &case, &forecast, "").unwrap();

@@ -8,6 +8,7 @@ use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, Signature};
+use crate::ops::Operators;
 use crate::oracle::traits::call_dtype;
 use crate::oracle::{Skip, Symptom, Verdict};
 use crate::support::share::Share;
@@ -123,11 +124,13 @@ impl Coverage {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&'static Signature, DType, Tile)> {
-        self.tiles.iter().map(|(&(index, dtype), &tile)| (&Signature::all()[index], dtype, tile))
+        self.tiles
+            .iter()
+            .map(|(&(index, dtype), &tile)| (Operators::table().at(index), dtype, tile))
     }
 
     pub fn unjudged(&self) -> impl Iterator<Item = (&'static Signature, &Unjudged)> {
-        self.unjudged.iter().map(|(&index, reason)| (&Signature::all()[index], reason))
+        self.unjudged.iter().map(|(&index, reason)| (Operators::table().at(index), reason))
     }
 
     pub fn judged(&self) -> BTreeMap<usize, Share> {

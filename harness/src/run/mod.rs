@@ -2,7 +2,7 @@
 
 mod coverage;
 mod excuses;
-pub mod schedule;
+mod schedule;
 mod shard;
 pub mod update;
 
@@ -12,11 +12,11 @@ pub use shard::Shard;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, OnceLock, mpsc};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail};
-use indicatif::ProgressBar;
+use schedule::{ByCoverage, Delegated, Fixed, Schedule};
 
 use crate::backend::{Limits, Target};
 use crate::case::Signature;
@@ -28,9 +28,8 @@ use crate::generate::Suite;
 use crate::oracle::traits::CallTraits;
 use crate::oracle::{Failing, Problem, Symptom, Verdict, WrongValues};
 use crate::support::interrupt::{self, Interrupted};
+use crate::support::threads::prefetch;
 use crate::support::threads::{cores, in_parallel};
-use schedule::coverage::Steering;
-use schedule::delegated::{self, Odds};
 
 /// Workers take cases in runs of this many.
 const CHUNK: u64 = 32;
@@ -59,7 +58,24 @@ pub struct Run<'a> {
     pub shard: Shard,
     pub jobs: usize,
     pub limits: Limits,
-    pub progress: ProgressBar,
+    pub on_progress: &'a (dyn Fn(Progress) + Sync),
+}
+
+#[derive(Clone, Copy)]
+pub enum Progress {
+    /// How far it is, out of `total` in the same unit, and the cases so far.
+    Running {
+        done: u64,
+        total: u64,
+        cases: u64,
+        failures: u64,
+    },
+    /// In operators and symptoms.
+    Shrinking {
+        done: u64,
+        total: u64,
+    },
+    Finished,
 }
 
 pub struct Results {
@@ -92,25 +108,31 @@ struct Shared<'a> {
     known: KnownFailures<'a>,
     log: Mutex<Vec<Logged>>,
     start: Instant,
-    next: AtomicU64,
+    schedule: Box<dyn Schedule + 'a>,
+    cases: AtomicU64,
     failures: AtomicU64,
     buckets: Mutex<Buckets>,
     /// For each job, an index below which it has no case still to run. Timed runs need no order.
     reached: Vec<AtomicU64>,
-    odds: Odds,
+
     lost: OnceLock<Error>,
-    shrinking_share: f64,
-    /// Shards of a timed run go without, since they would choose the same cases.
-    steering: Option<Mutex<Steering>>,
 }
 
 impl<'a> Run<'a> {
     /// A number of cases on one worker, in silence.
     pub fn plain(backend: &'a Target, suite: &'a Suite, cases: u64, limits: Limits) -> Self {
-        let (budget, shard, progress) =
-            (Budget::Cases(cases), Shard::default(), ProgressBar::hidden());
-        Self { backend, suite, budget, keeps_log: false, shard, jobs: 1, limits, progress }
+        Self {
+            backend,
+            suite,
+            budget: Budget::Cases(cases),
+            keeps_log: false,
+            shard: Shard::default(),
+            jobs: 1,
+            limits,
+            on_progress: &|_| {},
+        }
     }
+
     pub fn execute(&self) -> Result<Results> {
         let jobs = match self.budget {
             Budget::Cases(cases) => {
@@ -122,8 +144,8 @@ impl<'a> Run<'a> {
         let mut checkers = in_parallel(&mut vec![(); jobs], |()| {
             let mut checker = Checker::start(self.backend, self.limits)?;
             // So that its start is not counted.
-            if let (Some(exporting), Budget::Time(_)) = (checker.session.exporting(), self.budget) {
-                exporting.warm_up()?;
+            if let Budget::Time(_) = self.budget {
+                checker.runner.warm_up()?;
             }
             Ok(checker)
         })?;
@@ -147,7 +169,7 @@ impl<'a> Run<'a> {
                 None => findings.push(surprise),
             }
         }
-        self.progress.finish_and_clear();
+        (self.on_progress)(Progress::Finished);
 
         let mut lost = lost.into_inner();
         if let Some(error) = lost.take_if(|_| coverage.iter().next().is_none()) {
@@ -155,9 +177,9 @@ impl<'a> Run<'a> {
         }
         let mut log = log.into_inner().expect("no thread panics with the lock");
         log.sort_by_key(|logged| logged.index);
-        let is_omitted = checkers.iter().any(|checker| checker.poison() == Poison::Omitted);
+        let is_omitted = checkers.iter().any(|checker| checker.poison == Poison::Omitted);
         Ok(Results {
-            version: checkers[0].session.version.clone(),
+            version: checkers[0].runner.description().version.clone(),
             coverage,
             findings,
             failures,
@@ -199,26 +221,17 @@ impl<'a> Run<'a> {
             &self.suite.operators,
             &mut checkers[0],
         )?;
-        let is_present = self.suite.operators.iter().map(|operator| {
-            checkers[0].session.has(operator.name)
-                && self.backend.expectations.scope.excludes_operator(operator).is_none()
-        });
-        let is_steered = matches!(self.budget, Budget::Time(_)) && self.shard.of == 1;
         let shared = Shared {
-            steering: is_steered.then(|| Steering::new(is_present).into()),
+            schedule: self.schedule(&checkers[0]),
             known,
             log: Mutex::default(),
             start: Instant::now(),
-            next: 0.into(),
+            cases: 0.into(),
             failures: 0.into(),
             buckets: Mutex::default(),
             reached: checkers.iter().map(|_| 0.into()).collect(),
-            odds: Odds::default(),
+
             lost: OnceLock::new(),
-            shrinking_share: match checkers[0].session.exporting() {
-                Some(_) => SLOW_SHRINKING_SHARE,
-                None => SHRINKING_SHARE,
-            },
         };
         let mut coverage = Coverage::default();
         let mut crew: Vec<_> = checkers.iter_mut().zip(&shared.reached).collect();
@@ -228,6 +241,23 @@ impl<'a> Run<'a> {
             coverage += own;
         }
         Ok((shared, coverage))
+    }
+
+    fn schedule(&self, checker: &Checker) -> Box<dyn Schedule + '_> {
+        let index_at = |position| self.index(position);
+        let batch_size = checker.capabilities.batch_size;
+        match (self.budget, checker.capabilities.exports()) {
+            (Budget::Time(_), true) => Box::new(Delegated::new(self.suite, batch_size, index_at)),
+            // Shards would all choose the same cases.
+            (Budget::Time(_), false) if self.shard.of == 1 => {
+                Box::new(ByCoverage::new(self.suite.operators.iter().map(|operator| {
+                    checker.runner.description().has(operator.name)
+                        && checker.expectations.scope.excludes_operator(operator).is_none()
+                })))
+            }
+            (_, true) => Box::new(Fixed::new(batch_size as u64, index_at)),
+            (_, false) => Box::new(Fixed::new(CHUNK, index_at)),
+        }
     }
 
     /// The index of the case at this position among those that the run takes.
@@ -240,10 +270,18 @@ impl<'a> Run<'a> {
 
     fn try_cases(&self, checker: &mut Checker, reached: &AtomicU64, shared: &Shared) -> Coverage {
         let mut counts = Coverage::default();
-        let ended = match (checker.session.exporting(), &shared.steering) {
-            (Some(_), _) => self.try_batches(checker, reached, shared, &mut counts),
-            (None, Some(steering)) => self.try_steered(steering, checker, shared, &mut counts),
-            (None, None) => self.try_chunks(checker, reached, shared, &mut counts),
+        let wanted = |index| !self.is_over(index, shared);
+        let batches = std::iter::repeat_with(|| shared.schedule.next_batch(&wanted));
+        let mut batches = batches.take_while(|batch| !batch.is_empty()).map(|batch| {
+            let start = Instant::now();
+            (batch.into_iter().map(|index| (index, self.suite.case(index))).collect(), start)
+        });
+        let try_batch =
+            |(batch, start)| self.try_batch(batch, start, checker, reached, shared, &mut counts);
+        // A job's thread and its worker take turns on one core. With one to spare, cases are made meanwhile.
+        let ended = match !shared.schedule.adapts() && 2 * self.jobs <= cores() {
+            true => prefetch(batches, try_batch),
+            false => batches.try_for_each(try_batch),
         };
         reached.store(u64::MAX, Release);
         if let Some(error) = ended.err().filter(|error| !error.is::<Interrupted>()) {
@@ -252,117 +290,54 @@ impl<'a> Run<'a> {
         counts
     }
 
-    fn try_chunks(
+    fn try_batch(
         &self,
+        batch: Vec<(u64, Problem)>,
+        start: Instant,
         checker: &mut Checker,
         reached: &AtomicU64,
         shared: &Shared,
         counts: &mut Coverage,
     ) -> Result<()> {
-        let firsts = std::iter::repeat_with(|| shared.next.fetch_add(CHUNK, Relaxed));
-        let mut cases = (firsts.inspect(|_| self.show_cases(shared)))
-            .flat_map(|first| first..first + CHUNK)
-            .map(|position| self.index(position))
-            .take_while(|&index| !self.is_over(index, shared))
-            .map(|index| (index, self.suite.case(index)))
-            .fuse();
-        let try_case = |(index, problem)| {
-            if self.is_over(index, shared) {
+        checker.prepare(batch.iter().map(|(_, problem)| &problem.case))?;
+        for (index, mut problem) in batch {
+            // A batch whose export is paid for is run, whatever the time.
+            if interrupt::is_requested()
+                || (!checker.capabilities.exports() && self.is_over(index, shared))
+            {
                 bail!(Interrupted);
             }
             reached.store(index, Release);
-            self.try_one(index, problem, checker, shared, counts).map(drop)
-        };
-        // A job's thread and its worker take turns on one core. With one to spare, cases are made meanwhile.
-        if 2 * self.jobs > cores() {
-            return cases.try_for_each(try_case);
-        }
-        let chunks = std::iter::repeat_with(move || cases.by_ref().take(CHUNK as usize).collect());
-        let mut chunks = chunks.take_while(|chunk: &Vec<_>| !chunk.is_empty());
-        std::thread::scope(|scope| {
-            let (sender, receiver) = mpsc::sync_channel(1);
-            let make = move || chunks.try_for_each(|chunk| sender.send(chunk)).is_ok();
-            std::thread::Builder::new().spawn_scoped(scope, make)?;
-            receiver.into_iter().flatten().try_for_each(try_case)
-        })
-    }
-
-    fn try_steered(
-        &self,
-        steering: &Mutex<Steering>,
-        checker: &mut Checker,
-        shared: &Shared,
-        counts: &mut Coverage,
-    ) -> Result<()> {
-        let steering = || steering.lock().expect("no thread panics with the lock");
-        while !self.is_over(0, shared) {
-            let Some(index) = steering().next() else { break };
-            let (start, problem) = (Instant::now(), self.suite.case(index));
-            let kind = CallTraits::of(&problem.case, 0);
-            let is_supported = self.try_one(index, problem, checker, shared, counts)?;
-            steering().learn(index, is_supported.then_some(kind), start.elapsed());
-            if shared.next.fetch_add(1, Relaxed).is_multiple_of(CHUNK) {
-                self.show_cases(shared);
+            let verdict = checker.try_and_isolate(&mut problem)?;
+            let is_supported = !matches!(verdict, Verdict::Unsupported(..));
+            let further =
+                shared.schedule.learn(index, &problem.case, is_supported, start.elapsed());
+            self.count(index, problem, verdict, checker, shared, counts)?;
+            for (index, mut problem) in further {
+                checker.trusts_batch = true;
+                let verdict = checker.try_and_isolate(&mut problem);
+                checker.trusts_batch = false;
+                self.count(index, problem, verdict?, checker, shared, counts)?;
             }
         }
         Ok(())
     }
 
-    /// For a backend that has its programs exported. A batch that is paid for is run, whatever the time.
-    fn try_batches(
-        &self,
-        checker: &mut Checker,
-        reached: &AtomicU64,
-        shared: &Shared,
-        counts: &mut Coverage,
-    ) -> Result<()> {
-        let adapts = matches!(self.budget, Budget::Time(_));
-        loop {
-            let batch: Vec<_> = std::iter::repeat_with(|| shared.next.fetch_add(1, Relaxed))
-                .map(|position| self.index(position))
-                .take_while(|&index| !self.is_over(index, shared))
-                .map(|index| if adapts { self.suite.half_as_layers(index) } else { index })
-                .filter(|&index| !adapts || shared.odds.favour(&self.suite.case(index).case, index))
-                .take(delegated::BATCH)
-                .collect();
-            if batch.is_empty() {
-                break;
-            }
-            delegated::prepare(checker, self.suite, &batch)?;
-            for index in batch.into_iter().take_while(|_| !interrupt::is_requested()) {
-                reached.store(index, Release);
-                let is_delegated =
-                    self.try_one(index, self.suite.case(index), checker, shared, counts)?;
-                if adapts {
-                    shared.odds.learn(&self.suite.case(index).case, is_delegated);
-                }
-                if adapts && is_delegated {
-                    checker.trusts_batch = true;
-                    let tried = self.suite.refills(index).try_for_each(|(index, refill)| {
-                        self.try_one(index, refill, checker, shared, counts).map(drop)
-                    });
-                    checker.trusts_batch = false;
-                    tried?;
-                }
-            }
-            self.show_cases(shared);
-        }
-        Ok(())
-    }
-
-    /// Gives whether the backend supports the case.
-    fn try_one(
+    fn count(
         &self,
         index: u64,
-        mut problem: Problem,
+        problem: Problem,
+        verdict: Verdict,
         checker: &mut Checker,
         shared: &Shared,
         counts: &mut Coverage,
-    ) -> Result<bool> {
-        let verdict = checker.try_and_isolate(&mut problem)?;
+    ) -> Result<()> {
+        let cases = shared.cases.fetch_add(1, Relaxed) + 1;
+        if cases.is_multiple_of(CHUNK) || checker.capabilities.exports() {
+            self.show_progress(cases, shared);
+        }
         let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
         counts.add(&problem.case, guilty, &verdict);
-        let is_supported = !matches!(verdict, Verdict::Unsupported(..));
         if self.keeps_log && verdict.is_judged() {
             let (operator, traits) =
                 (problem.case.nodes[guilty].operator, CallTraits::of(&problem.case, guilty));
@@ -377,9 +352,9 @@ impl<'a> Run<'a> {
             Verdict::Fail(failure) => failure,
             Verdict::Pass => {
                 shared.known.count_pass(&case, is_stable);
-                return Ok(true);
+                return Ok(());
             }
-            _ => return Ok(is_supported),
+            _ => return Ok(()),
         };
         match shared.known.screen(checker, Failing { case, forecast, failure })? {
             Screened::Known(failing) => {
@@ -393,7 +368,7 @@ impl<'a> Run<'a> {
                 buckets.add(index, horizon.unwrap_or(u64::MAX), failing);
             }
         }
-        Ok(true)
+        Ok(())
     }
 
     fn is_over(&self, index: u64, shared: &Shared) -> bool {
@@ -406,25 +381,23 @@ impl<'a> Run<'a> {
                     shared.start.elapsed() >= time
                 }
                 Budget::Time(time) => {
-                    shared.start.elapsed() >= time.mul_f64(1.0 - shared.shrinking_share)
+                    let exports = self.backend.capabilities.exports();
+                    let kept = if exports { SLOW_SHRINKING_SHARE } else { SHRINKING_SHARE };
+                    shared.start.elapsed() >= time.mul_f64(1.0 - kept)
                 }
             }
     }
 
-    fn show_cases(&self, shared: &Shared) {
-        let (taken, failures) = (shared.next.load(Relaxed), shared.failures.load(Relaxed));
+    fn show_progress(&self, cases: u64, shared: &Shared) {
         let (done, total) = match self.budget {
-            Budget::Cases(cases) => (self.shard.index(taken).min(cases), cases),
-            Budget::Listed(indices) => (taken, indices.len() as u64),
+            Budget::Cases(all) => (self.shard.index(cases).min(all), all),
+            Budget::Listed(indices) => (cases, indices.len() as u64),
             Budget::Time(time) => {
                 (shared.start.elapsed().as_millis() as u64, time.as_millis() as u64)
             }
         };
-        if !self.progress.is_hidden() {
-            self.progress.set_length(total);
-            self.progress.set_position(done);
-            self.progress.set_message(format!("{taken} cases, {failures} failed"));
-        }
+        let failures = shared.failures.load(Relaxed);
+        (self.on_progress)(Progress::Running { done, total, cases, failures });
     }
 
     fn triage(
@@ -440,9 +413,7 @@ impl<'a> Run<'a> {
             Budget::Cases(_) | Budget::Listed(_) => None,
             Budget::Time(time) => Some((start + time).max(Instant::now() + LEAST_SHRINKING)),
         };
-        self.progress.set_length(topics.len() as u64);
-        self.progress.set_position(0);
-        self.progress.set_message("shrinking");
+
         // The gravest symptoms come first, in case time runs out.
         let (count, jobs) = (topics.len(), checkers.len());
         let queue = Mutex::new(topics.into_values().enumerate());
@@ -454,14 +425,14 @@ impl<'a> Run<'a> {
                 let Some((order, buckets)) = next else {
                     return Ok(found);
                 };
+                (self.on_progress)(Progress::Shrinking { done: order as u64, total: count as u64 });
                 // With exports there is never time for all, so no topic may take much more than its share.
-                if let (Some(deadline), Some(_)) = (deadline, triage.checker.session.exporting()) {
+                if let Some(deadline) = deadline.filter(|_| self.backend.capabilities.exports()) {
                     let (now, share) = (Instant::now(), 1.5 * jobs as f64 / (count - order) as f64);
                     triage.deadline =
                         Some(now + deadline.saturating_duration_since(now).mul_f64(share.min(1.0)));
                 }
                 found.push((order, triage.explain(buckets)));
-                self.progress.inc(1);
             }
         })?;
         let mut found: Vec<_> = found.into_iter().flatten().collect();

@@ -7,15 +7,15 @@ use anyhow::{Result, bail};
 
 use super::{Budget, Logged, Results, Run};
 use crate::case::Signature;
-use crate::expect::record::{Failures, MOST_CASES, Record, RunKey};
+use crate::expect::record::{Failures, MOST_CASES, Mark, Record, RunKey};
 use crate::expect::{Expectations, Known, Revision};
 use crate::findings::{Finding, KnownEntry, Standing, Tally};
-use crate::ops::Operator;
 use crate::oracle::condition::Condition;
 use crate::oracle::traits::{CallTraits, INVALID};
 use crate::oracle::{Problem, Symptom};
 use crate::support::interrupt::{self, Interrupted};
 use crate::support::share::Share;
+use crate::support::text::printable;
 use crate::tensor::dtype::DTypes;
 
 /// The failures are run again under the new entries until those excuse them all, at most this often.
@@ -30,7 +30,8 @@ pub fn without_counts(expectations: &Expectations) -> Expectations {
 }
 
 /// `results` are those of `run`, with its log. They gain the findings that the new entries uncover.
-pub fn revise(run: &Run, results: &mut Results) -> Result<Revision> {
+/// `before` is the file with its counts.
+pub fn revise(run: &Run, results: &mut Results, before: &Expectations) -> Result<Revision> {
     let expectations = &run.backend.expectations;
     let mut standings = results.known.iter();
     let is_chosen = |known: &Known| run.suite.operators.contains(&known.operator);
@@ -58,9 +59,7 @@ pub fn revise(run: &Run, results: &mut Results) -> Result<Revision> {
         for first in &failed {
             let second = again.log.binary_search_by_key(&first.index, |logged| logged.index);
             let is_same = second.is_ok_and(|at| again.log[at].failure == first.failure);
-            varying.extend(
-                (!is_same && run.suite.is_stable(first.index)).then_some(first.operator.index),
-            );
+            varying.extend((!is_same).then_some(first.index));
         }
         // An example that has just failed, and does so no longer, comes and goes.
         let unsteady = added.iter_mut().zip(&again.known).filter(|(_, entry)| is_outdated(entry));
@@ -73,7 +72,7 @@ pub fn revise(run: &Run, results: &mut Results) -> Result<Revision> {
         added.extend(entries(&again.findings, &again.failures));
         results.findings.extend(again.findings);
     }
-    added.sort_by_key(|known| (known.operator.short_name(), known.symptom));
+    added.sort_by_key(|known| (known.operator.short_name, known.symptom));
 
     let mut calls = HashMap::<_, Vec<_>>::new();
     for logged in results.log.iter().filter(|logged| run.suite.is_stable(logged.index)) {
@@ -84,19 +83,25 @@ pub fn revise(run: &Run, results: &mut Results) -> Result<Revision> {
         known.fails = share(known, calls_of(known.operator));
     }
     let judged = results.coverage.judged();
-    let records = run.suite.operators.iter().enumerate().map(|(position, &operator)| {
+    let is_whole = matches!(run.budget, Budget::Cases(_)) && run.shard.of == 1;
+    let removed =
+        expectations.known.iter().zip(&kept).filter(|(_, kept)| kept.is_none()).map(|it| it.0);
+    let changed: Vec<_> = removed.chain(&added).map(|known| known.operator).collect();
+    // A timed run or a shard records less, so it replaces only what its own changes outdate.
+    let is_replaced = |operator: &&Signature| {
+        is_whole
+            || changed.contains(operator)
+            || before.recorded.get(operator.name).is_none_or(|it| it.run.is_none())
+    };
+    let operators = run.suite.operators.iter().enumerate().filter(|(_, it)| is_replaced(it));
+    let records = operators.map(|(position, &operator)| {
         let judged = judged.get(&operator.index).copied().filter(|judged| judged.count > 0);
-        let record = judged.map(|judged| {
-            let mut record = record(run, position as u64, judged, calls_of(operator));
-            let varies = varying.contains(&operator.index) || Operator::of(operator).is_random();
-            record.failed.take_if(|_| varies);
-            record
-        });
-        (operator, record)
+        (operator, judged.map(|judged| record(run, position, judged, calls_of(operator), &varying)))
     });
     // A timed run of a delegate seeks out what is delegated, so its shares hold for no other run.
-    let is_biased = matches!(run.budget, Budget::Time(_)) && run.backend.exports();
-    Ok(Revision { kept, added, records: records.filter(|_| !is_biased).collect() })
+    let is_biased = matches!(run.budget, Budget::Time(_)) && run.backend.capabilities.exports();
+    let records = records.filter(|_| !is_biased).collect();
+    Ok(Revision { kept, added, records })
 }
 
 fn is_outdated(entry: &KnownEntry) -> bool {
@@ -118,18 +123,29 @@ fn share(known: &Known, calls: &[&Logged]) -> Option<Share> {
     Some(share).filter(|share| share.of > 0)
 }
 
-/// For the operator at this position in the suite.
-fn record(run: &Run, position: u64, judged: Share, calls: &[&Logged]) -> Record {
+/// For the operator at this position in the suite. The `varying` cases did not fail alike twice.
+fn record(
+    run: &Run,
+    position: usize,
+    judged: Share,
+    calls: &[&Logged],
+    varying: &HashSet<u64>,
+) -> Record {
     let record = Record { judged, seed: run.suite.seed, run: None, failed: None };
     let (Budget::Cases(all), 1) = (run.budget, run.shard.of) else { return record };
-    let cases =
-        all.saturating_sub(position).div_ceil(run.suite.operators.len() as u64).min(MOST_CASES);
-    let marks =
-        calls.iter().filter_map(|call| Some((run.suite.place(call.index).1, call.failure?.1)));
+    let cases = all
+        .saturating_sub(position as u64)
+        .div_ceil(run.suite.operators.len() as u64)
+        .min(MOST_CASES);
+    let marks = calls.iter().filter_map(|call| {
+        let mark = if varying.contains(&call.index) { Mark::ANY } else { call.failure?.1 };
+        Some((run.suite.place(call.index).1, mark))
+    });
     let failed = Failures { cases, marks: marks.filter(|&(ordinal, _)| ordinal < cases).collect() };
     Record {
         run: Some(RunKey::new(run.suite, run.backend.expectations.profile, all)),
-        failed: Some(failed).filter(|failed| !failed.marks.is_empty()),
+        failed: Some(failed)
+            .filter(|failed| !failed.marks.is_empty() && !run.suite.operators[position].is_random),
         ..record
     }
 }
@@ -182,13 +198,13 @@ fn entry(finding: &Finding) -> Known {
         operator: finding.operator(),
         symptom: finding.symptom(),
         condition: finding.condition.clone(),
-        reason: finding.failing.failure.detail.clone(),
+        reason: printable(&finding.failing.failure.detail),
         is_flaky: false,
         example: Some(Problem { case, forecast }),
         fails: None,
         line: 0,
     };
-    let is_drawn = known.symptom == Symptom::Value && Operator::of(known.operator).is_random();
+    let is_drawn = known.symptom == Symptom::Value && known.operator.is_random;
     if known.symptom == Symptom::Flaky || is_drawn {
         make_flaky(&mut known);
     }

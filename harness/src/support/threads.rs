@@ -23,3 +23,16 @@ pub fn in_parallel<I: Send, T: Send>(
             .collect()
     })
 }
+
+/// Gives each item to `consume`, while another thread makes the next.
+pub fn prefetch<T: Send>(
+    mut items: impl Iterator<Item = T> + Send,
+    consume: impl FnMut(T) -> Result<()>,
+) -> Result<()> {
+    std::thread::scope(|scope| {
+        let (sender, receiver) = std::sync::mpsc::sync_channel(1);
+        let make = move || items.try_for_each(|item| sender.send(item)).is_ok();
+        std::thread::Builder::new().spawn_scoped(scope, make)?;
+        receiver.into_iter().try_for_each(consume)
+    })
+}

@@ -233,7 +233,8 @@ impl Array {
                     bytes.extend(&(value as f32).to_le_bytes()[2..])
                 }
                 (Number::Real(value), DType::F32) => bytes.extend((value as f32).to_le_bytes()),
-                (Number::Real(value), _) => bytes.extend(value.to_le_bytes()),
+                (Number::Real(value), DType::F64) => bytes.extend(value.to_le_bytes()),
+                (Number::Real(_), other) => unreachable!("{other} has no encoding for a real"),
             }
         }
     }
@@ -268,7 +269,8 @@ impl Array {
             }
             DType::F32 => read(bytes, |raw| Real(f32::from_le_bytes(raw).into())),
             DType::F64 => read(bytes, |raw| Real(f64::from_le_bytes(raw))),
-            _ => read(bytes, |raw| Int(i64::from_le_bytes(raw))),
+            DType::I64 | DType::U64 => read(bytes, |raw| Int(i64::from_le_bytes(raw))),
+            other => unreachable!("{other} has no decoding"),
         };
         let (dtype, order) = (meta.dtype(), meta.dim_order());
         let stored = Self {

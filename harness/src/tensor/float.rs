@@ -1,7 +1,5 @@
 //! The floating-point formats, with rounding that is independent of the kernels' own.
 
-use super::dtype::{DType, part_dtype};
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Format {
     /// Bits of the significand, with the hidden one.
@@ -20,16 +18,6 @@ pub const fn power_of_two(exponent: i32) -> f64 {
 }
 
 impl Format {
-    /// Integral dtypes get `f32`, in which PyTorch computes their float functions.
-    pub const fn of(dtype: DType) -> Self {
-        match part_dtype(dtype) {
-            DType::F16 => F16,
-            DType::BF16 => BF16,
-            DType::F64 => F64,
-            _ => F32,
-        }
-    }
-
     /// The greatest relative error of one rounding to nearest.
     pub const fn roundoff(self) -> f64 {
         power_of_two(-self.precision)

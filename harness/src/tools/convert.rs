@@ -11,7 +11,7 @@ use crate::case::{Case, MAX_FIXTURE_BYTES, Source};
 use crate::format::folder;
 use crate::format::pte::bundle::{Bundle, Execution};
 use crate::format::pte::lift;
-use crate::format::pte::{Lowerer, Model, Poison};
+use crate::format::pte::{Model, Poison, Pte};
 use crate::oracle::{Problem, fixture};
 use crate::support::files;
 use crate::tensor::file;
@@ -142,7 +142,7 @@ fn of_fixture(path: &Path) -> Result<Bundle> {
         Execution { inputs: case.input_tensors(step), expected }
     });
     Ok(Bundle {
-        program: Lowerer::new(Poison::Omitted).lower(&case).0.into(),
+        program: Pte::new(Poison::Omitted).write(&case).0.into(),
         executions: executions.collect(),
     })
 }

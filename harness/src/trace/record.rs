@@ -6,15 +6,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use opgauge_runtime::internal::worker::{self, Request};
+use opgauge_runtime::internal::worker::{self, Reply, Request, Stop};
 use opgauge_runtime::trace::request::Wanted;
 use opgauge_runtime::trace::{Level, TraceFile, packet};
 use tempfile::NamedTempFile;
 
 use super::Reader;
-use crate::backend::{Ending, Outcome, Session, Target};
+use crate::backend::{Runner, Target};
 use crate::case::Case;
-use crate::format::pte::Lowerer;
+use crate::format::pte::Pte;
 use crate::oracle::Symptom;
 use crate::support::interrupt;
 use crate::tensor::POISON;
@@ -28,15 +28,13 @@ impl Recording {
         spool.map(Self).context("cannot make a temporary file for the trace")
     }
 
-    pub fn start(&self, backend: &Target) -> Result<Session> {
-        let mut backend = backend.clone();
-        backend.trace_spool = Some(self.0.path().into());
-        backend.start()
+    pub fn start(&self, backend: &Target) -> Result<Box<dyn Runner>> {
+        backend.start_spooling(Some(self.0.path().into()))
     }
 
     /// The trace of a request that asked for one, unless the backend gave none.
-    pub fn finish(mut self, outcome: &mut Outcome) -> Result<Option<File>> {
-        if let Some(sent) = outcome.trace.take() {
+    pub fn finish(mut self, reply: &mut Reply) -> Result<Option<File>> {
+        if let Some(sent) = reply.trace.take() {
             let sent = sent.map_err(|why| anyhow!(why))?;
             self.0.write_all(&sent).context("cannot keep the trace in a temporary file")?;
         }
@@ -74,26 +72,26 @@ pub fn append(packets: File, path: &Path) -> Result<()> {
 
 /// Runs every step of a case as it stands, and asks for its trace.
 pub fn run_case(
-    session: &mut Session,
+    runner: &mut dyn Runner,
     case: &Case,
     level: Level,
     timeout: Duration,
-) -> Result<Outcome> {
+) -> Result<Reply> {
     let executions: Vec<_> = (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
-    let mut lowerer = Lowerer::default();
+    let mut pte = Pte::default();
     let request = Request {
         poison: Some(POISON),
         trace: Some(Wanted { level, operators: Vec::new() }),
-        ..Request::new(worker::File::Bytes(lowerer.lower(case).0), &executions)
+        ..Request::new(worker::File::Bytes(pte.write(case).0), &executions)
     };
-    session.run(&request, timeout)
+    runner.run(&request, timeout)
 }
 
 /// Runs a case that crashes or hangs once more, and gives its trace up to the operator that died.
 pub fn of_death(backend: &Target, case: &Case, symptom: Symptom) -> Result<Option<Vec<u8>>> {
     let timeout = match symptom {
-        _ if !backend.is_our_worker() || interrupt::is_urgent() => return Ok(None),
-        Symptom::Crash => backend.timeout,
+        _ if !backend.capabilities.traces || interrupt::is_urgent() => return Ok(None),
+        Symptom::Crash => backend.capabilities.timeout,
         // The hang is established, so this has only to be long enough to reach it.
         Symptom::Hang => Duration::from_secs(1),
         _ => return Ok(None),
@@ -102,11 +100,11 @@ pub fn of_death(backend: &Target, case: &Case, symptom: Symptom) -> Result<Optio
     for case in [Some(case), exposed.as_ref()].into_iter().flatten() {
         let recording = Recording::new()?;
         // The finding matters more than its trace.
-        let Ok(mut session) = recording.start(backend) else { break };
-        let mut outcome = run_case(&mut session, case, Level::Values, timeout)?;
-        drop(session);
-        if let Ending::Crashed(_) | Ending::Hung(_) = outcome.ending
-            && let Some(mut file) = recording.finish(&mut outcome)?
+        let Ok(mut runner) = recording.start(backend) else { break };
+        let mut reply = run_case(&mut *runner, case, Level::Values, timeout)?;
+        drop(runner);
+        if let Some(Stop::Crashed(_) | Stop::Hung(_)) = reply.stop
+            && let Some(mut file) = recording.finish(&mut reply)?
         {
             let mut trace = Vec::new();
             file.read_to_end(&mut trace)?;

@@ -5,14 +5,17 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use opgauge_runtime::internal::worker::Stop;
 use opgauge_runtime::trace::text::Number;
 use opgauge_runtime::trace::{Event, EventKind, Level, ValueType};
 
 use super::Reader;
 use super::dump::{exact, lane_coordinates};
 use super::record::run_case;
-use crate::backend::{Ending, Session};
+use crate::backend::Runner;
+use crate::check::verdict_if_stopped;
 use crate::oracle::Problem;
+use crate::oracle::{Symptom, Verdict};
 use crate::support::rng::Rng;
 use crate::tensor::Typed;
 use crate::tensor::dtype::part_dtype;
@@ -20,30 +23,31 @@ use crate::tensor::dtype::part_dtype;
 /// A longer list of values is cut, and gets a checksum.
 const MOST_VALUES: usize = 48;
 const LINE_WIDTH: usize = 100;
-const RANDOM: [&str; 3] = ["rand.out", "randn.out", "native_dropout.out"];
 
 /// The text of the fixture's trace, or `None` if its results are random or unspecified.
 /// A refusal is part of the text. A crash, or a backend that cannot trace, is an error.
 pub fn snapshot(
-    session: &mut Session,
+    runner: &mut dyn Runner,
     fixture: &Problem,
     timeout: Duration,
 ) -> Result<Option<String>> {
     let Problem { case, forecast } = fixture;
-    let draws = case.nodes.iter().any(|node| RANDOM.contains(&node.operator.short_name()));
+    let draws = case.nodes.iter().any(|node| node.operator.is_random);
     if forecast.unspecified || (draws && forecast.wants_witness) {
         return Ok(None);
     }
-    let outcome = run_case(session, case, Level::Elements, timeout)?;
-    match outcome.ending {
-        Ending::Finished { .. } | Ending::Refused(_) => {}
-        Ending::NotLoaded(why) => return Ok(Some(format!("Not loaded: {why}\n"))),
-        other => match other.symptom(&outcome.stderr) {
-            Ok((symptom, detail)) => bail!("the backend {}: {detail}", symptom.phrase()),
-            Err(why) => bail!("the backend does not support the fixture: {why}"),
-        },
+    let reply = run_case(runner, case, Level::Elements, timeout)?;
+    match (&reply.stop, verdict_if_stopped(&reply, 0)) {
+        (Some(Stop::NotLoaded(why)), _) => return Ok(Some(format!("Not loaded: {why}\n"))),
+        (Some(Stop::Unsupported(why)), _) => {
+            bail!("the backend does not support the fixture: {why}")
+        }
+        (_, Some(Verdict::Fail(failure))) if failure.symptom != Symptom::Refused => {
+            bail!("the backend {}: {}", failure.symptom.phrase(), failure.detail)
+        }
+        _ => {}
     }
-    let trace = outcome.trace.transpose().map_err(|why| anyhow!(why))?;
+    let trace = reply.trace.transpose().map_err(|why| anyhow!(why))?;
     let trace = trace.filter(|trace| !trace.is_empty()).context("the backend cannot trace")?;
     let mut printer = Printer {
         fixture,

@@ -26,6 +26,6 @@ pub mod text;
 mod tracer;
 
 pub use event::{Event, EventKind, TypeCode, ValueType};
-pub use tracer::{Format, KernelTrace, Level, SAMPLED_ELEMENTS, Tracer};
 #[doc(hidden)]
-pub use {file::TraceFile, tracer::lost_file};
+pub use file::TraceFile;
+pub use tracer::{Format, KernelTrace, Level, SAMPLED_ELEMENTS, Tracer};

@@ -92,22 +92,13 @@ pub struct Tracer {
     filter: Option<Filter>,
 }
 
-const CANNOT_WRITE: &str = "cannot write ";
-const FILE: &str = "the trace file";
-
-/// The cause, if a worker's refusal says that it could not write its trace file.
-pub fn lost_file(refusal: &str) -> Option<&str> {
-    let why = refusal.strip_prefix(&format!("{:?}: ", crate::ErrorCode::AccessFailed))?;
-    why.strip_prefix(CANNOT_WRITE)?.starts_with(FILE).then_some(why)
-}
-
 impl Tracer {
     fn new(sink: Sink) -> Self {
         Self { sink: Arc::new(sink), level: Level::default(), filter: None }
     }
 
     fn open(path: &Path, options: &std::fs::OpenOptions) -> Result<Self> {
-        let name = format!("{FILE} {}", path.display());
+        let name = format!("the trace file {}", path.display());
         let file =
             options.open(path).map_err(|why| error!(AccessFailed, "cannot open {name}: {why}"))?;
         let file = TraceFile::new(file);
@@ -240,7 +231,7 @@ impl Tracer {
     fn finish(&self, action: fn(&Buffer) -> std::result::Result<(), String>) -> Result<()> {
         match &*self.sink {
             Sink::Buffered { buffer, name } => {
-                action(buffer).map_err(|why| error!(AccessFailed, "{CANNOT_WRITE}{name}: {why}"))
+                action(buffer).map_err(|why| error!(AccessFailed, "cannot write {name}: {why}"))
             }
             Sink::Custom { .. } => Ok(()),
         }

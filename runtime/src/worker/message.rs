@@ -1,12 +1,11 @@
 //! The argument and the result of `opgauge.run`.
 //!
-//! Each is a series of sections: a `u32` tag, a `u64` length and the contents. Unknown tags are
-//! skipped. A tensor is its dtype and rank (a byte each), its sizes (`u32`), its dimension order
-//! (a byte each) and its elements in that order.
+//! Each is a series of sections, which `docs/protocol.md` describes.
 
 #![allow(missing_docs)]
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use super::profile::Sampling;
 use crate::backend::OwnKernels;
@@ -17,7 +16,7 @@ use crate::trace::request::Wanted;
 use crate::wire::{Reader, put, put_blob, put_sized, text};
 use crate::{DEFAULT_MEMORY_LIMIT, DType, MAX_RANK, Result, Tensor, TensorMeta};
 
-mod asks {
+mod request_tag {
     pub const PROGRAM: u32 = 1;
     pub const PROGRAM_PATH: u32 = 2;
     pub const WEIGHTS: u32 = 3;
@@ -26,19 +25,22 @@ mod asks {
     pub const INPUTS: u32 = 6;
     pub const POISON: u32 = 7;
     pub const MEMORY_LIMIT: u32 = 8;
+    pub const FORMAT: u32 = 9;
     pub const TRACE: u32 = 16;
     pub const OWN_KERNELS: u32 = 20;
     pub const TIMING: u32 = 32;
     pub const PROFILE: u32 = 48;
 }
 
-mod tells {
+mod reply_tag {
     pub const OUTPUTS: u32 = 1;
     pub const NOT_LOADED: u32 = 2;
     pub const REFUSED: u32 = 3;
     pub const UNSUPPORTED: u32 = 4;
     pub const MEMORY: u32 = 5;
     pub const DIED: u32 = 6;
+    pub const CAUSE: u32 = 7;
+    pub const BLOB: u32 = 8;
     pub const TRACE: u32 = 16;
     pub const TRACE_LOST: u32 = 17;
     pub const SECONDS: u32 = 32;
@@ -47,6 +49,9 @@ mod tells {
     pub const STDERR: u32 = 35;
     pub const PROFILE: u32 = 48;
 }
+
+/// The format that every worker takes, unless it lists others.
+pub const PTE: &str = "pte";
 
 /// A program or weights file. A worker on the same machine maps a path instead of taking a copy.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +64,8 @@ pub enum File<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request<'a> {
     pub program: File<'a>,
+    /// That of the program. Only `pte` goes to a worker that has not listed it.
+    pub format: &'a str,
     pub weights: Option<File<'a>>,
     pub method: &'a str,
     pub executions: Cow<'a, [Vec<Tensor>]>,
@@ -83,9 +90,21 @@ pub enum Stop {
     Unsupported(String),
     /// From an adapter that forks: its child ended by this signal or, if not positive, minus this exit code.
     Died(i32),
-    /// From a server, about its worker.
+    /// From whatever supervises the worker.
     Crashed(String),
-    Hung,
+    /// How long it was waited for does not travel.
+    Hung(Duration),
+}
+
+/// What is behind a stop, where the harness acts on that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The exporter raised an error once the partitioner had been asked.
+    LoweringFailed = 1,
+    /// The runtime lacks a delegate that the program needs.
+    DelegateMissing = 2,
+    /// `HL_TRACE_FILE` could not be written, which is no fault of a kernel's.
+    TraceFileLost = 3,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -93,6 +112,9 @@ pub struct Reply {
     /// The outputs of each execution that finished.
     pub executions: Vec<Vec<Tensor>>,
     pub stop: Option<Stop>,
+    pub cause: Option<Cause>,
+    /// The results of a function other than `opgauge.run`.
+    pub blobs: Vec<Vec<u8>>,
     pub memory: Option<Vec<u8>>,
     /// If it was timed: the seconds of an execution in each repeat.
     pub seconds: Vec<f64>,
@@ -157,6 +179,7 @@ impl<'a> Request<'a> {
         let (executions, memory_limit) = (executions.into(), DEFAULT_MEMORY_LIMIT as u64);
         Self {
             program,
+            format: PTE,
             weights: None,
             method: "forward",
             executions,
@@ -175,52 +198,68 @@ impl<'a> Request<'a> {
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
-        self.program.encode(out, asks::PROGRAM, asks::PROGRAM_PATH);
+        self.program.encode(out, request_tag::PROGRAM, request_tag::PROGRAM_PATH);
         if let Some(weights) = self.weights {
-            weights.encode(out, asks::WEIGHTS, asks::WEIGHTS_PATH);
+            weights.encode(out, request_tag::WEIGHTS, request_tag::WEIGHTS_PATH);
         }
-        put_section(out, asks::METHOD, self.method.as_bytes());
-        put_section(out, asks::MEMORY_LIMIT, &self.memory_limit.to_le_bytes());
-        put_section(out, asks::OWN_KERNELS, &[self.own_kernels as u8]);
+        if self.format != PTE {
+            put_section(out, request_tag::FORMAT, self.format.as_bytes());
+        }
+        put_section(out, request_tag::METHOD, self.method.as_bytes());
+        put_section(out, request_tag::MEMORY_LIMIT, &self.memory_limit.to_le_bytes());
+        put_section(out, request_tag::OWN_KERNELS, &[self.own_kernels as u8]);
         if let Some(Timing { number, repeat, min_repeat_ms, .. }) = self.timing {
-            put_section(out, asks::TIMING, bytemuck::bytes_of(&[number, repeat, min_repeat_ms]));
+            put_section(
+                out,
+                request_tag::TIMING,
+                bytemuck::bytes_of(&[number, repeat, min_repeat_ms]),
+            );
         }
         if let Some(sampling) = self.profile {
-            put_section(out, asks::PROFILE, &sampling.encode());
+            put_section(out, request_tag::PROFILE, &sampling.encode());
         }
         if let Some(wanted) = &self.trace {
-            put_section(out, asks::TRACE, wanted.to_text().as_bytes());
+            put_section(out, request_tag::TRACE, wanted.to_text().as_bytes());
         }
         if let Some(byte) = self.poison {
-            put_section(out, asks::POISON, &[byte]);
+            put_section(out, request_tag::POISON, &[byte]);
         }
-        self.executions.iter().for_each(|inputs| put_tensors(out, asks::INPUTS, inputs));
+        self.executions.iter().for_each(|inputs| put_tensors(out, request_tag::INPUTS, inputs));
     }
 
     pub fn decode(bytes: &'a [u8]) -> Result<Self> {
         let (mut reader, mut request) = (Reader(bytes), Self::new(File::Bytes(&[]), &[]));
         while !reader.is_empty() {
             match (reader.number()?, reader.blob()?) {
-                (asks::PROGRAM, contents) => request.program = File::Bytes(contents),
-                (asks::PROGRAM_PATH, contents) => request.program = File::Path(text(contents)?),
-                (asks::WEIGHTS, contents) => request.weights = Some(File::Bytes(contents)),
-                (asks::WEIGHTS_PATH, contents) => {
+                (request_tag::PROGRAM, contents) => request.program = File::Bytes(contents),
+                (request_tag::PROGRAM_PATH, contents) => {
+                    request.program = File::Path(text(contents)?)
+                }
+                (request_tag::WEIGHTS, contents) => request.weights = Some(File::Bytes(contents)),
+                (request_tag::WEIGHTS_PATH, contents) => {
                     request.weights = Some(File::Path(text(contents)?))
                 }
-                (asks::METHOD, contents) => request.method = text(contents)?,
-                (asks::INPUTS, contents) => request.executions.to_mut().push(tensors(contents)?),
-                (asks::OWN_KERNELS, [1]) => request.own_kernels = OwnKernels::Some,
-                (asks::OWN_KERNELS, [2]) => request.own_kernels = OwnKernels::All,
-                (asks::TIMING, contents) => {
+                (request_tag::FORMAT, contents) => request.format = text(contents)?,
+                (request_tag::METHOD, contents) => request.method = text(contents)?,
+                (request_tag::INPUTS, contents) => {
+                    request.executions.to_mut().push(tensors(contents)?)
+                }
+                (request_tag::OWN_KERNELS, [1]) => request.own_kernels = OwnKernels::Some,
+                (request_tag::OWN_KERNELS, [2]) => request.own_kernels = OwnKernels::All,
+                (request_tag::TIMING, contents) => {
                     let [number, repeat, min_repeat_ms] = Reader(contents).number::<[u32; 3]>()?;
                     request.timing = Some(Timing::new(number, repeat, min_repeat_ms));
                 }
-                (asks::PROFILE, contents) => request.profile = Some(Sampling::decode(contents)?),
-                (asks::TRACE, contents) => {
+                (request_tag::PROFILE, contents) => {
+                    request.profile = Some(Sampling::decode(contents)?)
+                }
+                (request_tag::TRACE, contents) => {
                     request.trace = Some(Wanted::from_text(text(contents)?)?)
                 }
-                (asks::POISON, contents) => request.poison = Some(Reader(contents).number()?),
-                (asks::MEMORY_LIMIT, contents) => {
+                (request_tag::POISON, contents) => {
+                    request.poison = Some(Reader(contents).number()?)
+                }
+                (request_tag::MEMORY_LIMIT, contents) => {
                     request.memory_limit = Reader(contents).number()?
                 }
                 _ => {}
@@ -230,34 +269,44 @@ impl<'a> Request<'a> {
     }
 }
 
+impl From<Stop> for Reply {
+    fn from(stop: Stop) -> Self {
+        Self { stop: Some(stop), ..Self::default() }
+    }
+}
+
 impl Reply {
     pub fn encode(&self, out: &mut Vec<u8>) {
-        self.executions.iter().for_each(|outputs| put_tensors(out, tells::OUTPUTS, outputs));
+        self.executions.iter().for_each(|outputs| put_tensors(out, reply_tag::OUTPUTS, outputs));
         match &self.stop {
-            Some(Stop::NotLoaded(why)) => put_section(out, tells::NOT_LOADED, why.as_bytes()),
-            Some(Stop::Refused(why)) => put_section(out, tells::REFUSED, why.as_bytes()),
-            Some(Stop::Unsupported(why)) => put_section(out, tells::UNSUPPORTED, why.as_bytes()),
-            Some(Stop::Died(status)) => put_section(out, tells::DIED, &status.to_le_bytes()),
-            Some(Stop::Crashed(how)) => put_section(out, tells::CRASHED, how.as_bytes()),
-            Some(Stop::Hung) => put_section(out, tells::HUNG, &[]),
+            Some(Stop::NotLoaded(why)) => put_section(out, reply_tag::NOT_LOADED, why.as_bytes()),
+            Some(Stop::Refused(why)) => put_section(out, reply_tag::REFUSED, why.as_bytes()),
+            Some(Stop::Unsupported(why)) => {
+                put_section(out, reply_tag::UNSUPPORTED, why.as_bytes())
+            }
+            Some(Stop::Died(status)) => put_section(out, reply_tag::DIED, &status.to_le_bytes()),
+            Some(Stop::Crashed(how)) => put_section(out, reply_tag::CRASHED, how.as_bytes()),
+            Some(Stop::Hung(_)) => put_section(out, reply_tag::HUNG, &[]),
             None => {}
         }
+        self.cause.inspect(|&cause| put_section(out, reply_tag::CAUSE, &[cause as u8]));
+        self.blobs.iter().for_each(|blob| put_section(out, reply_tag::BLOB, blob));
         if !self.seconds.is_empty() {
-            put_section(out, tells::SECONDS, bytemuck::cast_slice(&self.seconds));
+            put_section(out, reply_tag::SECONDS, bytemuck::cast_slice(&self.seconds));
         }
         if !self.stderr.is_empty() {
-            put_section(out, tells::STDERR, self.stderr.as_bytes());
+            put_section(out, reply_tag::STDERR, self.stderr.as_bytes());
         }
         if let Some(profile) = &self.profile {
-            put_section(out, tells::PROFILE, profile);
+            put_section(out, reply_tag::PROFILE, profile);
         }
         match &self.trace {
-            Some(Ok(packets)) => put_section(out, tells::TRACE, packets),
-            Some(Err(why)) => put_section(out, tells::TRACE_LOST, why.as_bytes()),
+            Some(Ok(packets)) => put_section(out, reply_tag::TRACE, packets),
+            Some(Err(why)) => put_section(out, reply_tag::TRACE_LOST, why.as_bytes()),
             None => {}
         }
         if let Some(memory) = &self.memory {
-            put_section(out, tells::MEMORY, memory);
+            put_section(out, reply_tag::MEMORY, memory);
         }
     }
 
@@ -266,26 +315,32 @@ impl Reply {
         let why = |contents| String::from_utf8_lossy(contents).into_owned();
         while !reader.is_empty() {
             match (reader.number()?, reader.blob()?) {
-                (tells::OUTPUTS, contents) => reply.executions.push(tensors(contents)?),
-                (tells::NOT_LOADED, contents) => reply.stop = Some(Stop::NotLoaded(why(contents))),
-                (tells::REFUSED, contents) => reply.stop = Some(Stop::Refused(why(contents))),
-                (tells::UNSUPPORTED, contents) => {
+                (reply_tag::OUTPUTS, contents) => reply.executions.push(tensors(contents)?),
+                (reply_tag::NOT_LOADED, contents) => {
+                    reply.stop = Some(Stop::NotLoaded(why(contents)))
+                }
+                (reply_tag::REFUSED, contents) => reply.stop = Some(Stop::Refused(why(contents))),
+                (reply_tag::UNSUPPORTED, contents) => {
                     reply.stop = Some(Stop::Unsupported(why(contents)))
                 }
-                (tells::DIED, contents) => {
+                (reply_tag::DIED, contents) => {
                     reply.stop = Some(Stop::Died(Reader(contents).number()?))
                 }
-                (tells::CRASHED, contents) => reply.stop = Some(Stop::Crashed(why(contents))),
-                (tells::HUNG, _) => reply.stop = Some(Stop::Hung),
-                (tells::STDERR, contents) => reply.stderr = why(contents),
-                (tells::SECONDS, contents) => {
+                (reply_tag::CRASHED, contents) => reply.stop = Some(Stop::Crashed(why(contents))),
+                (reply_tag::HUNG, _) => reply.stop = Some(Stop::Hung(Duration::ZERO)),
+                (reply_tag::CAUSE, [1]) => reply.cause = Some(Cause::LoweringFailed),
+                (reply_tag::CAUSE, [2]) => reply.cause = Some(Cause::DelegateMissing),
+                (reply_tag::CAUSE, [3]) => reply.cause = Some(Cause::TraceFileLost),
+                (reply_tag::BLOB, contents) => reply.blobs.push(contents.to_vec()),
+                (reply_tag::STDERR, contents) => reply.stderr = why(contents),
+                (reply_tag::SECONDS, contents) => {
                     reply.seconds =
                         contents.chunks_exact(8).map(bytemuck::pod_read_unaligned).collect()
                 }
-                (tells::PROFILE, contents) => reply.profile = Some(contents.to_vec()),
-                (tells::TRACE, contents) => reply.trace = Some(Ok(contents.to_vec())),
-                (tells::TRACE_LOST, contents) => reply.trace = Some(Err(why(contents))),
-                (tells::MEMORY, contents) => reply.memory = Some(contents.to_vec()),
+                (reply_tag::PROFILE, contents) => reply.profile = Some(contents.to_vec()),
+                (reply_tag::TRACE, contents) => reply.trace = Some(Ok(contents.to_vec())),
+                (reply_tag::TRACE_LOST, contents) => reply.trace = Some(Err(why(contents))),
+                (reply_tag::MEMORY, contents) => reply.memory = Some(contents.to_vec()),
                 _ => {}
             }
         }

@@ -10,7 +10,7 @@ mod recorder;
 
 #[cfg(target_family = "wasm")]
 pub use endpoint::offer;
-use message::{File, Reply, Request, Stop};
+use message::{Cause, File, Reply, Request, Stop};
 
 use crate::{
     Backend, Error, ErrorCode, Executable, ExternalData, MethodOptions, Program, Result,
@@ -74,7 +74,13 @@ pub fn run(backend: &mut dyn Backend, request: &Request) -> Reply {
                 return Reply { stop: Some(Stop::Unsupported(why)), ..reply };
             }
             Ok(outputs) => reply.executions.push(outputs),
-            Err(error) => return Reply { stop: Some(stop(error, Stop::Refused)), ..reply },
+            Err(error) => {
+                let tracer = crate::trace::Tracer::from_environment().ok().flatten();
+                let is_lost = error.code() == ErrorCode::AccessFailed
+                    && tracer.is_some_and(|tracer| tracer.flush().is_err());
+                let cause = is_lost.then_some(Cause::TraceFileLost);
+                return Reply { stop: Some(stop(error, Stop::Refused)), cause, ..reply };
+            }
         }
     }
     reply.memory = request.poison.and_then(|_| executable.planned_memory()).map(<[u8]>::to_vec);

@@ -19,17 +19,17 @@ const ENTRY_BYTES: usize = 1024;
 #[serde(rename_all = "lowercase")]
 pub enum Answer<P = Program> {
     Unsupported(String),
-    Failed {
-        why: String,
-        traceback: String,
-    },
-    /// Among those of a batch, the case's inputs and outputs start at these positions.
-    Delegated {
-        program: P,
-        inputs: usize,
-        outputs: usize,
-        alone: bool,
-    },
+    Failed { why: String, traceback: String },
+    Delegated { program: P, place: Place },
+}
+
+/// Where a case's inputs and outputs are among those of its batch.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Place {
+    pub first_input: usize,
+    pub first_output: usize,
+    pub outputs: usize,
+    pub alone: bool,
 }
 
 impl<P> Answer<P> {
@@ -39,8 +39,8 @@ impl<P> Answer<P> {
             Self::Failed { ref why, ref traceback } => {
                 Answer::Failed { why: why.clone(), traceback: traceback.clone() }
             }
-            Self::Delegated { ref program, inputs, outputs, alone } => {
-                Answer::Delegated { program: find(program)?, inputs, outputs, alone }
+            Self::Delegated { ref program, place } => {
+                Answer::Delegated { program: find(program)?, place }
             }
         })
     }

@@ -13,96 +13,85 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use cache::{Answer, Cache};
 use disk::Disk;
+use opgauge_runtime::internal::codec::Value;
 use opgauge_runtime::internal::plan::Plan;
-use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
+use opgauge_runtime::internal::worker::{Cause, File, OwnKernels, PTE, Reply, Request, Stop};
 use opgauge_runtime::{Program, Tensor, Verification};
 
 use super::adapters::{self, digest};
-use super::driver::{Driver, Exporting, Route};
-use super::{Ending, Outcome, Session, Target, command};
+use super::local::{Launch, Local};
+use super::{Description, Export, Runner, command};
+use crate::format::graph;
 
-/// How the detail of a failure to lower starts.
-pub const FAILS_TO_LOWER: &str = "lowering failed: ";
-/// For one request to the exporter, which may be a whole model.
+/// The exporter's function. `harness/python/opgauge/_backends/delegate.py` says what it takes and gives.
+const LOWER: &str = "opgauge.lower";
+/// For one call of it, which may be a whole model.
 const LOWERING_TIMEOUT: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Debug)]
-pub struct Delegate {
-    name: String,
-    title: String,
-    exporter: Target,
-    runner: Target,
-    /// ExecuTorch with the user's file loaded, for a delegate whose runtime only that registers.
-    users_runner: Target,
-    cache: Arc<Cache>,
-}
-
-impl Delegate {
-    /// `name` is `xnnpack` or `delegate:FILE`.
-    pub fn new(name: &str, python: &Path) -> Result<Self> {
-        let folder = adapters::unpack()?;
-        let file = match name {
-            "xnnpack" => folder.join("opgauge_xnnpack.py"),
-            _ => adapters::named_file(name)?.into(),
-        };
-        let runner = adapters::executorch(python)?;
-        let script = folder.join("opgauge_delegate.py");
-        let command = |role: &str| {
-            let words = [python, &script, &file, role.as_ref()];
-            words.map(OsString::from).to_vec()
-        };
-        let (mut exporter, mut cache) = (command("lower"), Cache::ThisRun(Default::default()));
-        if name == "xnnpack" {
-            let version = adapters::xnnpack_version(python)?;
-            let disk = Disk::open(folder.join(format!("lowered-{version}")))?;
-            exporter.push(disk.sources().into());
-            cache = Cache::Lasting(disk);
-        }
-        let title = match (name, file.file_name()) {
-            ("xnnpack", _) | (_, None) => "XNNPACK".into(),
-            (_, Some(file)) => file.display().to_string(),
-        };
-        Ok(Self {
-            name: name.into(),
-            title,
-            exporter: Target::helper(name, exporter),
-            runner: Target::helper(name, runner),
-            users_runner: Target::helper(name, command("run")),
-            cache: cache.into(),
-        })
-    }
-}
-
-impl Route for Delegate {
-    fn start(&self) -> Result<(Box<dyn Driver>, String)> {
-        let runner = self.runner.start()?;
-        let version = format!("{} with {}", runner.version, self.title);
-        let driver = Lowering {
-            delegate: self.clone(),
-            exporter: None,
-            runner,
-            has_users_runner: false,
-            is_quick: false,
-            batched: None,
-        };
-        Ok((Box::new(driver), version))
-    }
-}
-
-/// The ways of lowering, as the exporter's worker names them.
+/// The ways of lowering, as that function names them.
 const QUICK: &str = "quick";
 const STOCK: &str = "stock";
 const MODEL: &str = "model";
 
-struct Lowering {
-    delegate: Delegate,
+pub struct Delegate {
+    title: String,
+    exporter: Launch,
+    runtime: Launch,
+    /// ExecuTorch with the user's file loaded, for a delegate whose runtime only that registers.
+    users_runtime: Launch,
+    cache: Cache,
+}
+
+impl Delegate {
+    /// Without the user's file, it is XNNPACK.
+    pub fn new(name: &str, users_file: Option<&Path>, python: &Path) -> Result<Self> {
+        let folder = adapters::unpack()?;
+        let xnnpack = folder.join("opgauge/_backends/xnnpack.py");
+        let launch = |role: &str| {
+            let mut words =
+                adapters::users_file(python, "delegate", name, users_file.unwrap_or(&xnnpack))?;
+            words.push(OsString::from(role));
+            anyhow::Ok(Launch::new(name, words))
+        };
+        let mut exporter = launch("lower")?;
+        let runtime = Launch::new(name, adapters::executorch(python)?);
+        let (title, cache) = match users_file.and_then(Path::file_name) {
+            Some(file) => (file.display().to_string(), Cache::ThisRun(Default::default())),
+            None => {
+                let version = adapters::xnnpack_version(python)?;
+                let disk = Disk::open(folder.join(format!("lowered-{version}")))?;
+                exporter.words.push(disk.sources().into());
+                ("XNNPACK".into(), Cache::Lasting(disk))
+            }
+        };
+        Ok(Self { title, exporter, runtime, users_runtime: launch("run")?, cache })
+    }
+
+    pub fn start(self: &Arc<Self>) -> Result<Lowering> {
+        let runtime = self.runtime.start()?;
+        let version = format!("{} with {}", runtime.description().version, self.title);
+        let formats = vec![graph::NAME.into(), PTE.into()];
+        Ok(Lowering {
+            delegate: self.clone(),
+            description: Description { formats, ..Description::named(&version) },
+            exporter: None,
+            runtime,
+            has_users_runtime: false,
+            has_prepared: false,
+            was_batched: false,
+        })
+    }
+}
+
+pub struct Lowering {
+    delegate: Arc<Delegate>,
+    description: Description,
     /// It takes long to start, and a cached case does not need it.
-    exporter: Option<Session>,
-    runner: Session,
-    has_users_runner: bool,
-    is_quick: bool,
-    /// The last request's program, if it ran as part of a batch.
-    batched: Option<Vec<u8>>,
+    exporter: Option<Local>,
+    runtime: Local,
+    has_users_runtime: bool,
+    has_prepared: bool,
+    was_batched: bool,
 }
 
 fn entry(program: &[u8], how: &str) -> String {
@@ -110,11 +99,11 @@ fn entry(program: &[u8], how: &str) -> String {
 }
 
 impl Lowering {
-    fn exporter(&mut self) -> Result<&mut Session> {
+    fn exporter(&mut self) -> Result<&mut Local> {
         Ok(match &mut self.exporter {
-            Some(session) => session,
+            Some(exporter) => exporter,
             none => {
-                if let Cache::Lasting(disk) = &*self.delegate.cache {
+                if let Cache::Lasting(disk) = &self.delegate.cache {
                     disk.limit_size();
                 }
                 none.insert(self.delegate.exporter.start()?)
@@ -127,26 +116,29 @@ impl Lowering {
     }
 
     /// Lowers the programs together, and gives and caches the answer for each.
-    fn lower(&mut self, programs: &[&[u8]], how: &str) -> Result<Vec<Answer>> {
-        let sources = programs.iter().map(|&bytes| Tensor::from_slice(&[bytes.len()], bytes));
-        let sources = [sources.collect::<Result<_, _>>()?];
-        let request = Request { method: how, ..Request::new(File::Bytes(&[]), &sources) };
-        let Outcome { executions, ending, stderr, .. } =
-            self.exporter()?.run(&request, LOWERING_TIMEOUT)?;
-        let Some([answers, lowered @ ..]) = executions.first().map(Vec::as_slice) else {
+    fn lower(&mut self, format: &str, programs: &[&[u8]], how: &str) -> Result<Vec<Answer>> {
+        let sources = programs.iter().map(|program| Value::Bytes(program));
+        let args = [Value::Text(how), Value::Text(format)].into_iter().chain(sources).collect();
+        let Reply { blobs, stop, stderr, .. } =
+            self.exporter()?.call(LOWER, args, LOWERING_TIMEOUT)?;
+        let mut blobs = blobs.into_iter();
+        let Some(answers) = blobs.next() else {
             if let [_] = programs {
                 // The exporter's process died or hung. That may be the machine's doing, so it is not cached.
-                let why = ending.symptom("").map_or_else(|why| why, |(_, why)| why);
+                let why = match stop {
+                    Some(Stop::Crashed(why) | Stop::Refused(why)) => why,
+                    _ => format!("no answer in {} s", LOWERING_TIMEOUT.as_secs()),
+                };
                 return Ok(vec![Answer::Failed { why, traceback: stderr }]);
             }
-            let alone = programs.iter().map(|&program| Ok(self.lower(&[program], how)?.remove(0)));
-            return alone.collect();
+            return programs
+                .iter()
+                .map(|&program| Ok(self.lower(format, &[program], how)?.remove(0)))
+                .collect();
         };
-        let lowered = lowered
-            .iter()
-            .map(|it| Program::from_bytes(it.bytes().to_vec(), Verification::Minimal));
+        let lowered = blobs.map(|bytes| Program::from_bytes(bytes, Verification::Minimal));
         let lowered: Vec<_> = lowered.collect::<Result<_, _>>()?;
-        let answers: Vec<Answer<usize>> = serde_json::from_slice(answers.bytes())?;
+        let answers: Vec<Answer<usize>> = serde_json::from_slice(&answers)?;
         let answers: Vec<_> =
             programs.iter().map(|source| entry(source, how)).zip(answers).collect();
         self.delegate.cache.put(&answers, &lowered)?;
@@ -157,60 +149,60 @@ impl Lowering {
     }
 
     /// Runs a program that has its delegates in it.
-    fn execute(&mut self, request: &Request, timeout: Duration) -> Result<Outcome> {
-        let lacks_delegate = |outcome: &Outcome| match &outcome.ending {
-            Ending::Unsupported(why) if why.ends_with("is not registered") => Some(why.clone()),
-            _ => None,
-        };
-        let mut outcome = self.runner.run(request, timeout)?;
-        if lacks_delegate(&outcome).is_some() && !self.has_users_runner {
-            (self.runner, self.has_users_runner) = (self.delegate.users_runner.start()?, true);
-            outcome = self.runner.run(request, timeout)?;
+    fn execute(&mut self, request: &Request, timeout: Duration) -> Result<Reply> {
+        let mut reply = self.runtime.run(request, timeout)?;
+        if reply.cause == Some(Cause::DelegateMissing) && !self.has_users_runtime {
+            self.runtime = self.delegate.users_runtime.start()?;
+            self.has_users_runtime = true;
+            reply = self.runtime.run(request, timeout)?;
         }
-        if let Some(why) = lacks_delegate(&outcome) {
+        if let (Some(Stop::Unsupported(why)), Some(Cause::DelegateMissing)) =
+            (&reply.stop, reply.cause)
+        {
             bail!(
                 "backend {}: {why} with ExecuTorch's runtime; have the partitioner's file load the library that registers it",
-                self.delegate.name
+                self.delegate.runtime.name
             );
         }
-        Ok(outcome)
+        Ok(reply)
     }
 
-    /// Runs what the exporter made of the request's program, which gives `count` outputs.
-    fn follow(
-        &mut self,
-        answer: &Answer,
-        request: &Request,
-        count: usize,
-        timeout: Duration,
-    ) -> Result<Outcome> {
-        let (program, first_input, first_output) = match answer.clone() {
-            Answer::Unsupported(why) => return Ok(Ending::Unsupported(why).into()),
+    /// Runs what the exporter made of the request's program.
+    fn follow(&mut self, answer: Answer, request: &Request, timeout: Duration) -> Result<Reply> {
+        let (program, place) = match answer {
+            Answer::Unsupported(why) => return Ok(Stop::Unsupported(why).into()),
             Answer::Failed { why, traceback } => {
-                let ending = Ending::NotLoaded(format!("{FAILS_TO_LOWER}{why}"));
-                return Ok(Outcome { stderr: traceback, ..ending.into() });
+                let stop = Stop::NotLoaded(format!("lowering failed: {why}"));
+                return Ok(Reply {
+                    stderr: traceback,
+                    cause: Some(Cause::LoweringFailed),
+                    ..stop.into()
+                });
             }
-            Answer::Delegated { program, inputs, outputs, .. } => (program, inputs, outputs),
+            Answer::Delegated { program, place } => (program, place),
         };
         let plan = program.plan("forward")?;
-        let executions = request.executions.iter().map(|own| inputs_of(&plan, first_input, own));
+        let executions =
+            request.executions.iter().map(|own| inputs_of(&plan, place.first_input, own));
         let lowered = Request {
             program: File::Bytes(program.bytes()),
+            format: PTE,
             executions: Cow::Owned(executions.collect::<Result<_>>()?),
             ..request.clone()
         };
-        let mut outcome = self.execute(&lowered, timeout)?;
-        let is_alone = matches!(answer, Answer::Delegated { alone: true, .. });
-        for outputs in &mut outcome.executions {
+        let mut reply = self.execute(&lowered, timeout)?;
+        for outputs in &mut reply.executions {
             // The exporter puts the inputs that a program changes before its outputs.
-            let first = if is_alone { outputs.len().saturating_sub(count) } else { first_output };
-            *outputs = outputs.drain(..).skip(first).take(count).collect();
+            let first = if place.alone {
+                outputs.len().saturating_sub(place.outputs)
+            } else {
+                place.first_output
+            };
+            *outputs = outputs.drain(..).skip(first).take(place.outputs).collect();
         }
+        self.was_batched = !place.alone;
         // The memory is not laid out as the case planned it.
-        if let Ending::Finished { memory } = &mut outcome.ending {
-            *memory = None;
-        }
-        Ok(outcome)
+        Ok(Reply { memory: None, ..reply })
     }
 }
 
@@ -226,71 +218,75 @@ fn inputs_of(plan: &Plan, first: usize, own: &[Tensor]) -> Result<Vec<Tensor>> {
     inputs.collect()
 }
 
-impl Driver for Lowering {
-    fn run(&mut self, request: &Request, timeout: Duration) -> Result<Outcome> {
-        self.batched = None;
-        let program = command::open(request.program)?;
-        let (source, plan) = (program.bytes(), program.plan(request.method)?);
-        if !plan.delegates.is_empty() {
-            return self.execute(request, timeout);
-        }
+impl Runner for Lowering {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn run(&mut self, request: &Request, timeout: Duration) -> Result<Reply> {
+        self.run_as(Export::Stock, request, timeout)
+    }
+
+    fn run_as(&mut self, export: Export, request: &Request, timeout: Duration) -> Result<Reply> {
+        self.was_batched = false;
+        let opened;
+        let source = match request.program {
+            File::Bytes(bytes) if request.format != PTE => bytes,
+            file => {
+                opened = command::open(file)?;
+                if !opened.plan(request.method)?.delegates.is_empty() {
+                    return self.execute(request, timeout);
+                }
+                opened.bytes()
+            }
+        };
         if request.method != "forward" || request.weights.is_some() {
             let why = "only a method `forward` with its weights in the program is lowered";
-            return Ok(Ending::Unsupported(why.into()).into());
+            return Ok(Stop::Unsupported(why.into()).into());
         }
-        let how = match () {
+        let how = match export {
             _ if request.own_kernels != OwnKernels::All => MODEL,
-            _ if self.is_quick => QUICK,
+            Export::Batched | Export::Alone if self.has_prepared => QUICK,
             _ => STOCK,
         };
-        let answer = match self.cached(source, how) {
+        let is_batch =
+            |answer: &Answer| matches!(answer, Answer::Delegated { place, .. } if !place.alone);
+        let answer = match self
+            .cached(source, how)
+            .filter(|answer| export == Export::Batched || !is_batch(answer))
+        {
             Some(answer) => answer,
-            None => self.lower(&[source], how)?.remove(0),
+            None => self.lower(request.format, &[source], how)?.remove(0),
         };
-        let outcome = self.follow(&answer, request, plan.outputs.len(), timeout)?;
-        if !matches!(answer, Answer::Delegated { alone: false, .. }) {
-            return Ok(outcome);
+        match self.follow(answer, request, timeout)? {
+            // Any case of the batch may have stopped it.
+            Reply { stop: Some(_), .. } if self.was_batched => {
+                self.run_as(Export::Alone, request, timeout)
+            }
+            reply => Ok(reply),
         }
-        if matches!(outcome.ending, Ending::Finished { .. }) {
-            self.batched = Some(source.to_vec());
-            return Ok(outcome);
-        }
-        // Any case of the batch may have stopped it.
-        let alone = self.lower(&[source], how)?.remove(0);
-        self.follow(&alone, request, plan.outputs.len(), timeout)
     }
 
-    fn retire(&mut self) {
-        self.runner.retire();
+    fn was_batched(&self) -> bool {
+        self.was_batched
     }
 
-    fn exporting(&mut self) -> Option<&mut dyn Exporting> {
-        Some(self)
+    fn renew(&mut self) {
+        self.runtime.renew();
     }
-}
 
-impl Exporting for Lowering {
     fn warm_up(&mut self) -> Result<()> {
         self.exporter().map(drop)
     }
 
-    fn prepare(&mut self, programs: &[Vec<u8>]) -> Result<()> {
-        self.is_quick = true;
+    fn prepare(&mut self, format: &str, programs: &[Vec<u8>]) -> Result<()> {
+        self.has_prepared = true;
         let mut wanted: Vec<&[u8]> = Vec::new();
         for program in programs {
             if !wanted.contains(&&program[..]) && self.cached(program, QUICK).is_none() {
                 wanted.push(program);
             }
         }
-        if wanted.is_empty() { Ok(()) } else { self.lower(&wanted, QUICK).map(drop) }
-    }
-
-    fn isolate(&mut self) -> Result<bool> {
-        let Some(program) = self.batched.take() else { return Ok(false) };
-        self.lower(&[&program], QUICK).map(|_| true)
-    }
-
-    fn allow_shortcuts(&mut self, allowed: bool) -> bool {
-        std::mem::replace(&mut self.is_quick, allowed)
+        if wanted.is_empty() { Ok(()) } else { self.lower(format, &wanted, QUICK).map(drop) }
     }
 }

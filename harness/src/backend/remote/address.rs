@@ -2,37 +2,33 @@
 
 use anyhow::{Context, Result, ensure};
 
-#[derive(Debug, PartialEq)]
-pub struct Address<'a> {
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
     pub is_tracker: bool,
     /// `HOST:PORT`
-    pub place: &'a str,
-    pub key: &'a str,
-    pub backend: &'a str,
+    pub place: String,
+    pub key: String,
+    pub backend: String,
 }
 
-pub fn is_remote(name: &str) -> bool {
-    name.starts_with("rpc://") || name.starts_with("tracker://")
-}
-
-impl<'a> Address<'a> {
-    pub fn parse(name: &'a str) -> Result<Self> {
+impl Address {
+    pub fn parse(name: &str) -> Result<Self> {
         let is_tracker = name.starts_with("tracker://");
         let form = if is_tracker { "tracker://HOST:PORT/KEY/B" } else { "rpc://[KEY@]HOST:PORT/B" };
         let parts = name.split_once("://").and_then(|(_, rest)| {
             let (place, rest) = rest.split_once('/')?;
             if is_tracker {
                 let (key, backend) = rest.split_once('/').filter(|(key, _)| !key.is_empty())?;
-                return Some(Self { is_tracker, place, key, backend });
+                return Some((place, key, backend));
             }
             let (key, place) = place.rsplit_once('@').unwrap_or(("", place));
-            Some(Self { is_tracker, place, key, backend: rest })
+            Some((place, key, rest))
         });
-        let address = parts
-            .filter(|parts| !parts.backend.is_empty() && place(parts.place).is_ok())
+        let (place, key, backend) = parts
+            .filter(|(at, _, backend)| !backend.is_empty() && place(at).is_ok())
             .with_context(|| format!("backend {name:?} is not of the form {form}"))?;
-        key(address.key).with_context(|| format!("backend {name:?}"))?;
-        Ok(address)
+        let key = self::key(key).with_context(|| format!("backend {name:?}"))?;
+        Ok(Self { is_tracker, place: place.into(), key, backend: backend.into() })
     }
 }
 

@@ -9,6 +9,7 @@ use opgauge_runtime::rpc::client::{Client, Failure};
 use opgauge_runtime::{Error, ErrorCode};
 
 use super::socket::{self, Late, Timed};
+use crate::backend::runner::{Description, fields};
 use crate::support::interrupt::{self, Interrupted};
 
 /// As long as a local worker gets to start, with the time to build an adapter.
@@ -58,7 +59,9 @@ pub struct Link {
     is_used: bool,
     /// The device keeps the deadlines of its own workers, and tells of their crashes.
     pub is_supervised: bool,
-    pub description: String,
+    pub description: Description,
+    /// How many sessions the device can serve at once, if it says.
+    pub sessions: Option<usize>,
     pub place: String,
 }
 
@@ -77,30 +80,24 @@ impl Link {
         client.stream.allow(OPEN_TIMEOUT);
         client.call(open, &[Value::Text(backend)])?;
         let (describe, run) = (client.require(worker::DESCRIBE)?, client.require(worker::RUN)?);
-        let Value::Text(description) = client.call(describe, &[])? else { return Err(not_ours()) };
-        let description = description.to_owned();
-        let mut link = Self {
+        let Value::Text(text) = client.call(describe, &[])? else { return Err(not_ours()) };
+        let is_supervised = fields(text, "supervised").next().is_some();
+        let sessions = fields(text, "sessions").find_map(|count| count.parse().ok());
+        let description = Description::parse(text).ok_or_else(|| {
+            Trouble::Fatal(anyhow!("it does not speak protocol {}", worker::PROTOCOL))
+        })?;
+        Ok(Self {
             run,
             renew: client.function(worker::RENEW)?,
             client,
             // After a crash the next case waits for a worker to start again.
             slack: patience + 4 * start.elapsed(),
             is_used: false,
-            is_supervised: false,
+            is_supervised,
             description,
+            sessions,
             place: place.into(),
-        };
-        if link.fields("protocol").next() != Some(worker::PROTOCOL) {
-            return Err(Trouble::Fatal(anyhow!("it does not speak protocol {}", worker::PROTOCOL)));
-        }
-        let is_supervised = link.fields("supervised").next().is_some();
-        link.is_supervised = is_supervised;
-        Ok(link)
-    }
-
-    /// What follows `name` on each such line of its description.
-    pub fn fields(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.description.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '))
+        })
     }
 
     /// Whether the next request will meet a worker that has run nothing. If not, the link is of no use.

@@ -7,20 +7,19 @@ mod pool;
 pub mod socket;
 pub mod tracker;
 
+use std::env;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use std::{env, fmt};
 
 use address::Address;
 use anyhow::{Context, Result, bail};
 use link::Trouble;
 use opgauge_runtime::internal::codec::MAX_PACKET;
-use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::internal::worker::{File, Reply, Request, Stop};
 use pool::Pool;
 
-use super::driver::{Driver, Route};
-use super::{Ending, Outcome, built_in};
+use super::runner::{Description, Runner, settled};
 use crate::support::files;
 
 const DEVICE_WAIT: Duration = Duration::from_secs(30);
@@ -29,17 +28,6 @@ const MOST_LOSSES: u32 = 3;
 /// After this many tries, the servers' sessions are too short for a request.
 const MOST_TRIES: u32 = 8;
 
-/// The name of the backend on the device, or the name itself if it is local.
-pub fn inner_name(name: &str) -> &str {
-    let address = address::is_remote(name).then(|| Address::parse(name).ok()).flatten();
-    address.map_or(name, |address| address.backend)
-}
-
-/// How many seconds one generated case may take. What is not built in gets the longest of the local defaults.
-pub fn timeout(name: &str) -> u64 {
-    built_in::timeout(inner_name(name)).unwrap_or(30)
-}
-
 #[derive(Clone)]
 pub struct Remote {
     name: String,
@@ -47,7 +35,7 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(name: &str) -> Result<Self> {
+    pub fn new(name: &str, address: &Address) -> Result<Self> {
         let patience = match env::var("OPGAUGE_DEVICE_WAIT") {
             Err(env::VarError::NotPresent) => DEVICE_WAIT,
             text => (text.ok().and_then(|text| text.parse().ok()))
@@ -55,49 +43,43 @@ impl Remote {
                 .map(Duration::from_secs_f64)
                 .context("OPGAUGE_DEVICE_WAIT is not a number of seconds")?,
         };
-        Ok(Self { name: name.into(), pool: Pool::new(&Address::parse(name)?, patience).into() })
+        Ok(Self { name: name.into(), pool: Pool::new(address, patience).into() })
     }
 
     fn cannot_start(&self) -> String {
         format!("backend {} cannot start", self.name)
     }
-}
 
-impl fmt::Debug for Remote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
-    }
-}
-
-impl Route for Remote {
-    fn start(&self) -> Result<(Box<dyn Driver>, String)> {
+    pub fn start(&self) -> Result<User> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let id = LAST_ID.fetch_add(1, Relaxed) + 1;
         let lease = self.pool.take(id).with_context(|| self.cannot_start())?;
-        let version = lease.link.fields("name").collect();
-        let operators = lease.link.fields("operator").map(str::to_owned).collect();
+        let description = lease.link.description.clone();
         lease.park(id);
-        let user =
-            User { remote: self.clone(), id, operators, wants_fresh: false, encoded: Vec::new() };
-        Ok((Box::new(user), version))
+        Ok(User { remote: self.clone(), id, description, wants_fresh: false, encoded: Vec::new() })
     }
 
-    fn capacity(&self) -> Result<Option<usize>> {
-        self.pool.capacity().map(Some).with_context(|| self.cannot_start())
+    /// How many users can work at once.
+    pub fn capacity(&self) -> Result<usize> {
+        self.pool.capacity().with_context(|| self.cannot_start())
     }
 }
 
 /// One thread's use of the pool.
-struct User {
+pub struct User {
     remote: Remote,
     id: u64,
-    operators: Vec<String>,
+    description: Description,
     wants_fresh: bool,
     encoded: Vec<u8>,
 }
 
-impl Driver for User {
-    fn run(&mut self, request: &Request, timeout: Duration) -> Result<Outcome> {
+impl Runner for User {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn run(&mut self, request: &Request, timeout: Duration) -> Result<Reply> {
         self.encoded.clear();
         encode_with_contents(request, &mut self.encoded)?;
         let (name, mut losses, mut tries) = (&self.remote.name, 0, 0);
@@ -110,7 +92,7 @@ impl Driver for User {
             let trouble = match lease.link.run(&self.encoded, timeout) {
                 Ok(reply) => {
                     lease.park(self.id);
-                    return Ok(Outcome::of(reply, request, timeout));
+                    return Ok(settled(reply, request.executions.len(), timeout));
                 }
                 Err(trouble) => trouble,
             };
@@ -118,9 +100,9 @@ impl Driver for User {
             tries += 1;
             losses += u32::from(matches!(trouble, Trouble::Lost(_)));
             match trouble {
-                Trouble::Hung => return Ok(Ending::Hung(timeout).into()),
+                Trouble::Hung => return Ok(Stop::Hung(timeout).into()),
                 Trouble::Raised(why) if lease.link.is_supervised => bail!("device {place}: {why}"),
-                Trouble::Raised(why) => return Ok(Ending::Crashed(why).into()),
+                Trouble::Raised(why) => return Ok(Stop::Crashed(why).into()),
                 Trouble::Fatal(error) => return Err(error.context(format!("device {place}"))),
                 Trouble::Busy(why) if tries >= MOST_TRIES => {
                     bail!("device {place}: no session lasts long enough for one case: {why:#}")
@@ -130,19 +112,13 @@ impl Driver for User {
                 }
             }
             if losses == MOST_LOSSES {
-                return Ok(
-                    Ending::Crashed("the device is lost each time it runs this".into()).into()
-                );
+                return Ok(Stop::Crashed("the device is lost each time it runs this".into()).into());
             }
         }
     }
 
-    fn retire(&mut self) {
+    fn renew(&mut self) {
         self.wants_fresh = true;
-    }
-
-    fn operators(&self) -> Vec<String> {
-        self.operators.clone()
     }
 }
 

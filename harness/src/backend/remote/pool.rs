@@ -70,9 +70,9 @@ impl Pool {
     pub fn new(address: &Address, patience: Duration) -> Self {
         Self {
             is_tracker: address.is_tracker,
-            place: address.place.into(),
-            key: address.key.into(),
-            backend: address.backend.into(),
+            place: address.place.clone(),
+            key: address.key.clone(),
+            backend: address.backend.clone(),
             patience,
             has_connected: false.into(),
             links: Mutex::default(),
@@ -91,7 +91,7 @@ impl Pool {
             return Ok(free.with_context(|| format!("tracker {}", self.place))?.max(1));
         }
         let lease = self.take(NOBODY)?;
-        let sessions = lease.link.fields("sessions").find_map(|count| count.parse().ok());
+        let sessions = lease.link.sessions;
         lease.park(NOBODY);
         Ok(sessions.unwrap_or(1).max(1))
     }

@@ -13,6 +13,7 @@ use anyhow::Result;
 
 use crate::case::Case;
 use crate::check::Checker;
+use crate::ops::Context;
 use crate::ops::Operator;
 use crate::oracle::condition::Condition;
 use crate::oracle::traits::{CallTraits, TraitSet};
@@ -86,8 +87,11 @@ impl<'a> Shrinker<'a> {
         deadline: Option<Instant>,
     ) -> Self {
         let traits = failing.traits();
-        let (cost, is_pinned, invalidity) =
-            (Cost::of(&failing.case, traits), failing.is_pinned(), invalidity(&failing.case));
+        let (cost, is_pinned, invalidity) = (
+            Cost::of(&failing.case, traits),
+            failing.is_pinned(),
+            invalidity(Context::STRICT, &failing.case),
+        );
         Self {
             checker,
             best: failing,
@@ -108,7 +112,7 @@ impl<'a> Shrinker<'a> {
     pub fn shrink(mut self) -> Result<(Failing, Condition)> {
         if self.cost.elements > LARGE {
             sizes::shorten(&mut self)?;
-        } else if self.checker.session.exporting().is_some() {
+        } else if self.checker.capabilities.exports() {
             // Other values need no new export, and tell most about the bug should time run out.
             values::simplify_elements(&mut self)?;
         }
@@ -146,7 +150,8 @@ impl<'a> Shrinker<'a> {
         case.steps.iter_mut().for_each(|step| step.expected.clear());
         case.drop_unused();
         match case.expects_error() {
-            true => (self.invalidity.is_some() && invalidity(case) == self.invalidity)
+            true => (self.invalidity.is_some()
+                && invalidity(Context::STRICT, case) == self.invalidity)
                 .then(Forecast::default),
             false => {
                 let forecast = Forecast::fit(case).ok()?;

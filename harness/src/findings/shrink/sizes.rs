@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::Shrinker;
-use crate::case::{Arg, Case, Keep, Knob, Results, Source, names_dims};
+use crate::case::Role;
+use crate::case::{Arg, Case, Keep, Knob, Results, Source};
 
 /// Up to this many knobs of one value, every subset of them is tried.
 const FEW: usize = 5;
@@ -172,7 +173,7 @@ pub fn lower_ranks(s: &mut Shrinker) -> Result<()> {
 fn renumber_arguments(case: &mut Case, lost: usize, rank: usize) {
     for node in &mut case.nodes {
         for (parameter, arg) in node.operator.parameters.iter().zip(&mut node.args) {
-            if names_dims(parameter.name) {
+            if parameter.role == Role::Dim {
                 let position = |dim: i64| if dim < 0 { dim + rank as i64 } else { dim };
                 if let Arg::Ints(dims) = arg {
                     dims.retain(|&dim| position(dim) != lost as i64);

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::Shrinker;
-use crate::case::{Arg, Case, Keep, Kind, Knob, Source, names_dims};
-use crate::oracle::traits::{steers, usual_value};
+use crate::case::Role;
+use crate::case::{Arg, Case, Keep, Kind, Knob, Source};
 use crate::tensor::dtype::DType;
 use crate::tensor::{Number, Shape, channels_last, row_major};
 
@@ -70,8 +70,12 @@ fn sources_and_dtypes(s: &mut Shrinker) -> Result<()> {
         Some(())
     })?;
     let node = s.case().nodes[s.best.failure.node].clone();
-    let data =
-        node.operator.parameters.iter().zip(&node.args).filter(|(parameter, _)| !steers(parameter));
+    let data = node
+        .operator
+        .parameters
+        .iter()
+        .zip(&node.args)
+        .filter(|(parameter, _)| !parameter.steers());
     let data: Vec<_> = data.flat_map(|(_, arg)| arg.tensors()).collect();
     let dtypes: Vec<_> =
         data.iter().map(|&id| s.case().tensors[id].dtype).chain([DType::F32]).collect();
@@ -129,8 +133,8 @@ fn argument(s: &mut Shrinker, node: usize, arg: usize) -> Result<()> {
     let call = s.case().nodes[node].clone();
     let (parameter, current) = (&call.operator.parameters[arg], &call.args[arg]);
     let rank = call.subject().map_or(1, |id| s.case().tensors[id].shape.len() as i64).max(1);
-    let mut candidates: Vec<Arg> = usual_value(parameter, current).into_iter().collect();
-    if names_dims(parameter.name) {
+    let mut candidates: Vec<Arg> = parameter.usual_value(current).into_iter().collect();
+    if parameter.role == Role::Dim {
         // Operators that add a dimension count from one further.
         for rank in [rank, rank + 1] {
             let mut positive = current.clone();

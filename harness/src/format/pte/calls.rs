@@ -3,6 +3,7 @@
 use opgauge_runtime::internal::plan::Value;
 
 use crate::case::{Arg, Kind, Results, Signature, TensorId};
+use crate::ops::Operators;
 use crate::tensor::Number;
 
 /// The members of a list of tensors, or else the value itself.
@@ -21,7 +22,8 @@ pub fn tensor_index(values: &[Value], value: usize) -> Option<usize> {
 /// The values that a call writes: its results, then the buffers that it changes.
 pub fn written(values: &[Value], name: &str, args: &[usize]) -> Vec<usize> {
     let spread = |&value: &usize| spread(values, value);
-    let Some(operator) = Signature::named(name).filter(|it| it.parameters.len() <= args.len())
+    let Some(operator) =
+        Operators::table().named(name).filter(|it| it.parameters.len() <= args.len())
     else {
         return args.last().map(spread).unwrap_or_default();
     };

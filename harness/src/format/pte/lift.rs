@@ -8,7 +8,8 @@ use opgauge_runtime::internal::plan::Instruction;
 use super::Model;
 use super::bundle::Execution;
 use super::calls::{arguments, written};
-use crate::case::{Arg, Case, Declared, Node, Signature, Source, Step, TensorId};
+use crate::case::{Arg, Case, Declared, Node, Source, Step, TensorId};
+use crate::ops::Operators;
 use crate::oracle::Forecast;
 use crate::tensor::Array;
 
@@ -82,7 +83,8 @@ impl Lifter<'_> {
         if let Some(&base) = place.and_then(|place| self.holders.get(&(place.arena, place.offset)))
         {
             let sizes = spec.meta.sizes().iter().map(|&size| size as i64).collect();
-            let (operator, id) = (Signature::named(VIEW)?, self.declare(value, Source::Result)?);
+            let (operator, id) =
+                (Operators::table().named(VIEW)?, self.declare(value, Source::Result)?);
             let args = vec![Arg::Tensor(base), Arg::Ints(sizes)];
             self.case.nodes.push(Node { operator, args, results: vec![id] });
             return Some(id);
@@ -99,7 +101,8 @@ impl Lifter<'_> {
         let values = &self.model.plan.values;
         let results = written(values, name, args);
         let name = if name == "executorch_prim::et_view.default" { VIEW } else { name };
-        let operator = Signature::named(name).filter(|operator| !operator.is_primitive())?;
+        let operator =
+            Operators::table().named(name).filter(|operator| !operator.is_primitive())?;
         let args = arguments(values, operator, args, |value, _| self.operand(value))?;
         let mut node = Node { operator, args, results: Vec::new() };
         for &value in &results[..results.len().checked_sub(node.written().count())?] {

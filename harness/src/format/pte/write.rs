@@ -1,8 +1,10 @@
 //! Writes a case as an ExecuTorch program.
 
 use super::MemoryPlan;
+use crate::format::{Format, Lowered};
 use flatbuffers::FlatBufferBuilder;
 use opgauge_runtime::internal::field;
+use opgauge_runtime::internal::worker::PTE;
 use smallvec::smallvec;
 
 use super::flat::{Offset, Tables, slot};
@@ -47,8 +49,8 @@ pub enum Poison {
 }
 
 /// Keeps its buffers from one case to the next.
-pub struct Lowerer {
-    pub poison: Poison,
+pub struct Pte {
+    poison: Poison,
     builder: FlatBufferBuilder<'static>,
     values: Vec<Offset>,
     constants: Segment,
@@ -56,13 +58,20 @@ pub struct Lowerer {
     file: Vec<u8>,
 }
 
-impl Default for Lowerer {
+impl Default for Pte {
     fn default() -> Self {
         Self::new(Poison::Stored)
     }
 }
 
-impl Lowerer {
+impl Format for Pte {
+    fn lower(&mut self, case: &Case) -> Result<Lowered<'_>, String> {
+        let (bytes, plan) = self.write(case);
+        Ok(Lowered { format: PTE, bytes, memory: Some(plan) })
+    }
+}
+
+impl Pte {
     pub fn new(poison: Poison) -> Self {
         let segment = || Segment { bytes: Vec::new(), offsets: vec![0] };
         Self {
@@ -76,7 +85,7 @@ impl Lowerer {
     }
 
     /// The program's bytes. Its one method is `forward`, and tensor `n` of the case is its value `n`.
-    pub fn lower(&mut self, case: &Case) -> (&[u8], MemoryPlan) {
+    pub fn write(&mut self, case: &Case) -> (&[u8], MemoryPlan) {
         self.builder.reset();
         self.values.clear();
         release(&mut self.file);

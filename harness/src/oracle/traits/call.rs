@@ -3,7 +3,7 @@
 use super::*;
 use crate::bound::Cell;
 use crate::case::{Arg, Case, Node, Source, TensorId};
-use crate::ops::{Operator, promote};
+use crate::ops::promote;
 use crate::oracle::condition::Condition;
 use crate::tensor::dtype::{DType, DTypes, int_range, is_integral};
 use crate::tensor::{Few, Layout, Number, element_count};
@@ -28,7 +28,7 @@ impl CallTraits {
         {
             set.add(
                 TraitSet::given(position),
-                usual_value(parameter, arg).is_some_and(|usual| usual != *arg),
+                parameter.usual_value(arg).is_some_and(|usual| usual != *arg),
             );
             let is_negative = match arg {
                 Arg::Number(Number::Int(value)) => parameter.kind == Kind::Int && *value < 0,
@@ -55,34 +55,11 @@ impl CallTraits {
 /// The dtype that stands for a call.
 pub fn call_dtype(case: &Case, node: &Node) -> DType {
     let dtype = node.subject().map_or(DType::F32, |id| case.tensors[id].dtype);
-    if !Operator::of(node.operator).broadcasts() {
+    if !node.operator.broadcasts {
         return dtype;
     }
     // An elementwise kernel is chosen by the dtype that its operands meet in.
     node.operands().map(|id| case.tensors[id].dtype).fold(dtype, promote)
-}
-
-/// What an argument is in an ordinary call, for the parameters that have such a value.
-pub fn usual_value(parameter: &Parameter, arg: &Arg) -> Option<Arg> {
-    let neutral = match parameter.name {
-        "stride" | "dilation" | "groups" | "group" => 1,
-        "padding" | "output_padding" | "interpolation_mode" | "padding_mode" | "normalization" => 0,
-        _ => -1,
-    };
-    match (parameter.kind, arg) {
-        _ if parameter.default.is_some() => parameter.default.clone(),
-        // These are left out no more often than they are given.
-        _ if parameter.optional => (!["dim", "output_size", "scale_factors", "bias_sizes"]
-            .contains(&parameter.name))
-        .then_some(Arg::None),
-        (Kind::Bool, _) => Some(Arg::Bool(parameter.name == "onesided")),
-        (Kind::Bools, Arg::Bools(items)) => Some(Arg::Bools(vec![true; items.len()])),
-        (Kind::Int, _) if neutral >= 0 => Some(Arg::Number(Number::Int(neutral))),
-        (Kind::Ints, Arg::Ints(items)) if neutral >= 0 => {
-            Some(Arg::Ints(vec![neutral; items.len()]))
-        }
-        _ => None,
-    }
 }
 
 fn tensor_traits(case: &Case, node: &Node) -> TraitSet {
@@ -111,16 +88,10 @@ fn tensor_traits(case: &Case, node: &Node) -> TraitSet {
     set
 }
 
-/// Whether an operand holds positions or flags, so that its dtype and values are not data.
-pub fn steers(parameter: &Parameter) -> bool {
-    ["index", "indices", "mask", "condition"].contains(&parameter.name)
-}
-
 fn operand_traits(case: &Case, node: &Node, dtype: DType) -> TraitSet {
     let mut set = TraitSet::NONE;
     let shape = |id: TensorId| &case.tensors[id].shape;
-    if let Some(first) = node.operands().next().filter(|_| Operator::of(node.operator).broadcasts())
-    {
+    if let Some(first) = node.operands().next().filter(|_| node.operator.broadcasts) {
         let by_step = |id: TensorId| {
             let contents = case.contents(id);
             (0..case.steps.len())
@@ -132,7 +103,10 @@ fn operand_traits(case: &Case, node: &Node, dtype: DType) -> TraitSet {
     for (parameter, arg) in node.operator.parameters.iter().zip(&node.args) {
         for id in arg.tensors() {
             let own = case.tensors[id].dtype;
-            set.add(MIXED_DTYPES, if steers(parameter) { own == DType::I32 } else { own != dtype });
+            set.add(
+                MIXED_DTYPES,
+                if parameter.steers() { own == DType::I32 } else { own != dtype },
+            );
             let contents = if own == DType::Bool { Few::new() } else { case.contents(id) };
             for &number in contents.iter().flat_map(|contents| &contents.data) {
                 set = set | value_traits(number, own);

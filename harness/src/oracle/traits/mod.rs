@@ -4,13 +4,13 @@ mod call;
 
 use std::ops::{BitAnd, BitOr};
 
-pub use call::{CallTraits, call_dtype, steers, usual_value, value_traits};
+pub use call::{CallTraits, call_dtype, value_traits};
 
 use crate::case::{Kind, Parameter, Signature};
 
 /// A set of traits. The upper half has two bits for each argument: given, and negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TraitSet(u64);
+pub struct TraitSet(u128);
 
 macro_rules! traits {
     ($($bit:literal $constant:ident $name:literal)*) => {
@@ -51,8 +51,8 @@ traits! {
 }
 
 const CIRCUMSTANCES: TraitSet = TraitSet((1 << 27) - (1 << 19));
-const FIRST_ARGUMENT_BIT: usize = 32;
-const GIVEN_BITS: u64 = 0x5555_5555 << FIRST_ARGUMENT_BIT;
+const FIRST_ARGUMENT_BIT: usize = 64;
+const GIVEN_BITS: u128 = 0x5555_5555_5555_5555 << FIRST_ARGUMENT_BIT;
 
 impl BitOr for TraitSet {
     type Output = Self;
@@ -87,8 +87,9 @@ impl TraitSet {
 
     /// Each of the traits alone: the triggers, then the circumstances.
     pub fn each(self) -> impl Iterator<Item = Self> {
-        let bits =
-            |set: Self| (0..64).map(|bit| Self(1 << bit)).filter(move |it| set.contains(*it));
+        let bits = |set: Self| {
+            (0..u128::BITS).map(|bit| Self(1 << bit)).filter(move |it| set.contains(*it))
+        };
         bits(self.triggers()).chain(bits(self & CIRCUMSTANCES))
     }
 
@@ -118,7 +119,7 @@ impl TraitSet {
 
     /// Leaves out what is said of arguments.
     pub fn of_tensors(self) -> Self {
-        Self(self.0 & u64::from(u32::MAX))
+        Self(self.0 & u128::from(u64::MAX))
     }
 
     fn given(arg: usize) -> Self {

@@ -1,12 +1,44 @@
 //! Spends a time budget on the operators whose coverage is still thin.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use super::Schedule;
+use crate::case::Case;
+use crate::oracle::Problem;
 use crate::oracle::traits::CallTraits;
 
 /// An operator with nothing new to show counts as having this many kinds of call seen once.
 const FLOOR: f64 = 4.0;
+
+pub struct ByCoverage(Mutex<Steering>);
+
+impl ByCoverage {
+    /// For each operator of the suite, whether the backend has it.
+    pub fn new(is_present: impl Iterator<Item = bool>) -> Self {
+        Self(Steering::new(is_present).into())
+    }
+}
+
+impl Schedule for ByCoverage {
+    fn next_batch(&self, wanted: &dyn Fn(u64) -> bool) -> Vec<u64> {
+        let next = self.0.lock().expect("no thread panics with the lock").next();
+        next.into_iter().filter(|&index| wanted(index)).collect()
+    }
+
+    fn learn(
+        &self,
+        index: u64,
+        case: &Case,
+        is_supported: bool,
+        took: Duration,
+    ) -> Vec<(u64, Problem)> {
+        let call = is_supported.then(|| CallTraits::of(case, 0));
+        self.0.lock().expect("no thread panics with the lock").learn(index, call, took);
+        Vec::new()
+    }
+}
 
 #[derive(Default)]
 struct Progress {
@@ -26,7 +58,7 @@ impl Progress {
 }
 
 /// The operators are known by their positions in the suite.
-pub struct Steering {
+struct Steering {
     operators: Vec<Progress>,
     /// Those that the backend has.
     present: Vec<usize>,
@@ -34,7 +66,7 @@ pub struct Steering {
 }
 
 impl Steering {
-    pub fn new(is_present: impl Iterator<Item = bool>) -> Self {
+    fn new(is_present: impl Iterator<Item = bool>) -> Self {
         let is_present: Vec<_> = is_present.collect();
         Self {
             operators: is_present.iter().map(|_| Progress::default()).collect(),
@@ -44,7 +76,7 @@ impl Steering {
     }
 
     /// The index of the next case. Each operator gets one first, so that the report shows them all.
-    pub fn next(&mut self) -> Option<u64> {
+    fn next(&mut self) -> Option<u64> {
         let count = self.operators.len() as u64;
         let promises = self.present.iter().map(|&it| (self.operators[it].promise(), it));
         let position = match self.taken < count {
@@ -58,7 +90,7 @@ impl Steering {
 
     /// `call` is `None` if the backend left it alone. Crashes and hangs take long, so an
     /// operator that has them gets fewer cases.
-    pub fn learn(&mut self, index: u64, call: Option<CallTraits>, took: Duration) {
+    fn learn(&mut self, index: u64, call: Option<CallTraits>, took: Duration) {
         let position = index % self.operators.len() as u64;
         let progress = &mut self.operators[position as usize];
         progress.seconds += took.as_secs_f64();
@@ -82,7 +114,7 @@ mod tests {
     fn time_goes_to_what_is_new_and_cheap_and_no_case_runs_twice() {
         let names = ["abs", "neg", "relu", "sin", "convolution"].map(String::from);
         let suite = Suite::new(&names, 1).unwrap();
-        let name = |index: u64| suite.place(index).0.short_name();
+        let name = |index: u64| suite.place(index).0.short_name;
         let mut steering = Steering::new((0..5).map(|index| name(index) != "sin.out"));
         let (mut counts, mut seen) = (HashMap::<_, u32>::new(), std::collections::HashSet::new());
         for _ in 0..4000 {

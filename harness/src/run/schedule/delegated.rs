@@ -1,18 +1,18 @@
-//! Chooses and prepares a run's next cases for a backend that has each program exported first.
+//! Spends a time budget on a backend that has each program exported first.
 //!
-//! Exporting costs a thousand times more than generating or running. So programs are lowered in
-//! batches. A run on the clock makes half of its calls as a model would, passes over what the
-//! partitioner has been turning down, and runs each program that it took on several sets of values.
+//! Exporting costs a thousand times more than generating or running. So half of the calls are made as
+//! a model would make them, what the partitioner has been turning down is passed over, and each
+//! program that it took runs on several sets of values.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::time::Duration;
 
-use anyhow::Result;
-
+use super::{Fixed, Schedule};
+use crate::case::Role;
 use crate::case::{Case, Node, Source, TensorId};
-use crate::check::Checker;
-use crate::format::pte::Lowerer;
 use crate::generate::Suite;
+use crate::oracle::Problem;
 use crate::oracle::traits::{
     CONSTANT, CallTraits, DYNAMIC, EMPTY, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO,
     TraitSet, UNUSUAL_ORDER,
@@ -20,12 +20,48 @@ use crate::oracle::traits::{
 use crate::support::rng::Rng;
 use crate::tensor::dtype::DType;
 
-/// The cases that are lowered together. More would save little, and fail together more often.
-pub const BATCH: usize = 24;
-
 /// The traits that a partitioner is likely to look at.
 const STRUCTURAL: [TraitSet; 9] =
     [CONSTANT, DYNAMIC, EMPTY, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO, UNUSUAL_ORDER];
+
+pub struct Delegated<'a> {
+    suite: &'a Suite,
+    /// Gives them one by one.
+    candidates: Fixed<'a>,
+    batch_size: usize,
+    odds: Odds,
+}
+
+impl<'a> Delegated<'a> {
+    pub fn new(
+        suite: &'a Suite,
+        batch_size: usize,
+        index_at: impl Fn(u64) -> u64 + Sync + 'a,
+    ) -> Self {
+        Self { suite, candidates: Fixed::new(1, index_at), batch_size, odds: Odds::default() }
+    }
+}
+
+impl Schedule for Delegated<'_> {
+    fn next_batch(&self, wanted: &dyn Fn(u64) -> bool) -> Vec<u64> {
+        std::iter::from_fn(|| self.candidates.next_batch(wanted).pop())
+            .map(|index| self.suite.half_as_layers(index))
+            .filter(|&index| self.odds.favour(&self.suite.case(index).case, index))
+            .take(self.batch_size)
+            .collect()
+    }
+
+    fn learn(
+        &self,
+        index: u64,
+        case: &Case,
+        is_supported: bool,
+        _: Duration,
+    ) -> Vec<(u64, Problem)> {
+        self.odds.learn(case, is_supported);
+        if is_supported { self.suite.refills(index).collect() } else { Vec::new() }
+    }
+}
 
 /// Something about a case that may keep it from being delegated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,8 +91,7 @@ fn is_weight(case: &Case, id: TensorId) -> bool {
 
 /// Whether an operator takes weights or gives side results, and the call has them as a model would.
 fn is_layer(case: &Case, node: &Node) -> bool {
-    let takes_weights =
-        node.operator.parameters.iter().any(|it| ["weight", "mat2"].contains(&it.name));
+    let takes_weights = node.operator.parameters.iter().any(|it| it.role == Role::Weight);
     let others = node.operands().filter(|&id| takes_weights && Some(id) != node.activation());
     let sides = node.results.iter().skip(1).map(|id| !case.outputs.contains(id));
     let mut parts = others.map(|id| is_weight(case, id)).chain(sides).peekable();
@@ -79,11 +114,11 @@ impl Record {
 
 /// What the run has learnt about the partitioner. A case is delegated if each of its factors allows it.
 #[derive(Debug, Default)]
-pub struct Odds(Mutex<HashMap<Factor, Record>>);
+struct Odds(Mutex<HashMap<Factor, Record>>);
 
 impl Odds {
     /// Nothing is ruled out for good: what was never delegated is only tried ever more rarely.
-    pub fn favour(&self, case: &Case, index: u64) -> bool {
+    fn favour(&self, case: &Case, index: u64) -> bool {
         let records = self.0.lock().expect("no thread panics with the lock");
         let weights = factors(case).into_iter().map(|factor| {
             let record = records.get(&factor).copied().unwrap_or_default();
@@ -98,7 +133,7 @@ impl Odds {
         Rng::new(0, "odds", index).unit() < weights.product::<f64>().max(1e-4)
     }
 
-    pub fn learn(&self, case: &Case, is_delegated: bool) {
+    fn learn(&self, case: &Case, is_delegated: bool) {
         let mut records = self.0.lock().expect("no thread panics with the lock");
         let factors = factors(case);
         let chances = factors.iter().map(|&factor| records.entry(factor).or_default().chance());
@@ -111,19 +146,6 @@ impl Odds {
             record.was_delegated |= is_delegated;
         }
     }
-}
-
-/// Has the programs of these cases lowered together.
-pub fn prepare(checker: &mut Checker, suite: &Suite, indices: &[u64]) -> Result<()> {
-    let (mut lowerer, mut programs) = (Lowerer::default(), Vec::new());
-    let cases = indices.iter().map(|&index| suite.case(index).case);
-    for case in cases.filter(|case| checker.expectations.scope.excludes(case).is_none()) {
-        programs.push(lowerer.lower(&case).0.to_vec());
-        if !case.is_exposed() {
-            programs.push(lowerer.lower(&case.exposed()).0.to_vec());
-        }
-    }
-    checker.session.exporting().map_or(Ok(()), |exporting| exporting.prepare(&programs))
 }
 
 #[cfg(test)]
@@ -160,7 +182,7 @@ mod tests {
             let is_layer = case.outputs.len() == 1 && inputs == Vec::from_iter(flowing);
             CallTraits::of(case, 0).dtype == DType::F32
                 && case.nodes.len() == 1
-                && match layers.contains(&node.operator.short_name()) {
+                && match layers.contains(&node.operator.short_name) {
                     true => is_layer,
                     false => node.operator.index % 5 == 0,
                 }
@@ -168,7 +190,7 @@ mod tests {
         let cases = (0..).map(|index| (index, suite.case(suite.half_as_layers(index)).case));
         let mut taken = Vec::new();
         for (_, case) in cases.filter(|(index, case)| odds.favour(case, *index)).take(1500) {
-            taken.extend(is_taken(&case).then_some(case.nodes[0].operator.short_name()));
+            taken.extend(is_taken(&case).then_some(case.nodes[0].operator.short_name));
             odds.learn(&case, is_taken(&case));
         }
         for layer in layers {

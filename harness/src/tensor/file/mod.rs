@@ -9,27 +9,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use opgauge_runtime::{DType, Tensor, TensorMeta};
+use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
 
+use super::dtype::{TABLE, row};
 use crate::support::files;
-
-const DTYPES: [(DType, Dtype); 14] = [
-    (DType::Bool, Dtype::BOOL),
-    (DType::U8, Dtype::U8),
-    (DType::I8, Dtype::I8),
-    (DType::I16, Dtype::I16),
-    (DType::U16, Dtype::U16),
-    (DType::I32, Dtype::I32),
-    (DType::U32, Dtype::U32),
-    (DType::I64, Dtype::I64),
-    (DType::U64, Dtype::U64),
-    (DType::F16, Dtype::F16),
-    (DType::BF16, Dtype::BF16),
-    (DType::F32, Dtype::F32),
-    (DType::F64, Dtype::F64),
-    (DType::C64, Dtype::C64),
-];
 
 pub type Positioned = BTreeMap<usize, Tensor>;
 
@@ -72,13 +56,13 @@ fn decode(bytes: &[u8]) -> Result<Named> {
     let file = SafeTensors::deserialize(bytes)
         .map_err(|error| anyhow!("not a whole safetensors file: {error}"))?;
     let tensors = file.iter().map(|(key, view)| {
-        let found = DTYPES.iter().find(|(_, stored)| *stored == view.dtype());
-        let (dtype, _) = found.with_context(|| {
+        let found = TABLE.iter().find(|row| row.safetensors == Some(view.dtype()));
+        let dtype = found.map(|row| row.dtype).with_context(|| {
             format!("tensor {key:?} has the unsupported dtype {}", view.dtype())
         })?;
         Ok((
             key.into(),
-            Tensor::from_bytes(TensorMeta::new(*dtype, view.shape())?, view.data().to_vec())?,
+            Tensor::from_bytes(TensorMeta::new(dtype, view.shape())?, view.data().to_vec())?,
         ))
     });
     tensors.collect()
@@ -112,11 +96,11 @@ pub fn encode(tensors: impl IntoIterator<Item = (usize, Tensor)>) -> Result<Vec<
         .map(|(position, tensor)| Ok((position, storable(tensor)?)))
         .collect::<Result<_>>()?;
     let views = tensors.iter().map(|(position, tensor)| {
-        let found = DTYPES.iter().find(|(dtype, _)| *dtype == tensor.meta().dtype());
-        let (_, stored) = found.with_context(|| format!("{} cannot be stored", tensor.meta()))?;
+        let found = row(tensor.meta().dtype()).safetensors;
+        let stored = found.with_context(|| format!("{} cannot be stored", tensor.meta()))?;
         Ok((
             position.to_string(),
-            TensorView::new(*stored, tensor.meta().sizes().to_vec(), tensor.bytes())?,
+            TensorView::new(stored, tensor.meta().sizes().to_vec(), tensor.bytes())?,
         ))
     });
     Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?)

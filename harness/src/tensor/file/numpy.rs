@@ -3,31 +3,15 @@
 use std::io::{Cursor, Read};
 
 use anyhow::{Context, Result, bail, ensure};
-use opgauge_runtime::{DType, Tensor, TensorMeta};
+use opgauge_runtime::{Tensor, TensorMeta};
 
 use super::{Named, PICKLED};
+use crate::tensor::dtype::TABLE;
 use crate::tensor::dtype::part_dtype;
 
 pub const ARRAY_MAGIC: &[u8] = b"\x93NUMPY";
 /// A zip file starts with its first member, or with its end record if it has none.
 pub const ARCHIVE_MAGICS: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
-
-const DTYPES: [(&str, DType); 14] = [
-    ("b1", DType::Bool),
-    ("u1", DType::U8),
-    ("i1", DType::I8),
-    ("u2", DType::U16),
-    ("i2", DType::I16),
-    ("u4", DType::U32),
-    ("i4", DType::I32),
-    ("u8", DType::U64),
-    ("i8", DType::I64),
-    ("f2", DType::F16),
-    ("f4", DType::F32),
-    ("f8", DType::F64),
-    ("c8", DType::C64),
-    ("c16", DType::C128),
-];
 
 pub fn archive(bytes: &[u8], limit: u64) -> Result<Named> {
     let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).context("not a whole .npz file")?;
@@ -60,8 +44,8 @@ pub fn array(bytes: &[u8]) -> Result<Tensor> {
     let code = field("descr")?.split(['\'', '"']).nth(1).unwrap_or_default();
     let is_plain = !field("descr")?.starts_with('[');
     let known =
-        DTYPES.iter().find(|(name, _)| *name == code.trim_start_matches(['<', '>', '|', '=']));
-    let Some(&(_, dtype)) = known.filter(|_| is_plain) else {
+        TABLE.iter().find(|row| row.numpy == Some(code.trim_start_matches(['<', '>', '|', '='])));
+    let Some(dtype) = known.filter(|_| is_plain).map(|row| row.dtype) else {
         bail!("the dtype {code:.20?} is not supported; bfloat16 needs a safetensors file");
     };
     let sizes = field("shape")?.strip_prefix('(').and_then(|rest| rest.split_once(')'));

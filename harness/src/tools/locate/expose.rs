@@ -11,11 +11,12 @@ use opgauge_runtime::internal::field;
 use opgauge_runtime::internal::plan::{Instruction, Place, Plan, Value};
 use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
 
-use crate::backend::{Ending, Limits, Session};
+use crate::backend::{Limits, Runner};
 use crate::case::Signature;
 use crate::format::pte::Model;
 use crate::format::pte::calls::{spread, tensor_index, written};
 use crate::format::pte::patch::Flat;
+use crate::ops::Operators;
 use crate::tensor::POISON;
 
 /// Untouched bytes on both sides of each tensor, which also keep it aligned.
@@ -27,7 +28,7 @@ const PAGE: usize = 4096;
 pub type Observed = HashMap<usize, Tensor>;
 
 /// `None` if the method branches, needs too much memory, falls back, does not finish, or writes where it should not.
-pub fn observe(model: &Model, session: &mut Session, limits: Limits) -> Result<Option<Observed>> {
+pub fn observe(model: &Model, runner: &mut dyn Runner, limits: Limits) -> Result<Option<Observed>> {
     let layout = Layout::of(&model.plan).filter(|it| it.sizes.iter().sum::<u64>() <= limits.memory);
     let Some(layout) = layout else { return Ok(None) };
     let method = model.program.method_names().position(|name| name == model.method);
@@ -40,11 +41,11 @@ pub fn observe(model: &Model, session: &mut Session, limits: Limits) -> Result<O
         own_kernels: OwnKernels::All,
         ..model.request(limits.memory)
     };
-    let mut outcome = session.run(&request, limits.timeout)?;
-    Ok(match (outcome.ending, outcome.executions.pop()) {
-        (Ending::Finished { memory }, Some(outputs))
+    let mut reply = runner.run(&request, limits.timeout)?;
+    Ok(match (reply.stop, reply.executions.pop()) {
+        (None, Some(outputs))
             if outputs.len() == layout.outputs.len()
-                && memory.as_ref().is_none_or(|arena| layout.guards_hold(arena)) =>
+                && reply.memory.as_ref().is_none_or(|arena| layout.guards_hold(arena)) =>
         {
             Some(layout.outputs.into_iter().zip(outputs).collect())
         }
@@ -83,7 +84,8 @@ impl Layout {
         for instruction in &plan.instructions {
             let Instruction::Kernel { operator, args } = instruction else { return None };
             let name = &plan.operators[*operator];
-            let (signature, own) = (Signature::named(name), written(&plan.values, name, args));
+            let (signature, own) =
+                (Operators::table().named(name), written(&plan.values, name, args));
             let given =
                 &args[..signature.map_or(args.len(), |it| it.parameters.len().min(args.len()))];
             let operands = given.iter().flat_map(|&value| spread(&plan.values, value));

@@ -15,13 +15,13 @@ use replay::replay;
 pub use survey::Survey;
 use survey::{Suspect, seen};
 
+use crate::backend::Tools;
 use crate::backend::{Limits, Target};
 use crate::check::Checker;
 use crate::findings::Finding;
 use crate::findings::shrink::Shrinker;
-use crate::format::pte::{Lowerer, Model, Poison};
+use crate::format::pte::{Model, Poison};
 use crate::oracle::{Failing, Failure, Symptom, cause};
-use crate::run::schedule::delegated::BATCH;
 use crate::support::interrupt::Interrupted;
 
 /// How long one call is shrunk. The oracle takes up to a second for each try at its first size.
@@ -57,9 +57,9 @@ impl Locate<'_> {
         );
         let checker = &mut Checker::start(self.backend, self.limits)?;
         self.progress.set_length(self.model.plan.instructions.len() as u64);
-        let mut observed = match checker.session.exporting() {
-            Some(_) => self.lower_ahead(checker).map(|()| Observed::new())?,
-            None => observe(self.model, &mut checker.session, self.limits)?.unwrap_or_default(),
+        let mut observed = match checker.capabilities.exports() {
+            true => self.lower_ahead(checker).map(|()| Observed::new())?,
+            false => observe(self.model, &mut *checker.runner, self.limits)?.unwrap_or_default(),
         };
         let mut survey = self.survey(checker, &observed)?;
         let mut findings = self.explain(checker, survey.take_suspects(), survey.calls)?;
@@ -83,30 +83,27 @@ impl Locate<'_> {
         }
         self.progress.finish_and_clear();
         Ok(Located {
-            version: checker.session.version.clone(),
+            version: checker.runner.description().version.clone(),
             survey,
             findings,
             unexplained,
-            poison: checker.poison(),
+            poison: checker.poison,
         })
     }
 
     /// Has the calls lowered in batches. Their programs hold no inputs, so any backend's run shows them.
     fn lower_ahead(&self, checker: &mut Checker) -> Result<()> {
-        let portable = &mut Target::named("portable", None)?.start()?;
+        let portable = &mut *Target::named("portable", &Tools::default())?.start()?;
         let observed = observe(self.model, portable, self.limits)?.unwrap_or_default();
-        let (mut lowerer, mut programs) = (Lowerer::default(), Vec::new());
-        let mut prepare = |programs: Vec<Vec<u8>>| {
-            checker.session.exporting().map_or(Ok(()), |exporting| exporting.prepare(&programs))
-        };
+        let mut cases = Vec::new();
         let _ = replay(self.model, |state, call| {
-            programs.extend(state.case(call).map(|case| lowerer.lower(&case).0.to_vec()));
-            if programs.len() == BATCH {
-                prepare(std::mem::take(&mut programs))?;
+            cases.extend(state.case(call));
+            if cases.len() == checker.capabilities.batch_size {
+                checker.prepare(std::mem::take(&mut cases).iter())?;
             }
             Ok(seen(&observed, call))
         })?;
-        prepare(programs)
+        checker.prepare(cases.iter())
     }
 
     fn explain(

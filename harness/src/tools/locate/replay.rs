@@ -9,6 +9,7 @@ use opgauge_runtime::{Tensor, TensorMeta};
 use crate::case::{Case, Declared, Kind, Node, Results, Signature, Source, Step, TensorId};
 use crate::format::pte::Model;
 use crate::format::pte::calls::{arguments, spread, tensor_index, written};
+use crate::ops::Operators;
 use crate::oracle::Forecast;
 use crate::tensor::dtype::DType;
 use crate::tensor::{Array, Number, row_major};
@@ -74,7 +75,8 @@ pub fn replay(
         match *instruction {
             Instruction::Kernel { operator, ref args } => {
                 let name = &plan.operators[operator];
-                let is_primitive = Signature::named(name).is_some_and(Signature::is_primitive);
+                let is_primitive =
+                    Operators::table().named(name).is_some_and(Signature::is_primitive);
                 number += usize::from(!is_primitive);
                 let call = Call { number, name, args, written: written(&state.values, name, args) };
                 let given = if is_primitive { None } else { answer(&state, &call)? };
@@ -197,7 +199,8 @@ impl<'a> State<'a> {
         let (written, mut read) = (self.tensors_in(&call.written), self.tensors_in(call.args));
         read.retain(|index| !written.contains(index));
         let is_folded = !read.is_empty() && read.iter().all(|&index| self.is_constant(index));
-        let changes_buffer = Signature::named(call.name)
+        let changes_buffer = Operators::table()
+            .named(call.name)
             .is_none_or(|it| it.parameters.iter().any(|one| one.kind == Kind::Buffer));
         for key in written.into_iter().map(|index| self.key(index)).collect::<Vec<_>>() {
             match is_folded && !changes_buffer {
@@ -248,7 +251,7 @@ impl<'a> State<'a> {
 
     /// The draft with one more call, whose results become the only outputs.
     pub fn extended(&self, mut draft: Draft, call: &Call) -> Option<Draft> {
-        let operator = Signature::named(call.name)?;
+        let operator = Operators::table().named(call.name)?;
         let args = arguments(&self.values, operator, call.args, |value, is_read_only| {
             self.operand(&mut draft, value, is_read_only)
         })?;

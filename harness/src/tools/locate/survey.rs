@@ -5,21 +5,19 @@ use std::sync::{Mutex, mpsc};
 
 use anyhow::{Result, bail};
 use opgauge_runtime::Tensor;
-use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
+use opgauge_runtime::internal::worker::Stop;
 
 use super::Locate;
 use super::expose::Observed;
 use super::replay::{Call, State, replay};
-use crate::backend::Ending;
 use crate::case::Case;
 use crate::check::Checker;
-use crate::format::pte::Lowerer;
+use crate::check::Execution;
 use crate::oracle::judge::judge_under;
 use crate::oracle::traits::CallTraits;
 use crate::oracle::{Failing, Forecast, Skip, Symptom, Verdict, cause};
 use crate::run::Coverage;
 use crate::support::interrupt::{self, Interrupted};
-use crate::tensor::POISON;
 
 const NO_PANIC: &str = "no thread panics with the lock";
 
@@ -76,26 +74,13 @@ pub enum Ran {
 }
 
 pub fn execute(checker: &mut Checker, case: &Case) -> Result<Ran> {
-    if case.nodes.iter().any(|node| !checker.session.has(node.operator.name))
-        || checker.expectations.scope.excludes(case).is_some()
-    {
+    if checker.skip(case).is_some() {
         return Ok(Ran::Unsupported);
     }
-    let (mut lowerer, inputs) = (Lowerer::new(checker.poison()), [case.input_tensors(0)]);
-    let (program, plan) = lowerer.lower(case);
-    let request = Request {
-        poison: Some(POISON),
-        memory_limit: checker.limits.memory,
-        own_kernels: OwnKernels::All,
-        ..Request::new(File::Bytes(program), &inputs)
-    };
-    let mut outcome = checker.session.run(&request, checker.limits.timeout)?;
-    let strays = |arena: &Vec<u8>| plan.stray_write(case, arena, &inputs[0]).is_some();
-    Ok(match (outcome.ending, outcome.executions.pop()) {
-        (Ending::Finished { memory }, Some(outputs)) if !memory.as_ref().is_some_and(strays) => {
-            Ran::Gave(outputs)
-        }
-        (Ending::Unsupported(_), _) => Ran::Unsupported,
+    let Execution { mut reply, stray } = checker.execute(case, checker.limits.timeout)?;
+    Ok(match (reply.stop, reply.executions.pop()) {
+        (None, Some(outputs)) if stray.is_none() => Ran::Gave(outputs),
+        (Some(Stop::Unsupported(_)), _) => Ran::Unsupported,
         _ => Ran::Failed,
     })
 }

@@ -7,8 +7,8 @@ use super::Locate;
 use super::expose::Observed;
 use super::replay::{Draft, replay};
 use super::survey::{Ran, Suspect, execute, seen};
-use crate::backend::Ending;
 use crate::check::Checker;
+use crate::check::verdict_if_stopped;
 use crate::oracle::{Failing, Failure, Forecast, Symptom};
 use crate::tensor::Array;
 use crate::tensor::dtype::DType;
@@ -47,18 +47,18 @@ impl Locate<'_> {
         checker: &mut Checker,
         outputs: &[Tensor],
     ) -> Result<Option<Failure>> {
-        let outcome = self.model.run(&mut checker.session, checker.limits)?;
+        let reply = self.model.run(&mut *checker.runner, checker.limits)?;
         let is_repeatable = (self.model.plan.operators.iter())
             .all(|name| !UNREPEATABLE.iter().any(|start| name.starts_with(start)));
-        let failed = match outcome.ending {
-            Ending::Finished { .. } => difference(outputs, &outcome.executions[0])
+        let failed = match verdict_if_stopped(&reply, 0) {
+            None => difference(outputs, &reply.executions[0])
                 .filter(|_| is_repeatable)
                 .map(|how| (Symptom::Value, how)),
-            other => other.symptom(&outcome.stderr).ok(),
+            Some(verdict) => verdict.failure().map(|failure| (failure.symptom, failure.detail)),
         };
         Ok(failed.map(|(symptom, detail)| {
             let detail = format!("no call fails alone, but in the whole model {detail}");
-            Failure { stderr: outcome.stderr, ..Failure::new(symptom, 0, detail) }
+            Failure { stderr: reply.stderr, ..Failure::new(symptom, 0, detail) }
         }))
     }
 

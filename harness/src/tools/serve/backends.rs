@@ -1,7 +1,6 @@
 //! This machine's backends as a session's functions. The session supervises its worker as a local run does.
 
 use std::cell::RefCell;
-use std::fmt::Write;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,10 +10,10 @@ use opgauge_runtime::rpc::{Function, Functions, Value};
 use opgauge_runtime::{Error, ErrorCode};
 
 use super::Terms;
-use crate::backend::{Session, Target};
+use crate::backend::Tools;
+use crate::backend::built_in;
+use crate::backend::{Runner, Target};
 
-/// The backends that start nothing but this program's own code, and read no file of the client's choice.
-const HARMLESS: [&str; 5] = ["portable", "faulty", "cpu", "jit", "webgpu"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const LONGEST_TIMEOUT: f64 = 366.0 * 86_400.0;
 
@@ -27,37 +26,33 @@ pub fn function(body: impl Fn(&[Value]) -> Result<Value> + 'static) -> Function 
 struct Desk {
     terms: Terms,
     room: usize,
-    session: Option<Session>,
+    runner: Option<Box<dyn Runner>>,
 }
 
 impl Desk {
-    fn session(&mut self) -> Result<&mut Session> {
-        self.session.as_mut().with_context(|| format!("no backend is open; call {}", worker::OPEN))
+    fn runner(&mut self) -> Result<&mut Box<dyn Runner>> {
+        self.runner.as_mut().with_context(|| format!("no backend is open; call {}", worker::OPEN))
     }
 
     fn open(&mut self, args: &[Value]) -> Result<Value> {
         let [name] = Value::exactly(args)?;
         let name = name.text()?;
+        // These start nothing but this program's own code, and read no file of the client's choice.
+        let harmless: Vec<_> = built_in::names().collect();
         ensure!(
-            self.terms.allow_code || HARMLESS.contains(&name),
+            self.terms.allow_code || harmless.contains(&name),
             "the server has no backend {name:?}: without --allow-code it has only {}",
-            HARMLESS.join(", ")
+            harmless.join(", ")
         );
-        self.session = None;
-        self.session = Some(Target::named(name, self.terms.python.clone())?.start()?);
+        self.runner = None;
+        self.runner =
+            Some(Target::named(name, &Tools::of_command(self.terms.python.clone()))?.start()?);
         Ok(Value::None)
     }
 
     fn describe(&mut self, _: &[Value]) -> Result<Value> {
         let sessions = crate::support::threads::cores().min(self.room);
-        let session = self.session()?;
-        let mut text = format!(
-            "protocol {}\nname {}\nsupervised yes\nsessions {sessions}\n",
-            worker::PROTOCOL,
-            session.version
-        );
-        session.operators().try_for_each(|operator| writeln!(text, "operator {operator}"))?;
-        Ok(text.into())
+        Ok(format!("{}supervised yes\nsessions {sessions}\n", self.runner()?.description()).into())
     }
 
     fn run(&mut self, args: &[Value]) -> Result<Value> {
@@ -71,12 +66,12 @@ impl Desk {
         let timeout = Duration::try_from_secs_f64(seconds.min(LONGEST_TIMEOUT))?;
         // The worker gets the request encoded afresh, so no section reaches it that was not looked at.
         let mut bytes = Vec::with_capacity(4096);
-        self.session()?.run(&request, timeout)?.into_reply().encode(&mut bytes);
+        self.runner()?.run(&request, timeout)?.encode(&mut bytes);
         Ok(bytes.into())
     }
 
     fn renew(&mut self, _: &[Value]) -> Result<Value> {
-        self.session()?.retire();
+        self.runner()?.renew();
         Ok(Value::None)
     }
 }
@@ -86,6 +81,7 @@ fn names_a_path(request: &Request) -> bool {
     let Request {
         program,
         weights,
+        format: _,
         method: _,
         executions: _,
         poison: _,
@@ -106,7 +102,7 @@ pub fn offer(functions: &mut Functions, terms: &Terms, room: usize) {
         (worker::RUN, Desk::run),
         (worker::RENEW, Desk::renew),
     ];
-    let desk = Rc::new(RefCell::new(Desk { terms: terms.clone(), room, session: None }));
+    let desk = Rc::new(RefCell::new(Desk { terms: terms.clone(), room, runner: None }));
     for (name, operation) in operations {
         let desk = desk.clone();
         functions.set(name, function(move |args| operation(&mut desk.borrow_mut(), args)));

@@ -28,7 +28,7 @@ pub fn files(operators: &[&'static Signature], dtype: DType) -> Result<Vec<(Stri
         ("opgauge.h".into(), opgauge_runtime::plugin::HEADER.into()),
     ];
     for &operator in operators {
-        let (name, dtypes) = (operator.short_name(), Operator::of(operator).dtypes);
+        let (name, dtypes) = (operator.short_name, Operator::of(operator).dtypes);
         ensure!(!operator.is_primitive(), "{name} is a primitive, which the runtime supplies");
         ensure!(dtypes.contains(dtype), "{name} does not take {dtype}; --dtype can be {dtypes}");
         let chosen = fixtures::choose(operator, dtype);

@@ -39,7 +39,7 @@ fn function(head: &str, body: &[String]) -> String {
 }
 
 fn function_name(operator: &Signature) -> String {
-    operator.short_name().trim_start_matches('_').replace('.', "_").to_lowercase()
+    operator.short_name.trim_start_matches('_').replace('.', "_").to_lowercase()
 }
 
 fn constant(dtype: DType) -> String {
@@ -93,8 +93,7 @@ fn skeleton(operator: &Signature, dtype: DType) -> Vec<String> {
     let (parameters, first_out) = (&operator.parameters, operator.parameters.len());
     let mut lines: Vec<_> = parameters.iter().enumerate().flat_map(reading).collect();
     let is_data = |parameter: &&Parameter| {
-        matches!(parameter.kind, Kind::Tensor | Kind::Buffer | Kind::Tensors)
-            && parameter.name != "condition"
+        matches!(parameter.kind, Kind::Tensor | Kind::Buffer | Kind::Tensors) && !parameter.steers()
     };
     let subject = match parameters.iter().find(is_data) {
         Some(Parameter { name, kind: Kind::Tensors, .. }) => format!("{name}[0]"),
@@ -125,7 +124,7 @@ fn skeleton(operator: &Signature, dtype: DType) -> Vec<String> {
         lines.extend(taking.iter().map(|line| format!(" *     {line}")));
         lines.push(" */".into());
     }
-    lines.push(format!("og_fail(call, \"{} is not written yet\");", operator.short_name()));
+    lines.push(format!("og_fail(call, \"{} is not written yet\");", operator.short_name));
     lines
 }
 

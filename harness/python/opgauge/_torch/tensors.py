@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from opgauge_dtypes import NAMES, strides_of
-from opgauge_worker import Tensor
+from opgauge._worker.dtypes import NAMES, byte_len, strides_of
+from opgauge._formats.graph import Declared
+from opgauge._worker.protocol import Tensor
 
 DTYPES = {code: getattr(torch, name) for code, name in NAMES.items()}
 CODES = {dtype: code for code, dtype in DTYPES.items()}
@@ -21,6 +22,12 @@ def view(memory: bytearray, offset: int, dtype: int, sizes: Sequence[int], dim_o
     if not count:
         return torch.empty_strided(sizes, strides, dtype=DTYPES[dtype])
     return torch.frombuffer(memory, dtype=DTYPES[dtype], count=count, offset=offset).as_strided(sizes, strides)
+
+
+def allocate(declared: Declared) -> Any:
+    """A tensor as a graph declares it, with its data or else with zeros."""
+    memory = bytearray(declared.data or bytes(byte_len(declared.dtype, declared.sizes)))
+    return view(memory, 0, declared.dtype, declared.sizes, declared.dim_order)
 
 
 def to_torch(tensor: Tensor) -> Any:

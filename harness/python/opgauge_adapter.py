@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import opgauge_program as reader
-import opgauge_worker as worker
-from opgauge_dtypes import DTYPES, NAMES, byte_len, strides_of
+from opgauge._formats import pte
+from opgauge._worker import protocol as worker
+from opgauge._worker.dtypes import DTYPES, NAMES, byte_len, strides_of
 
 __all__ = ["Program", "Tensor"]
 
@@ -77,7 +77,7 @@ class Tensor:
 
     def torch(self) -> Any:
         """A copy with the same layout."""
-        return importlib.import_module("opgauge_tensors").to_torch(to_wire(self))
+        return importlib.import_module("opgauge._torch.tensors").to_torch(to_wire(self))
 
 
 def from_wire(tensor: worker.Tensor) -> Tensor:
@@ -87,7 +87,7 @@ def from_wire(tensor: worker.Tensor) -> Tensor:
 def to_wire(value: Any) -> worker.Tensor:
     """Takes a `Tensor`, a PyTorch tensor, a NumPy array or a number."""
     if hasattr(value, "resolve_conj"):
-        wired: worker.Tensor = importlib.import_module("opgauge_tensors").from_torch(value.detach().cpu())
+        wired: worker.Tensor = importlib.import_module("opgauge._torch.tensors").from_torch(value.detach().cpu())
         return wired
     if hasattr(value, "tobytes") and hasattr(value, "dtype"):
         value = Tensor(str(value.dtype), tuple(value.shape), tuple(range(value.ndim)), value.tobytes(order="C"))
@@ -112,8 +112,8 @@ class Program(bytes):
     fell_back = False
 
     @functools.cached_property
-    def _plan(self) -> reader.Method:
-        return reader.Method(self, self.method, self.weights)
+    def _plan(self) -> pte.Method:
+        return pte.Method(self, self.method, self.weights)
 
     @property
     def operators(self) -> list[str]:
@@ -128,28 +128,28 @@ class Program(bytes):
         plan = self._plan
         for name in set(plan.operators) - set(kernels):
             raise NotImplementedError(f"there is no kernel for {name}")
-        if len(plan.chains) != 1 or any(tag != reader.KERNEL for tag, _, _ in plan.chains[0]):
+        if len(plan.chains) != 1 or any(tag != pte.KERNEL for tag, _, _ in plan.chains[0]):
             raise NotImplementedError("only a straight line of kernel calls is interpreted")
         values = [_constant(value) for value in plan.values]
-        passed = [slot for slot in plan.inputs if isinstance(plan.values[slot], (reader.TensorSpec, int, float))]
+        passed = [slot for slot in plan.inputs if isinstance(plan.values[slot], (pte.TensorSpec, int, float))]
         for position, slot in enumerate(passed):
-            is_tensor = isinstance(plan.values[slot], reader.TensorSpec)
+            is_tensor = isinstance(plan.values[slot], pte.TensorSpec)
             values[slot] = inputs[position] if is_tensor else inputs[position].values()[0]
 
         for _, operator, slots in plan.chains[0]:
             arguments, written = plan.split_call(slots)
-            results = kernels[plan.operators[operator]](*(reader.read(values, slot) for slot in arguments))
+            results = kernels[plan.operators[operator]](*(pte.read(values, slot) for slot in arguments))
             results = results if isinstance(results, (list, tuple)) else [results]
             if len(results) != len(written):
                 raise ValueError(f"{plan.operators[operator]} has {len(written)} results, not {len(results)}")
             for position, slot in enumerate(written):
-                is_tensor = isinstance(plan.values[slot], reader.TensorSpec)
+                is_tensor = isinstance(plan.values[slot], pte.TensorSpec)
                 values[slot] = from_wire(to_wire(results[position])) if is_tensor else results[position]
         return [values[slot] for slot in plan.outputs if isinstance(values[slot], (Tensor, int, float))]
 
 
 def _constant(value: Any) -> Any:
-    if not isinstance(value, reader.TensorSpec):
+    if not isinstance(value, pte.TensorSpec):
         return value
     file, start = value.data or (b"", 0)
     size = byte_len(value.dtype, value.sizes)

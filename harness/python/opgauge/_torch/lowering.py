@@ -10,16 +10,15 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
-import opgauge_program as program
+from opgauge._formats.graph import Graph
 import torch
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.exir.backend.partitioner import Partitioner
 from executorch.exir.program import _program as exir
-from opgauge_dtypes import byte_len
-from opgauge_module import as_module
-from opgauge_operators import overload_of
-from opgauge_tensors import view
-from opgauge_worker import UnsupportedError
+from opgauge._torch.module import as_module
+from opgauge._torch.operators import overload_of
+from opgauge._torch.tensors import allocate
+from opgauge._worker.protocol import UnsupportedError
 
 
 @dataclass
@@ -46,26 +45,21 @@ class NothingDelegatedError(Exception):
     pass
 
 
-def as_case(source: bytes) -> Case:
-    method = program.Method(source, "forward")
-    tensors = [value for value in method.values if isinstance(value, program.TensorSpec)]
-    if any(tensor.dynamic for tensor in tensors):
+def as_case(graph: Graph) -> Case:
+    if any(declared.dynamic for declared in graph.tensors.values()):
         raise UnsupportedError("dynamic shapes are not put to the exporter")
-    if any(not isinstance(method.values[slot], program.TensorSpec) for slot in method.inputs + method.outputs):
+    if any(declared.source == "number" for declared in graph.tensors.values()):
         raise UnsupportedError("only tensors pass to and from a delegate")
-    inputs = []
-    for spec in (method.values[slot] for slot in method.inputs):
-        rank = len(spec.sizes)
-        if list(spec.dim_order) != sorted(spec.dim_order) and (rank < 4 or spec.dim_order != (0, *range(2, rank), 1)):
+    inputs = [graph.tensors[index] for index in graph.inputs]
+    for order in (declared.dim_order for declared in inputs):
+        if list(order) != sorted(order) and (len(order) < 4 or order != (0, *range(2, len(order)), 1)):
             raise UnsupportedError("the exporter takes only row-major and channels-last inputs")
-        memory = bytearray(byte_len(spec.dtype, spec.sizes))
-        inputs.append(view(memory, 0, spec.dtype, spec.sizes, spec.dim_order))
-    overloads = [overload for overload in map(overload_of, method.operators) if overload is not None]
+    overloads = [overload for call in graph.calls if (overload := overload_of(call.operator)) is not None]
     # The module may make this call in its place.
     if torch.ops.aten.max_pool2d_with_indices.default in overloads:
         overloads.append(torch.ops.aten.max_pool2d.default)
     changes_tensors = any(overload._schema.is_mutable for overload in overloads)
-    return Case(as_module(method), tuple(inputs), len(method.outputs), changes_tensors, needs_decomposing(overloads))
+    return Case(as_module(graph), tuple(map(allocate, inputs)), len(graph.outputs), changes_tensors, needs_decomposing(overloads))
 
 
 def side_by_side(cases: list[Case]) -> Any:

@@ -12,23 +12,25 @@ import struct
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple, NoReturn
 
-from opgauge_dtypes import byte_len
+from opgauge._worker.dtypes import byte_len
 
 # Packet codes and value tags of TVM RPC.
 SHUTDOWN, INIT, CALL, RETURN, EXCEPTION, GET_GLOBAL = 1, 2, 3, 4, 5, 9
 NONE, INT, POINTER, TEXT, BYTES, OWNED_TEXT, OWNED_BYTES = 0, 1, 4, 8, 9, 65, 66
+# A function's handle is its position here, from 1. A worker's further functions follow.
+BUILT_IN = ["opgauge.describe", "opgauge.run", "opgauge.renew"]
 DESCRIBE, RUN, RENEW = 1, 2, 3
-HANDLES = {b"opgauge.describe": DESCRIBE, b"opgauge.run": RUN, b"opgauge.renew": RENEW}
 
 # Sections of a request, and of a reply.
 PROGRAM, PROGRAM_PATH, WEIGHTS, WEIGHTS_PATH, METHOD, INPUTS = range(1, 7)
-OUTPUTS, NOT_LOADED, REFUSED, UNSUPPORTED, _MEMORY, DIED = range(1, 7)
-OWN_KERNELS, ALL_OWN = 20, b"\x02"
+FORMAT, OWN_KERNELS = 9, 20
+OUTPUTS, NOT_LOADED, REFUSED, UNSUPPORTED, _MEMORY, DIED, CAUSE, BLOB = range(1, 9)
 TIMING = SECONDS = 32
+DELEGATE_MISSING = b"\x02"
 
 # Exit codes by which the child tells its parent that it ended on purpose.
 FINISHED, RENEWED, UNPREPARED = 90, 91, 92
@@ -46,6 +48,7 @@ class Tensor(NamedTuple):
 @dataclass
 class Request:
     program: bytes = b""
+    format: str = "pte"
     weights: bytes | None = None
     method: str = "forward"
     executions: list[list[Tensor]] = field(default_factory=list)
@@ -59,8 +62,36 @@ class UnsupportedError(Exception):
     """The program is out of the backend's scope."""
 
 
+class DelegateMissingError(UnsupportedError):
+    pass
+
+
 Execute = Callable[[list[Tensor]], list[Tensor]]
 Load = Callable[[Request], Execute]
+# It takes a call's arguments, which are text or bytes, and gives the blobs of the reply.
+Function = Callable[[list[bytes]], list[bytes]]
+# The descriptors from which a worker reads, and to which it writes.
+Channel = tuple[int, int]
+
+
+def _load_nothing(_: Request) -> Execute:
+    raise UnsupportedError("this worker runs no programs")
+
+
+@dataclass
+class Worker:
+    name: str
+    load: Load = _load_nothing
+    # Empty if it cannot tell.
+    operators: Sequence[str] = ()
+    formats: Sequence[str] = ()
+    functions: Mapping[str, Function] = field(default_factory=dict)
+    # Each fork starts with it, and the worker ends if it gives False.
+    prepare: Callable[[], bool] = field(default=lambda: True)
+
+    def describe(self) -> str:
+        lines = [*(f"format {name}" for name in self.formats), *(f"operator {name}" for name in self.operators)]
+        return "".join(f"{line}\n" for line in ["protocol 1", f"name {self.name}", *lines])
 
 
 def _section(tag: int, contents: bytes) -> bytes:
@@ -97,8 +128,10 @@ def _decode_request(data: bytes) -> Request:
             request.weights = contents
         elif tag == METHOD:
             request.method = contents.decode()
+        elif tag == FORMAT:
+            request.format = contents.decode()
         elif tag == OWN_KERNELS:
-            request.may_fall_back = contents != ALL_OWN
+            request.may_fall_back = not any(contents)
         elif tag == TIMING:
             request.timing = struct.unpack("<3I", contents)
         elif tag == INPUTS:
@@ -134,7 +167,26 @@ def _run(load: Load, data: bytes) -> bytes:
     except Exception as error:  # Whatever a backend raises is its way of refusing.
         tag = UNSUPPORTED if isinstance(error, UnsupportedError) else stage
         sections.append(_section(tag, (str(error) or type(error).__name__).encode(errors="replace")))
+        if isinstance(error, DelegateMissingError):
+            sections.append(_section(CAUSE, DELEGATE_MISSING))
     return b"".join(sections)
+
+
+def _call(function: Function, arguments: list[bytes]) -> bytes:
+    try:
+        return b"".join(_section(BLOB, blob) for blob in function(arguments))
+    except Exception as error:
+        return _section(REFUSED, f"{type(error).__name__}: {error}".encode(errors="replace"))
+
+
+def _arguments(body: bytes) -> list[bytes]:
+    """Those of a call's packet, up to the first that is neither text nor bytes."""
+    arguments, at = [], 16
+    while body[at : at + 1] in (bytes([TEXT]), bytes([BYTES])):
+        size = int.from_bytes(body[at + 4 : at + 12], "little")
+        arguments.append(body[at + 12 : at + 12 + size])
+        at += 12 + size
+    return arguments
 
 
 def _send(output: BinaryIO, code: int, count: int, values: bytes) -> None:
@@ -149,7 +201,9 @@ def _send_result(output: BinaryIO, kind: int, tag: int, contents: bytes) -> None
     _send(output, RETURN, 2, struct.pack("<iqiQ", INT, kind, tag, len(contents)) + contents)
 
 
-def _answer(source: BinaryIO, output: BinaryIO, description: str, load: Load) -> int:
+def _answer(source: BinaryIO, output: BinaryIO, worker: Worker) -> int:
+    names = [*BUILT_IN, *worker.functions]
+    handles = {name.encode(): handle for handle, name in enumerate(names, 1)}
     while len(header := source.read(8)) == 8:
         body = source.read(int.from_bytes(header, "little"))
         code = int.from_bytes(body[:4], "little")
@@ -159,14 +213,16 @@ def _answer(source: BinaryIO, output: BinaryIO, description: str, load: Load) ->
         if code == INIT:
             _send(output, RETURN, 1, struct.pack("<i", NONE))
         elif code == GET_GLOBAL:
-            _send(output, RETURN, 1, struct.pack("<iQ", POINTER, HANDLES.get(body[20:], 0)))
+            _send(output, RETURN, 1, struct.pack("<iQ", POINTER, handles.get(body[20:], 0)))
         elif function == DESCRIBE:
-            _send_result(output, OWNED_TEXT, TEXT, description.encode())
+            _send_result(output, OWNED_TEXT, TEXT, worker.describe().encode())
         elif function == RUN:
-            _send_result(output, OWNED_BYTES, BYTES, _run(load, body[28:]))
+            _send_result(output, OWNED_BYTES, BYTES, _run(worker.load, _arguments(body)[0]))
         elif function == RENEW:
             _send(output, RETURN, 2, struct.pack("<iqi", INT, NONE, NONE))
             return RENEWED
+        elif RENEW < function <= len(names):
+            _send_result(output, OWNED_BYTES, BYTES, _call(worker.functions[names[function - 1]], _arguments(body)))
         else:
             message = b"a worker does not take this packet"
             _send(output, EXCEPTION, 1, struct.pack("<iQ", TEXT, len(message)) + message)
@@ -179,7 +235,7 @@ def _die_with_parent() -> None:
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
 
 
-def take_stdio() -> tuple[int, int]:
+def take_stdio() -> Channel:
     """Keeps stdin and stdout for the protocol, and sends everything that is printed to stderr."""
     channel = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -187,15 +243,8 @@ def take_stdio() -> tuple[int, int]:
     return channel
 
 
-def serve(
-    channel: tuple[int, int],
-    name: str,
-    operators: Iterable[str],
-    load: Load,
-    prepare: Callable[[], bool] = lambda: True,
-) -> NoReturn:
-    """Answers the harness until it closes the channel. Each fork starts with `prepare`, and all ends if that fails."""
-    description = f"protocol 1\nname {name}\n" + "".join(f"operator {operator}\n" for operator in operators)
+def serve(channel: Channel, worker: Worker) -> NoReturn:
+    """Answers the harness until it closes the channel."""
     # The parent never reads, so each child starts with an empty buffer.
     source, output = os.fdopen(channel[0], "rb"), os.fdopen(channel[1], "wb")
     while True:
@@ -204,7 +253,7 @@ def serve(
             status = 1
             try:
                 _die_with_parent()
-                status = _answer(source, output, description, load) if prepare() else UNPREPARED
+                status = _answer(source, output, worker) if worker.prepare() else UNPREPARED
             except BaseException:
                 traceback.print_exc()
             finally:

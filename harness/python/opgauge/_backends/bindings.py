@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import functools
-import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import opgauge_worker as worker
+from opgauge._worker import protocol as worker
 
-CHANNEL = worker.take_stdio()
-warnings.simplefilter("ignore")
+from opgauge._formats import pte
+from executorch.extension.pybindings import portable_lib
+from opgauge._torch.tensors import from_torch, is_passed, to_torch
 
-import opgauge_program as program  # noqa: E402
-from executorch.extension.pybindings import portable_lib  # noqa: E402
-from opgauge_tensors import from_torch, is_passed, to_torch  # noqa: E402
-
-OPERATORS = frozenset(portable_lib._get_operator_names())
 # The bindings put arenas on the heap, where a kernel's overrun would crash some later case.
 ARENA_SLACK = 1 << 16
+
+
+@functools.cache
+def operators() -> frozenset[str]:
+    return frozenset(portable_lib._get_operator_names())
 
 
 def as_if_row_major(tensor: worker.Tensor) -> worker.Tensor:
@@ -44,18 +43,18 @@ def open_method(request: worker.Request) -> Callable[[list[Any]], Any]:
 
 
 def load(request: worker.Request) -> worker.Execute:
-    method = program.Method(request.program, request.method, request.weights)
-    for name in set(method.operators) - OPERATORS:
+    method = pte.Method(request.program, request.method, request.weights)
+    for name in set(method.operators) - operators():
         raise worker.UnsupportedError(f"no kernel is registered for operator {name}")
     for name in set(method.delegates) - set(portable_lib._get_registered_backend_names()):
-        raise worker.UnsupportedError(f"the delegate {name} is not registered")
+        raise worker.DelegateMissingError(f"the delegate {name} is not registered")
     request.program = method.with_larger_arenas(ARENA_SLACK)
     run = open_method(request)
 
     def call(inputs: Iterable[worker.Tensor]) -> list[worker.Tensor]:
         given, arguments = map(to_torch, inputs), []
         for declared in (method.values[slot] for slot in method.inputs):
-            if isinstance(declared, program.TensorSpec):
+            if isinstance(declared, pte.TensorSpec):
                 arguments.append(next(given))
             else:
                 arguments.append(next(given).item() if is_passed(declared) else declared)
@@ -74,6 +73,7 @@ def load(request: worker.Request) -> worker.Execute:
     return execute
 
 
-if __name__ == "__main__":
+def main(channel: worker.Channel, arguments: list[str]) -> None:
+    """The argument is ExecuTorch's version."""
     portable_lib._unsafe_reset_threadpool(1)
-    worker.serve(CHANNEL, f"ExecuTorch {sys.argv[1]} (Python bindings)", sorted(OPERATORS), load)
+    worker.serve(channel, worker.Worker(f"ExecuTorch {arguments[0]} (Python bindings)", load, sorted(operators())))

@@ -1,13 +1,12 @@
 """The Python side of `delegate:FILE`. Arguments: the file, a role, and perhaps where to list what was loaded.
 
-In the role `lower`, a request's method is `quick`, `stock` or `model`, and its inputs are programs as bytes. The
-outputs are JSON with an answer for each, and then the lowered programs. The user's code runs only after the fork, as it
-may open a device. In the role `run`, it runs programs, for a delegate whose runtime only the user's file loads.
+In the role `lower` it has `opgauge.lower`, which takes a way of lowering (`quick`, `stock` or `model`), a format, and
+programs. It gives JSON with an answer for each, and then the lowered programs. The user's code runs only after the
+fork, as it may open a device. In the role `run` it runs programs, for a delegate whose runtime only the file loads.
 """
 
 from __future__ import annotations
 
-import functools
 import gc
 import json
 import logging
@@ -17,31 +16,27 @@ import traceback
 from typing import Any
 from unittest import mock
 
-# It takes over stdin and stdout, before anything else can print.
-import opgauge_executorch as bindings
-
-# isort: split
-import opgauge_worker as worker
+from opgauge._backends import bindings
+from opgauge._formats import graph as graphs
+from opgauge._formats import pte
+from opgauge._torch.lift import as_graph
+from opgauge._worker import protocol as worker
 import torch
 from executorch.exir import to_edge_transform_and_lower
 from executorch.extension.pybindings import portable_lib
-from opgauge_lowering import Case, as_case, lower, make_partitioner
-from opgauge_tools import find_tools
-from opgauge_user import load_file, print_users_traceback
+from opgauge._torch.lowering import Case, as_case, lower, make_partitioner
+from opgauge._worker.tools import find_tools
+from opgauge._worker.user_file import load_file, print_users_traceback
 
-SOURCES = sys.argv[3] if len(sys.argv) > 3 else None
 # A graph that fails is split in this many.
 PARTS = 4
 
-listed: set[str] = set()
+
+def load_settings(path: str) -> Any:
+    return load_file(path, "partitioner", "def partitioner(): return YourPartitioner()")
 
 
-@functools.cache
-def settings() -> Any:
-    return load_file(sys.argv[1], "partitioner", "def partitioner(): return YourPartitioner()")
-
-
-def list_sources(sources: str) -> None:
+def list_sources(sources: str, listed: set[str]) -> None:
     """Notes each module and library that is loaded, so that the cache goes stale when one of them changes."""
     if not os.path.exists(sources):
         listed.clear()
@@ -66,16 +61,18 @@ def innermost(error: BaseException) -> str:
 
 
 class Batch:
-    def __init__(self, how: str) -> None:
+    def __init__(self, settings: Any, how: str) -> None:
+        self.settings = settings
         self.how = how
         self.answers: dict[int, Any] = {}
         self.programs: list[bytes] = []
 
-    def lower_all(self, sources: list[bytes]) -> None:
+    def lower_all(self, format_name: str, sources: list[bytes]) -> None:
         groups: dict[Any, dict[int, Case]] = {}
         for number, source in enumerate(sources):
             try:
-                case = as_case(source)
+                is_graph = format_name == graphs.NAME
+                case = as_case(graphs.parse(source) if is_graph else as_graph(pte.Method(source, "forward")))
             except worker.UnsupportedError as error:
                 self.answers[number] = {"unsupported": str(error)}
                 continue
@@ -85,14 +82,14 @@ class Batch:
             self.lower(group)
 
     def lower(self, cases: dict[int, Case]) -> None:
-        lowered = lower(settings(), list(cases.values()), self.how == "quick", self.how == "model")
+        lowered = lower(self.settings, list(cases.values()), self.how == "quick", self.how == "model")
         left, inputs, outputs = {}, 0, 0
         for at, (number, case) in enumerate(cases.items()):
             if lowered.is_delegated and not lowered.is_delegated[at]:
                 self.answers[number] = {"unsupported": "the partitioner does not take the whole case"}
             elif lowered.error is None:
-                place = {"program": len(self.programs), "inputs": inputs, "outputs": outputs, "alone": len(cases) == 1}
-                self.answers[number] = {"delegated": place}
+                place = {"first_input": inputs, "first_output": outputs, "outputs": case.outputs, "alone": len(cases) == 1}
+                self.answers[number] = {"delegated": {"program": len(self.programs), "place": place}}
                 outputs += case.outputs
             elif len(cases) > 1:
                 left[number] = case
@@ -108,16 +105,41 @@ class Batch:
             self.lower(dict(list(left.items())[part::PARTS]))
 
 
-def load(request: worker.Request) -> worker.Execute:
-    def execute(inputs: list[worker.Tensor]) -> list[worker.Tensor]:
-        batch, modules = Batch(request.method), len(sys.modules)
-        batch.lower_all([tensor.data for tensor in inputs])
-        if SOURCES and (len(sys.modules) != modules or not os.path.exists(SOURCES)):
-            list_sources(SOURCES)
-        answers = json.dumps([batch.answers[number] for number in range(len(inputs))]).encode(errors="replace")
-        return [worker.Tensor(0, (len(data),), (0,), data) for data in [answers, *batch.programs]]
+class Exporter:
+    """`sources` is where to list what has been loaded, if anywhere."""
 
-    return execute
+    def __init__(self, path: str, sources: str | None) -> None:
+        self.path = path
+        self.sources = sources
+        self.listed: set[str] = set()
+        self.settings: Any = None
+
+    def prepare(self) -> bool:
+        """Loads the user's file, and says what is wrong with it."""
+        try:
+            self.settings = load_settings(self.path)
+            make_partitioner(self.settings)
+        except SystemExit as refusal:
+            if isinstance(refusal.code, str):
+                print(refusal.code, file=sys.stderr)
+            return False
+        except Exception as error:
+            print_users_traceback(error)
+            return False
+        if self.sources:
+            list_sources(self.sources, self.listed)
+        gc.freeze()
+        return True
+
+    def lower(self, arguments: list[bytes]) -> list[bytes]:
+        how, format_name, *programs = arguments
+        modules = len(sys.modules)
+        batch = Batch(self.settings, how.decode())
+        batch.lower_all(format_name.decode(), programs)
+        if self.sources and (len(sys.modules) != modules or not os.path.exists(self.sources)):
+            list_sources(self.sources, self.listed)
+        answers = json.dumps([batch.answers[number] for number in range(len(programs))])
+        return [answers.encode(errors="replace"), *batch.programs]
 
 
 def warm_up() -> None:
@@ -131,31 +153,17 @@ def warm_up() -> None:
     gc.set_threshold(50_000)
 
 
-def prepare() -> bool:
-    """Loads the user's file, and says what is wrong with it."""
-    try:
-        make_partitioner(settings())
-    except SystemExit as refusal:
-        if isinstance(refusal.code, str):
-            print(refusal.code, file=sys.stderr)
-        return False
-    except Exception as error:
-        print_users_traceback(error)
-        return False
-    if SOURCES:
-        list_sources(SOURCES)
-    gc.freeze()
-    return True
-
-
-if __name__ == "__main__":
+def main(channel: worker.Channel, arguments: list[str]) -> None:
+    path, role, *sources = arguments
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     portable_lib._unsafe_reset_threadpool(1)
     find_tools()
-    if sys.argv[2] == "run":
+    if role == "run":
         # Before the fork, as a new fork's start counts against a case's deadline.
-        settings()
-        worker.serve(bindings.CHANNEL, "the delegate's runtime", [], bindings.load)
+        load_settings(path)
+        worker.serve(channel, worker.Worker("the delegate's runtime", bindings.load))
     warm_up()
-    worker.serve(bindings.CHANNEL, "the exporter", [], load, prepare)
+    exporter = Exporter(path, next(iter(sources), None))
+    functions = {"opgauge.lower": exporter.lower}
+    worker.serve(channel, worker.Worker("the exporter", functions=functions, prepare=exporter.prepare))

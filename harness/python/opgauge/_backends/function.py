@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import sys
+from types import ModuleType
 
-import opgauge_worker as worker
+from opgauge._worker import protocol as worker
 
-CHANNEL = worker.take_stdio()
+from opgauge_adapter import Program, from_wire, to_wire
+from opgauge._worker.user_file import load_file, print_users_traceback
 
-from opgauge_adapter import Program, from_wire, to_wire  # noqa: E402
-from opgauge_user import load_file, print_users_traceback  # noqa: E402
-
-ADAPTER = load_file(sys.argv[1], "run", "def run(program, inputs): ...")
 # The operators that change an argument, which may be state.
 STATEFUL = {
     "aten::copy_",
@@ -22,7 +20,7 @@ STATEFUL = {
 }
 
 
-def load(request: worker.Request) -> worker.Execute:
+def load(adapter: ModuleType, request: worker.Request) -> worker.Execute:
     program = Program(request.program)
     program.method, program.weights = request.method, request.weights
     if len(request.executions) > 1 and STATEFUL & set(program.operators):
@@ -34,7 +32,7 @@ def load(request: worker.Request) -> worker.Execute:
 
     def execute(inputs: list[worker.Tensor]) -> list[worker.Tensor]:
         try:
-            outputs = ADAPTER.run(program, [from_wire(tensor) for tensor in inputs])
+            outputs = adapter.run(program, [from_wire(tensor) for tensor in inputs])
         except NotImplementedError as error:
             raise worker.UnsupportedError(str(error) or "not implemented") from error
         except Exception as error:
@@ -48,6 +46,8 @@ def load(request: worker.Request) -> worker.Execute:
     return execute
 
 
-if __name__ == "__main__":
-    names = [name if "::" in name else f"aten::{name}" for name in getattr(ADAPTER, "OPERATORS", [])]
-    worker.serve(CHANNEL, os.path.basename(sys.argv[1]), names, load)
+def main(channel: worker.Channel, arguments: list[str]) -> None:
+    """The argument is the user's file."""
+    adapter = load_file(arguments[0], "run", "def run(program, inputs): ...")
+    names = [name if "::" in name else f"aten::{name}" for name in getattr(adapter, "OPERATORS", [])]
+    worker.serve(channel, worker.Worker(os.path.basename(arguments[0]), functools.partial(load, adapter), names))

@@ -7,13 +7,14 @@ import importlib.util
 import os
 import sys
 import traceback
+from pathlib import Path
 from types import ModuleType
 
 
 def print_users_traceback(error: BaseException) -> None:
     """Leaves out the frames of opgauge and of the import machinery."""
     report = traceback.TracebackException.from_exception(error)
-    ours = (os.path.dirname(__file__) + os.sep, "<frozen ")
+    ours = (str(Path(__file__).parents[2]) + os.sep, "<frozen ")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     sys.stderr.write("".join(report.format()))
 

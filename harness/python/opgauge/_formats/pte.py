@@ -10,6 +10,23 @@ from typing import Any, NamedTuple
 NULL, INT, BOOL, DOUBLE, TENSOR, STRING, INT_LIST, DOUBLE_LIST, BOOL_LIST, TENSOR_LIST, OPTIONAL_LIST = range(1, 12)
 KERNEL, DELEGATE, MOVE, JUMP_FALSE, FREE = range(1, 6)
 
+# The positions of the fields that are read, table by table.
+PROGRAM_METHODS, PROGRAM_SEGMENTS, PROGRAM_CONSTANT_OFFSETS, PROGRAM_MUTABLE_OFFSETS = 1, 4, 5, 6
+METHOD_NAME = 0
+METHOD_VALUES, METHOD_INPUTS, METHOD_OUTPUTS, METHOD_CHAINS, METHOD_OPERATORS, METHOD_DELEGATES, METHOD_ARENAS = range(2, 9)
+CHAIN_INSTRUCTIONS = 2
+OPERATOR_NAME, OPERATOR_OVERLOAD = range(2)
+DELEGATE_ID = 0
+TENSOR_DTYPE, TENSOR_SIZES, TENSOR_DIM_ORDER, TENSOR_DATA, TENSOR_ALLOCATION, TENSOR_DYNAMISM, TENSOR_EXTRA = 0, 2, 3, 5, 6, 8, 9
+ALLOCATION_ARENA, ALLOCATION_LOW, ALLOCATION_HIGH = range(3)
+EXTRA_SEGMENT, EXTRA_NAME, EXTRA_LOCATION = range(3)
+OFFSETS_SEGMENT, OFFSETS_OFFSETS = range(2)
+SEGMENT_OFFSET = 0
+WEIGHTS_SEGMENTS, WEIGHTS_NAMED = 1, 2
+NAMED_KEY, NAMED_SEGMENT = range(2)
+# Where the header of a program, and of a weights file, says that the segments start.
+PROGRAM_BASE_AT, WEIGHTS_BASE_AT = 24, 32
+
 _U32 = struct.Struct("<I").unpack_from
 _I32 = struct.Struct("<i").unpack_from
 _U16 = struct.Struct("<H").unpack_from
@@ -91,15 +108,15 @@ class Method:
 
     def __init__(self, program: bytes, name: str, weights: bytes | None = None) -> None:
         self._program, self._weights, self._root = program, weights, Table(program, 0)
-        plan = next(plan for plan in self._root.tables(1) if plan.text(0) == name)
-        self.values: list[Any] = [self._value(*entry.union()) for entry in plan.tables(2)]
-        self.inputs: tuple[int, ...] = plan.numbers(3, "i")
-        self.outputs: tuple[int, ...] = plan.numbers(4, "i")
-        self.operators = [f"{entry.text(0)}.{entry.text(1)}".rstrip(".") for entry in plan.tables(6)]
-        self.delegates = [entry.text(0) for entry in plan.tables(7)]
-        self.arena_sizes: tuple[int, ...] = plan.numbers(8, "q")[1:]
-        self._arena_sizes_at = plan.vector(8)[0] + 8
-        self.chains = [[self._instruction(*entry.union()) for entry in chain.tables(2)] for chain in plan.tables(5)]
+        plan = next(plan for plan in self._root.tables(PROGRAM_METHODS) if plan.text(METHOD_NAME) == name)
+        self.values: list[Any] = [self._value(*entry.union()) for entry in plan.tables(METHOD_VALUES)]
+        self.inputs: tuple[int, ...] = plan.numbers(METHOD_INPUTS, "i")
+        self.outputs: tuple[int, ...] = plan.numbers(METHOD_OUTPUTS, "i")
+        self.operators = [f"{entry.text(OPERATOR_NAME)}.{entry.text(OPERATOR_OVERLOAD)}".rstrip(".") for entry in plan.tables(METHOD_OPERATORS)]
+        self.delegates = [entry.text(DELEGATE_ID) for entry in plan.tables(METHOD_DELEGATES)]
+        self.arena_sizes: tuple[int, ...] = plan.numbers(METHOD_ARENAS, "q")[1:]
+        self._arena_sizes_at = plan.vector(METHOD_ARENAS)[0] + 8
+        self.chains = [[self._instruction(*entry.union()) for entry in chain.tables(CHAIN_INSTRUCTIONS)] for chain in plan.tables(METHOD_CHAINS)]
 
     def with_larger_arenas(self, extra: int) -> bytes:
         """The program, with this many more bytes at the end of each of the method's arenas."""
@@ -135,30 +152,35 @@ class Method:
         return member.text(0) if tag == STRING else None
 
     def _tensor(self, table: Table) -> TensorSpec:
-        allocation, extra, index = table.table(6), table.table(9), table.number(5, "I")
+        allocation = table.table(TENSOR_ALLOCATION)
+        extra = table.table(TENSOR_EXTRA)
+        index = table.number(TENSOR_DATA, "I")
         place = data = None
         if allocation:
-            place = allocation.number(0, "I") - 1, allocation.number(1, "I") | allocation.number(2, "I") << 32
-        if extra and extra.number(2, "B") == 1:
-            data = self._external(extra.text(1))
+            offset = allocation.number(ALLOCATION_LOW, "I") | allocation.number(ALLOCATION_HIGH, "I") << 32
+            place = allocation.number(ALLOCATION_ARENA, "I") - 1, offset
+        if extra and extra.number(EXTRA_LOCATION, "B") == 1:
+            data = self._external(extra.text(EXTRA_NAME))
         elif index:
-            offsets = self._root.item(6, extra.number(0, "Q") if extra else 0) if place else self._root.table(5)
+            segment = extra.number(EXTRA_SEGMENT, "Q") if extra else 0
+            offsets = self._root.item(PROGRAM_MUTABLE_OFFSETS, segment) if place else self._root.table(PROGRAM_CONSTANT_OFFSETS)
             if offsets is None:
                 raise ValueError("the program keeps its constants inline, which only old files do")
-            start = _segment_start(self._program, 24, self._root.item(4, offsets.number(0, "I")))
-            data = self._program, start + struct.unpack_from("<Q", self._program, offsets.vector(1)[0] + 8 * index)[0]
-        sizes, dim_order = table.numbers(2, "i"), table.numbers(3, "B")
-        return TensorSpec(table.number(0, "b"), sizes, dim_order, table.number(8, "B") != 0, place, data)
+            start = _segment_start(self._program, PROGRAM_BASE_AT, self._root.item(PROGRAM_SEGMENTS, offsets.number(OFFSETS_SEGMENT, "I")))
+            at = offsets.vector(OFFSETS_OFFSETS)[0] + 8 * index
+            data = self._program, start + struct.unpack_from("<Q", self._program, at)[0]
+        sizes, dim_order = table.numbers(TENSOR_SIZES, "i"), table.numbers(TENSOR_DIM_ORDER, "B")
+        return TensorSpec(table.number(TENSOR_DTYPE, "b"), sizes, dim_order, table.number(TENSOR_DYNAMISM, "B") != 0, place, data)
 
     def _external(self, key: str) -> tuple[bytes, int]:
         if self._weights is None:
             raise ValueError(f"weight {key} is kept in a .ptd file, and none was given")
-        return self._weights, _segment_start(self._weights, 32, self._segments_of_weights[key])
+        return self._weights, _segment_start(self._weights, WEIGHTS_BASE_AT, self._segments_of_weights[key])
 
     @functools.cached_property
     def _segments_of_weights(self) -> dict[str, Table]:
         root = Table(self._weights or b"", 0)
-        return {entry.text(0): root.item(1, entry.number(1, "I")) for entry in root.tables(2)}
+        return {entry.text(NAMED_KEY): root.item(WEIGHTS_SEGMENTS, entry.number(NAMED_SEGMENT, "I")) for entry in root.tables(WEIGHTS_NAMED)}
 
 
 def read(values: list[Any], index: int) -> Any:
@@ -168,5 +190,5 @@ def read(values: list[Any], index: int) -> Any:
 
 
 def _segment_start(file: bytes, base_at: int, segment: Table) -> int:
-    start: int = struct.unpack_from("<Q", file, base_at)[0] + segment.number(0, "Q")
+    start: int = struct.unpack_from("<Q", file, base_at)[0] + segment.number(SEGMENT_OFFSET, "Q")
     return start

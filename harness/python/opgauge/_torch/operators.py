@@ -1,15 +1,15 @@
-"""The PyTorch operator behind each kernel call of a program."""
+"""The PyTorch operator behind each call of a program."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
-import opgauge_program as program
+from opgauge._formats import pte
 import torch
-from opgauge_tensors import DTYPES
-from opgauge_worker import UnsupportedError
+from opgauge._torch.tensors import DTYPES
+from opgauge._worker.protocol import UnsupportedError
 
 # It takes a call's inputs and the dtype that the program gives its result.
 Kernel = Callable[[list[Any], Any], Any]
@@ -81,22 +81,21 @@ def call(overload: Any, keywords: list[str], takes_dtype: bool, args: list[Any],
     return overload(*args[:split], **options, **({"dtype": dtype} if takes_dtype else {}))
 
 
-def call_kernel(
-    method: program.Method, values: list[Any], name: str, slots: tuple[int, ...], unread: Container[int] = ()
-) -> list[tuple[int, Any]]:
-    """Carries out one call, and gives each result with the index of its value. Those in `unread` may be left out."""
-    count, kernel = functional(name)
-    outputs = slots[count:-1]
-    if outputs and isinstance(values[outputs[0]], program.References):
-        outputs = values[outputs[0]].indices
-    args = [program.read(values, slot) for slot in slots[:count]]
+def call_operator(name: str, args: list[Any], dtype: int | None, wants_indices: bool = True) -> list[Any]:
+    """Gives a call's results, with None for one that was not asked for. `dtype` is that of the first."""
     # A model that wants no indices makes this call, and a partitioner may take no other.
-    if name == "aten::max_pool2d_with_indices.out" and outputs[1] in unread:
-        return [(outputs[0], torch.ops.aten.max_pool2d(*args))]
-    results = kernel(args, DTYPES[method.values[outputs[0]].dtype] if outputs else None)
-    results = results if isinstance(results, (tuple, list)) else [results]
+    if name == "aten::max_pool2d_with_indices.out" and not wants_indices:
+        return [torch.ops.aten.max_pool2d(*args), None]
+    results = functional(name)[1](args, None if dtype is None else DTYPES[dtype])
+    results = list(results) if isinstance(results, (tuple, list)) else [results]
     # A gradient that was not asked for comes back as None, or as anything.
     wanted = args[-1] if name == "aten::convolution_backward.out" else [True] * len(results)
-    return [
-        (slot, result) for slot, result, is_wanted in zip(outputs, results, wanted, strict=bool(outputs)) if is_wanted
-    ]
+    return [result if is_wanted else None for result, is_wanted in zip(results, wanted, strict=True)]
+
+
+def split_slots(method: pte.Method, name: str, slots: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The values of a kernel call that are its arguments, and those that are its results."""
+    count = functional(name)[0]
+    results = slots[count:-1]
+    is_list = results and isinstance(method.values[results[0]], pte.References)
+    return slots[:count], method.values[results[0]].indices if is_list else results

@@ -44,8 +44,8 @@ using Bytes = std::string_view;
 enum Code : int32_t { kShutdown = 1, kInit = 2, kCall = 3, kReturn = 4, kException = 5, kGetGlobal = 9 };
 enum Tag : int32_t { kNone = 0, kInt = 1, kPointer = 4, kText = 8, kBytes = 9, kOwnedText = 65, kOwnedBytes = 66 };
 enum Function : uint64_t { kDescribe = 1, kRun, kRenew };
-enum Asks : uint32_t { kProgram = 1, kProgramPath, kWeights, kWeightsPath, kMethod, kInputs, kPoison, kTiming = 32 };
-enum Tells : uint32_t { kOutputs = 1, kNotLoaded, kRefused, kUnsupported, kMemory, kDied, kSeconds = 32 };
+enum RequestTag : uint32_t { kProgram = 1, kProgramPath, kWeights, kWeightsPath, kMethod, kInputs, kPoison, kTiming = 32 };
+enum ReplyTag : uint32_t { kOutputs = 1, kNotLoaded, kRefused, kUnsupported, kMemory, kDied, kCause, kSeconds = 32 };
 // Exit codes by which the child tells its parent that it ended on purpose.
 enum Status : int { kFinished = 90, kRenewed };
 
@@ -68,7 +68,7 @@ void put(std::string& out, T... values) {
   (out.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
 }
 
-void put_section(std::string& out, Tells tag, Bytes contents) {
+void put_section(std::string& out, ReplyTag tag, Bytes contents) {
   put(out, tag, uint64_t{contents.size()});
   out += contents;
 }
@@ -109,13 +109,15 @@ class Fenced {
 
 // Ends a request early.
 struct Stop {
-  Tells tag;
+  ReplyTag tag;
   std::string why;
+  // The byte of the section kCause, if there is one.
+  std::string cause = "";
 };
 
-void check(et::Error error, Tells stage, const char* doing) {
+void check(et::Error error, ReplyTag stage, const char* doing) {
   if (error == et::Error::Ok) return;
-  const Tells tag = error == et::Error::OperatorMissing ? kUnsupported : stage;
+  const ReplyTag tag = error == et::Error::OperatorMissing ? kUnsupported : stage;
   throw Stop{tag, std::string(et::to_string(error)) + doing};
 }
 
@@ -256,7 +258,7 @@ void carry_out(const Request& request, std::string& reply) {
   check(meta.error(), kNotLoaded, " finding the method");
   for (size_t index = 0; index < meta->num_backends(); index++) {
     const char* name = *meta->get_backend_name(index);
-    if (!et::get_backend_class(name)) throw Stop{kUnsupported, std::string("the delegate ") + name + " is not registered"};
+    if (!et::get_backend_class(name)) throw Stop{kUnsupported, std::string("the delegate ") + name + " is not registered", "\2"};
   }
   std::optional<ext::FlatTensorDataMap> weights;
   if (request.weights) {
@@ -296,6 +298,7 @@ std::string run(Bytes request) {
     carry_out(parse_request(request), reply);
   } catch (const Stop& stop) {
     put_section(reply, stop.tag, stop.why);
+    if (!stop.cause.empty()) put_section(reply, kCause, stop.cause);
   }
   return reply;
 }

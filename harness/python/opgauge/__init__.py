@@ -1,0 +1,1 @@
+"""The Python side of opgauge: the workers for ExecuTorch, PyTorch, delegates and `python:FILE`."""

@@ -1,0 +1,1 @@
+"""Readers of the formats in which programs arrive. They use only the standard library."""

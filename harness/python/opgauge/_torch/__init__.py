@@ -1,0 +1,1 @@
+"""From a program to PyTorch calls, modules and the exporter."""

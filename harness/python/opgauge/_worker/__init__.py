@@ -1,0 +1,1 @@
+"""What any worker needs. It uses only the standard library."""

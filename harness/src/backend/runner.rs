@@ -1,0 +1,121 @@
+//! The one interface to a backend that has been started.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::Result;
+use opgauge_runtime::internal::Exit;
+use opgauge_runtime::internal::worker::{PROTOCOL, PTE, Reply, Request, Stop};
+
+use crate::support::text::printable;
+
+/// Carries out requests, one at a time.
+pub trait Runner: Send {
+    fn description(&self) -> &Description;
+
+    /// A crash or a hang is a reply like any other. An error means that nothing more can run.
+    fn run(&mut self, request: &Request, timeout: Duration) -> Result<Reply>;
+
+    /// Makes sure that the next request meets a process which has run nothing.
+    fn renew(&mut self) {}
+
+    /// The same, but where it can, with a process that is no fork and so has other addresses.
+    fn restart(&mut self) {
+        self.renew();
+    }
+
+    // The rest is for backends that export their programs in batches.
+
+    /// Starts now whatever would otherwise be started at its first use.
+    fn warm_up(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Exports these programs together, ahead of their requests.
+    fn prepare(&mut self, _format: &str, _programs: &[Vec<u8>]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Like `run`, which exports as [`Export::Stock`].
+    fn run_as(&mut self, _export: Export, request: &Request, timeout: Duration) -> Result<Reply> {
+        self.run(request, timeout)
+    }
+
+    /// Whether the last request ran as part of a batch, and so may owe a failure to the others.
+    fn was_batched(&self) -> bool {
+        false
+    }
+}
+
+/// How far the export of a program may differ from a user's, once some have been prepared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Export {
+    /// It may be part of a batch, and steps that have nothing to do are skipped.
+    Batched,
+    /// Only the latter.
+    Alone,
+    Stock,
+}
+
+/// What a backend says of itself.
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    /// Its own name and version.
+    pub version: String,
+    /// Empty if it cannot tell.
+    pub operators: BTreeSet<String>,
+    /// Those that it takes, the one that it prefers first. Empty stands for `pte`.
+    pub formats: Vec<String>,
+}
+
+/// What follows `name` on each such line of the result of `opgauge.describe`.
+pub fn fields<'a>(description: &'a str, name: &str) -> impl Iterator<Item = &'a str> {
+    description.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '))
+}
+
+impl Description {
+    pub fn named(version: &str) -> Self {
+        Self { version: printable(version), ..Self::default() }
+    }
+
+    /// `None` if it is of another protocol.
+    pub fn parse(text: &str) -> Option<Self> {
+        fields(text, "protocol").any(|version| version == PROTOCOL).then(|| Self {
+            operators: fields(text, "operator").map(Into::into).collect(),
+            formats: fields(text, "format").map(Into::into).collect(),
+            ..Self::named(&fields(text, "name").collect::<String>())
+        })
+    }
+
+    pub fn has(&self, operator: &str) -> bool {
+        self.operators.is_empty() || self.operators.contains(operator)
+    }
+
+    pub fn formats(&self) -> impl Iterator<Item = &str> {
+        self.formats.iter().map(String::as_str).chain(self.formats.is_empty().then_some(PTE))
+    }
+}
+
+impl fmt::Display for Description {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "protocol {PROTOCOL}\nname {}", self.version)?;
+        self.formats.iter().try_for_each(|format| writeln!(f, "format {format}"))?;
+        self.operators.iter().try_for_each(|operator| writeln!(f, "operator {operator}"))
+    }
+}
+
+/// A worker's reply, with what only its supervisor knows. It has a stop, or else all its executions.
+pub fn settled(reply: Reply, executions: usize, timeout: Duration) -> Reply {
+    let crashed = |exit: Exit| Some(Stop::Crashed(exit.to_string()));
+    let stop = match reply.stop {
+        None if reply.executions.len() != executions => {
+            Some(Stop::Crashed("the worker skipped an execution".into()))
+        }
+        Some(Stop::Died(signal @ 1..)) => crashed(Exit::Signal(signal)),
+        Some(Stop::Died(code)) => crashed(Exit::Code(code.saturating_neg())),
+        Some(Stop::Hung(_)) => Some(Stop::Hung(timeout)),
+        other => other,
+    };
+    Reply { stop, ..reply }
+}

@@ -1,0 +1,119 @@
+//! What a backend's name means, and what such a backend can do. Nothing else reads the name.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::built_in;
+use super::remote::address::Address;
+use crate::bound::Numerics;
+use crate::support::text::suggestion;
+
+const OTHER_NAMES: [&str; 10] = [
+    "executorch",
+    "xnnpack",
+    "torch",
+    "plugin:FILE",
+    "delegate:FILE",
+    "python:FILE",
+    "cmd:PROGRAM",
+    "worker:PROGRAM",
+    "rpc://HOST:PORT/B",
+    "tracker://HOST:PORT/KEY/B",
+];
+/// The cases that are exported together. More would save little, and fail together more often.
+const EXPORTED_TOGETHER: usize = 24;
+/// For a backend that may be slow for any reason.
+const LONG_SECONDS: u64 = 30;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Spec {
+    BuiltIn(&'static str),
+    Plugin(PathBuf),
+    Worker(PathBuf),
+    ExecuTorch,
+    Torch,
+    Python(PathBuf),
+    Command(String),
+    Xnnpack,
+    Delegate(PathBuf),
+    /// With the backend on the device, unless only the device knows its name.
+    Remote(Address, Option<Box<Self>>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// How long one generated case may take unless the user says otherwise.
+    pub timeout: Duration,
+    /// Its profile, unless an expectation file changes that.
+    pub numerics: Numerics,
+    /// Its workers are on this machine and on our executor, so a trace outlives their death.
+    pub traces: bool,
+    /// It is PyTorch, whose known bugs the oracle marks.
+    pub is_reference: bool,
+    /// How many programs [`Runner::prepare`](super::Runner::prepare) should get at once.
+    pub batch_size: usize,
+}
+
+impl Capabilities {
+    /// Whether each new program goes through an exporter first, which costs a thousand runs.
+    pub fn exports(&self) -> bool {
+        self.batch_size > 1
+    }
+}
+
+impl Spec {
+    pub fn parse(name: &str) -> Result<Self> {
+        Ok(match name.split_once(':') {
+            Some(("plugin" | "delegate" | "python" | "worker", "")) => {
+                bail!("{name} names no file")
+            }
+            Some(("plugin", file)) => Self::Plugin(file.into()),
+            Some(("worker", file)) => Self::Worker(file.into()),
+            Some(("python", file)) => Self::Python(file.into()),
+            Some(("delegate", file)) => Self::Delegate(file.into()),
+            Some(("cmd", line)) => Self::Command(line.into()),
+            Some(("rpc" | "tracker", rest)) if rest.starts_with("//") => {
+                let address = Address::parse(name)?;
+                let inner = Self::parse(&address.backend).ok();
+                Self::Remote(address, inner.map(Box::new))
+            }
+            _ if name == "executorch" => Self::ExecuTorch,
+            _ if name == "xnnpack" => Self::Xnnpack,
+            _ if name == "torch" => Self::Torch,
+            _ => match built_in::names().find(|&own| own == name) {
+                Some(name) => Self::BuiltIn(name),
+                None => {
+                    let names: Vec<_> = built_in::names().chain(OTHER_NAMES).collect();
+                    let hint = suggestion(name, names.iter().copied());
+                    bail!("unknown backend {name:?}{hint} (the backends are {})", names.join(", "))
+                }
+            },
+        })
+    }
+
+    /// The backend on the device if it is remote, or else itself.
+    pub fn innermost(&self) -> &Self {
+        if let Self::Remote(_, Some(inner)) = self { inner } else { self }
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        let seconds = match (self, self.innermost()) {
+            (_, Self::BuiltIn(name)) => built_in::seconds(name),
+            (Self::Worker(_) | Self::ExecuTorch, _) | (_, Self::Plugin(_)) => 3,
+            (Self::Torch, _) => 5,
+            (Self::Python(_) | Self::Xnnpack | Self::Delegate(_), _) => 10,
+            _ => LONG_SECONDS,
+        };
+        let is_wgsl = *self.innermost() == Self::BuiltIn("webgpu");
+        let exports = matches!(self, Self::Xnnpack | Self::Delegate(_));
+        Capabilities {
+            timeout: Duration::from_secs(seconds),
+            numerics: if is_wgsl { Numerics::WGSL } else { Numerics::STRICT },
+            traces: matches!(self, Self::BuiltIn(_) | Self::Plugin(_) | Self::Worker(_)),
+            is_reference: *self.innermost() == Self::Torch,
+            batch_size: if exports { EXPORTED_TOGETHER } else { 1 },
+        }
+    }
+}
