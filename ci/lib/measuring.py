@@ -31,8 +31,13 @@ def example(name: str) -> Path:
 
 
 @functools.cache
+def install(installer: str, *arguments: str) -> str:
+    """Runs a script of ci/setup, and gives the path that it prints."""
+    return subprocess.check_output([ROOT / "ci/setup" / installer, *arguments], text=True).strip()
+
+
 def python(environment: str = "executorch-1.6") -> str:
-    return subprocess.check_output([ROOT / "ci/python-env", environment], text=True).strip()
+    return install("python-env", environment)
 
 
 def model(name: str) -> Path:

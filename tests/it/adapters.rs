@@ -5,7 +5,8 @@ use std::process::Command;
 
 use rstest::rstest;
 
-use crate::processes::{output_of, path_from};
+use crate::installed;
+use crate::processes::output_of;
 use crate::support::{FORWARD, OPGAUGE, Ran, Sandbox, count, findings, text};
 
 const NEG: &str = "opgauge 1\ninput x f32[2] = [1, -2]\ny f32[2] = neg.out(x)\noutput y\n";
@@ -97,7 +98,7 @@ fn a_backend_that_is_not_there_is_named(#[case] backend: &str, #[case] complaint
 #[case("def run(:", "SyntaxError")]
 #[case("def walk(): pass", "does not define `run`")]
 #[ignore = "needs Python; ci/peers runs it"]
-fn peers_a_broken_adapter_cannot_start(#[case] source: &str, #[case] complaint: &str) {
+fn a_broken_adapter_cannot_start(#[case] source: &str, #[case] complaint: &str) {
     let sandbox = Sandbox::new();
     sandbox
         .write("mine.py", source)
@@ -111,7 +112,7 @@ fn peers_a_broken_adapter_cannot_start(#[case] source: &str, #[case] complaint: 
 #[case("return None", "refused", "an output must be a tensor")]
 #[case("print('chatter'); return inputs", "value", "y[0] is 1")]
 #[ignore = "needs Python; ci/peers runs it"]
-fn peers_each_way_for_an_adapter_to_end_has_its_symptom(
+fn each_way_for_an_adapter_to_end_has_its_symptom(
     #[case] body: &str,
     #[case] symptom: &str,
     #[case] detail: &str,
@@ -131,7 +132,7 @@ fn peers_each_way_for_an_adapter_to_end_has_its_symptom(
 #[case("x.numpy()")]
 #[case("x.torch()")]
 #[ignore = "needs NumPy and PyTorch; ci/peers runs it"]
-fn peers_tensors_cross_an_adapter_unchanged(#[case] conversion: &str) {
+fn tensors_cross_an_adapter_unchanged(#[case] conversion: &str) {
     let sandbox = Sandbox::new();
     let import = if conversion.contains("torch") { "import torch" } else { "" };
     let source = format!(
@@ -233,20 +234,20 @@ fn the_cmd_starter_works() {
 
 #[test]
 #[ignore = "needs Python; ci/peers runs it"]
-fn peers_the_python_starter_works() {
+fn the_python_starter_works() {
     let mend = ["backend.py", "value if value > 0 else 0.0", "0.0 if value < 0 else value"];
     follow_the_starter("python", Some(mend));
 }
 
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_the_delegate_starter_works() {
+fn the_delegate_starter_works() {
     follow_the_starter("delegate", None);
 }
 
 #[test]
 #[ignore = "builds opgauge again, which takes minutes; ci/peers runs it"]
-fn peers_the_rust_starter_works() {
+fn the_rust_starter_works() {
     follow_the_starter("rust", Some(["src/lib.rs", "x.max(0.0)", "if x < 0.0 { 0.0 } else { x }"]));
 }
 
@@ -307,7 +308,7 @@ if "MENDED" not in os.environ:
 
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_a_delegate_is_told_what_fails_to_lower_and_what_is_wrong() {
+fn a_delegate_is_told_what_fails_to_lower_and_what_is_wrong() {
     let sandbox = Sandbox::new();
     let scope = "version = 1\n[scope]\ndtypes = [\"f32\", \"i32\"]\nwithout = [\"empty tensor\", \"several operators\"]\n";
     sandbox.write("flawed.py", FLAWED_PARTITIONER).write("scope.toml", scope);
@@ -351,8 +352,8 @@ partitioner = XnnpackPartitioner
 #[case("executorch-1.6")]
 #[case("executorch-1.0")]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_a_delegate_may_open_a_device_and_needs_no_activated_environment(#[case] peer: &str) {
-    let (sandbox, python) = (Sandbox::new(), path_from("ci/python-env", &[peer]));
+fn a_delegate_may_open_a_device_and_needs_no_activated_environment(#[case] peer: &str) {
+    let (sandbox, python) = (Sandbox::new(), installed::python(peer));
     sandbox.write("mine.py", DEVICE_PARTITIONER).write("a.case", NEG.replace("neg", "abs"));
     let environment = [("OPGAUGE_PYTHON", &*python), ("PATH", "/usr/bin:/bin")];
     let ran = sandbox.opgauge_with("check a.case --backend delegate:mine.py", &environment);
@@ -375,7 +376,7 @@ partitioner.delegation_spec = partitioner.delegation_spec._replace(backend_id="A
 #[case("other = 1", "mine.py does not define `partitioner`")]
 #[case(WITHOUT_RUNTIME, "have the partitioner's file load the library")]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_what_a_delegates_file_lacks_is_named(#[case] source: &str, #[case] complaint: &str) {
+fn what_a_delegates_file_lacks_is_named(#[case] source: &str, #[case] complaint: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("mine.py", source).write("a.case", NEG.replace("neg", "abs"));
     sandbox.opgauge("check a.case --backend delegate:mine.py").complains(&[complaint]);
@@ -383,7 +384,7 @@ fn peers_what_a_delegates_file_lacks_is_named(#[case] source: &str, #[case] comp
 
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_cxx_may_have_arguments_and_what_they_bring_in_is_never_stale() {
+fn cxx_may_have_arguments_and_what_they_bring_in_is_never_stale() {
     let sandbox = Sandbox::new();
     sandbox.write("a.case", NEG).write("own file.h", "");
     let check = || {
@@ -398,7 +399,7 @@ fn peers_cxx_may_have_arguments_and_what_they_bring_in_is_never_stale() {
 
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_xnnpack_is_given_a_product_with_weights_and_a_pooling_without_indices() {
+fn xnnpack_is_given_a_product_with_weights_and_a_pooling_without_indices() {
     let sandbox = Sandbox::new();
     sandbox.opgauge("check @fixtures/xnnpack --backend xnnpack --json check.json").exits(1);
     let report = sandbox.json("check.json");

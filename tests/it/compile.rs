@@ -13,7 +13,8 @@ use proptest::prelude::*;
 use rstest::rstest;
 use rustix::process::{Pid, Signal};
 
-use crate::processes::{eventually, is_gone, output_of, path_from};
+use crate::installed;
+use crate::processes::{eventually, is_gone, output_of};
 use crate::support::{OPGAUGE, Ran, Sandbox, seeded};
 
 const C_KERNEL: &str = "float twice(float x) { return 2 * x; }\n";
@@ -512,7 +513,7 @@ fn machine(code: &[u8]) -> Option<u16> {
 
 #[test]
 #[ignore = "needs NVRTC, which comes with PyTorch; ci/peers runs it"]
-fn peers_nvrtc_makes_ptx_and_a_cubin() {
+fn nvrtc_makes_ptx_and_a_cubin() {
     let ptx =
         String::from_utf8(compile_for_gpu("--compiler nvrtc --arch compute_80", &[])).unwrap();
     assert!(ptx.contains(".target sm_80") && ptx.contains(".entry axpy") && !ptx.contains('\0'));
@@ -522,8 +523,8 @@ fn peers_nvrtc_makes_ptx_and_a_cubin() {
 
 #[test]
 #[ignore = "needs hipRTC 6.3.3; ci/peers runs it"]
-fn peers_hiprtc_makes_a_code_object_and_its_crash_is_contained() {
-    let library = path_from("ci/hiprtc", &[]);
+fn hiprtc_makes_a_code_object_and_its_crash_is_contained() {
+    let library = installed::hiprtc();
     let environment = [("OPGAUGE_HIPRTC", &*library)];
     const EM_AMDGPU: u16 = 224;
     let code = compile_for_gpu("--compiler hiprtc --arch gfx90a", &environment);

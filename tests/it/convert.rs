@@ -119,7 +119,7 @@ proptest! {
 
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_executorch_verifies_our_bundles_and_we_read_its_own_and_numpys_files() {
+fn executorch_verifies_our_bundles_and_we_read_its_own_and_numpys_files() {
     let sandbox = Sandbox::new();
     sandbox.write("a.case", ADD).opgauge("convert a.case a.bpte").exits(0);
     sandbox.opgauge("convert @tests/programs/models/convnet b.bpte").exits(0);

@@ -170,7 +170,7 @@ fn a_loose_profile_still_passes_right_kernels_and_finds_planted_bugs() {
 
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_executorch_is_green_with_its_file_and_red_without_one_entry() {
+fn executorch_is_green_with_its_file_and_red_without_one_entry() {
     let sandbox = Sandbox::new();
     let run = "run --backend executorch --cases 20000 --json r.json --expect";
     sandbox.opgauge(&format!("{run} @tests/executorch.toml")).exits(0);

@@ -130,7 +130,7 @@ fn a_delegated_program_is_refused_with_advice() {
 #[case("executorch")]
 #[case("torch")]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_the_exposed_program_runs_on_the_real_thing(#[case] backend: &str) {
+fn the_exposed_program_runs_on_the_real_thing(#[case] backend: &str) {
     let sandbox = Sandbox::new();
     sandbox.opgauge(&locate("gpt2", &format!("--backend {backend}"))).exits(0);
     assert_eq!(count(&sandbox.json("found.json"), "pass"), 132);
@@ -138,7 +138,7 @@ fn peers_the_exposed_program_runs_on_the_real_thing(#[case] backend: &str) {
 
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn peers_a_delegate_is_searched_through_its_partitioner() {
+fn a_delegate_is_searched_through_its_partitioner() {
     let sandbox = Sandbox::new();
     let flawed = "from executorch.backends.xnnpack.operators import op_sigmoid, op_tanh
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner as partitioner

@@ -12,6 +12,7 @@ mod cpu;
 mod exec;
 mod expectations;
 mod generate;
+mod installed;
 mod kernels;
 mod known_failures;
 mod layers;

@@ -5,13 +5,13 @@ use std::process::Command;
 
 use rstest::rstest;
 
+use crate::installed;
 use crate::processes::output_of;
 use crate::support::{Sandbox, count, findings, repository, text};
 
 /// Runs one of the scripts in `tests/peers`, which use the peers and nothing of opgauge's.
 pub fn script(sandbox: &Sandbox, name: &str, arguments: &[&str]) -> String {
-    let python =
-        std::env::var_os("OPGAUGE_PYTHON").expect("OPGAUGE_PYTHON names the peers' interpreter");
+    let python = installed::executorch();
     let script = repository("tests/peers").join(name);
     output_of(Command::new(python).arg(script).args(arguments).current_dir(sandbox.path(".")))
 }
@@ -117,7 +117,7 @@ fn known_failures_of_executorch_are_found_and_reproduce_without_opgauge() {
         ["differs", "differs", "differs", "crashes", "crashes"]
     );
 
-    let python = std::env::var_os("OPGAUGE_PYTHON").unwrap();
+    let python = installed::executorch();
     let script = sandbox.path(folders[0]).join("reproduce.py");
     let reproduced = Command::new(python).arg(script).output().unwrap();
     assert!(String::from_utf8_lossy(&reproduced.stderr).contains("Tensor-likes are not close"));

@@ -233,7 +233,7 @@ fn jit_is_clean_on_each_kind_of_kernel() {
 
 #[test]
 #[ignore = "compiles every generated kernel; ci/peers runs it"]
-fn peers_jit_is_clean_on_every_operator() {
+fn jit_is_clean_on_every_operator() {
     let sandbox = Sandbox::new();
     sandbox.opgauge("run --backend jit --cases 20000 --json r.json").exits(0);
     assert!(count(&sandbox.json("r.json"), "pass") > 9000);

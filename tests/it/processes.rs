@@ -4,7 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::support::{Sandbox, repository};
+use crate::installed;
+use crate::support::Sandbox;
 
 /// The trimmed stdout of a command that must succeed.
 #[track_caller]
@@ -14,18 +15,12 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
-/// Runs a script of `ci/` that installs something and prints its path.
-#[track_caller]
-pub fn path_from(script: &str, arguments: &[&str]) -> String {
-    output_of(Command::new(repository(script)).args(arguments))
-}
-
 /// A page as headless Chromium has it once its scripts have run.
 pub fn rendered(sandbox: &Sandbox, page: &str) -> String {
     let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
                  --disable-background-networking --disable-component-update --dump-dom";
     let is_root = std::fs::metadata(sandbox.path(".")).unwrap().uid() == 0;
-    let mut browser = Command::new(path_from("ci/chromium", &[]));
+    let mut browser = Command::new(installed::chromium());
     browser.args(flags.split(' ')).args(is_root.then_some("--no-sandbox"));
     browser.arg(format!("--user-data-dir={}", sandbox.path("browser").display()));
     output_of(browser.arg(sandbox.path(page)))

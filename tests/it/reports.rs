@@ -79,7 +79,7 @@ fn a_backends_messages_stay_text() {
 
 #[test]
 #[ignore = "needs Chromium; ci/peers runs it"]
-fn peers_chromium_shows_500_findings_with_their_wrong_elements() {
+fn chromium_shows_500_findings_with_their_wrong_elements() {
     let sandbox = Sandbox::new();
     hostile_report(&sandbox);
     let page = rendered(&sandbox, "page.html");

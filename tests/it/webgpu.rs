@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::processes::path_from;
+use crate::installed;
 use crate::support::{
     Sandbox, count, findings, floats, read_tensors, repository, tensor_file, text,
 };
@@ -39,8 +39,8 @@ impl Home {
 
     /// The page in headless Chromium, behind TVM's proxy on loopback.
     fn browser() -> Self {
-        let files = glob::glob(repository("target/web/*").to_str().unwrap()).unwrap();
-        let mut proxy = Command::new(path_from("ci/python-env", &["tvm"]));
+        let files = glob::glob(installed::web_folder().join("*").to_str().unwrap()).unwrap();
+        let mut proxy = Command::new(installed::python("tvm"));
         proxy.arg(repository("tests/peers/tvm_peer.py")).args(["proxy", "--serve"]);
         proxy.args(files.map(Result::unwrap)).stdout(Stdio::piped());
         let (mut proxy, mut ready) = (Running(proxy.spawn().unwrap()), String::new());
@@ -48,7 +48,7 @@ impl Home {
         let port =
             |name| ready.split_whitespace().find_map(|word| word.strip_prefix(name)).unwrap();
 
-        let (sandbox, mut chromium) = (Sandbox::new(), Command::new(path_from("ci/chromium", &[])));
+        let (sandbox, mut chromium) = (Sandbox::new(), Command::new(installed::chromium()));
         chromium.args([
             "--headless",
             "--enable-unsafe-webgpu",
@@ -102,17 +102,22 @@ fn without_a_device_it_says_how_to_get_one() {
     ran.complains(&["cannot start", "mesa-vulkan-drivers"]);
 }
 
+fn backend_in_node() -> String {
+    installed::node();
+    format!("worker:{}", installed::web_folder().join("node.js").display())
+}
+
 #[test]
 #[ignore = "needs the WebAssembly build and node; ci/wasm runs it"]
 fn generated_cases_pass_in_node() {
-    let backend = format!("worker:{}", repository("target/web/node.js").display());
+    let backend = backend_in_node();
     assert_eq!(count(&Home::native().assert_five_thousand_pass(&backend, 6_000), "unsupported"), 0);
 }
 
 #[test]
 #[ignore = "needs the WebAssembly build and node; ci/wasm runs it"]
 fn exported_models_and_fixtures_pass_in_node() {
-    let backend = format!("worker:{}", repository("target/web/node.js").display());
+    let backend = backend_in_node();
     let command = format!("check @tests/programs/models @fixtures {PATIENT}");
     assert_eq!(count(&Home::native().report(&command, &backend, 0), "unsupported"), 0);
 }

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use rstest::rstest;
 use serde_json::Value;
 
+use crate::installed;
 use crate::processes::{output_of, rendered};
 use crate::support::{FORWARD, OPGAUGE, Sandbox, repository, text};
 
@@ -131,13 +132,13 @@ fn an_execution_that_outlasts_its_timeout_exits_1() {
 
 #[test]
 #[ignore = "needs ExecuTorch and a model hub; ci/peers runs it"]
-fn peers_resnet18_loses_nothing_and_spends_its_time_in_20_convolutions() {
+fn resnet18_loses_nothing_and_spends_its_time_in_20_convolutions() {
     let sandbox = Sandbox::new();
     // `ci/models` keeps one here.
     let mut models = repository(".peers/models");
     if !models.join("resnet18/program.pte").exists() {
         models = sandbox.path("models");
-        let mut export = Command::new(std::env::var_os("OPGAUGE_PYTHON").unwrap());
+        let mut export = Command::new(installed::executorch());
         output_of(
             export.arg(repository("tests/peers/export_models.py")).arg(&models).arg("resnet18"),
         );
@@ -156,14 +157,14 @@ fn peers_resnet18_loses_nothing_and_spends_its_time_in_20_convolutions() {
 }
 
 #[test]
-#[ignore = "needs Perfetto's trace processor; ci/peers runs it"]
-fn peers_perfetto_reads_the_counter_tracks() {
+#[ignore = "needs Perfetto and Node.js; ci/peers runs it"]
+fn perfetto_reads_the_counter_tracks() {
+    installed::node();
     let sandbox = Sandbox::new();
     sandbox
         .opgauge(&format!("{CONVNET} --repeat 50 --json report.json --perfetto timeline.json"))
         .exits(0);
-    let mut query =
-        Command::new(output_of(Command::new(repository("ci/python-env")).arg("tracing")));
+    let mut query = Command::new(installed::python("tracing"));
     query.arg(repository("tests/peers/perfetto_query.py")).arg(sandbox.path("timeline.json")).args([
         "select count(*) from slice",
         "select name from counter_track where id in (select track_id from counter where value > 0)",
@@ -175,7 +176,7 @@ fn peers_perfetto_reads_the_counter_tracks() {
 
 #[test]
 #[ignore = "needs Chromium; ci/peers runs it"]
-fn peers_the_page_opens_in_a_browser() {
+fn the_page_opens_in_a_browser() {
     let sandbox = Sandbox::new();
     sandbox.opgauge(&format!("{CONVNET} --json report.json --html page.html")).exits(0);
     let document = rendered(&sandbox, "page.html");

@@ -90,7 +90,7 @@ fn the_portable_source_sees_work_and_faults() {
 #[case::as_permitted(PerfOptions::new(PERIOD))]
 #[case::as_an_ordinary_user(PerfOptions::new(PERIOD).user_only())]
 #[ignore = "needs perf_event_open, which containers deny; ci/peers runs it"]
-fn peers_perf_sees_work_and_faults(#[case] options: PerfOptions) {
+fn perf_sees_work_and_faults(#[case] options: PerfOptions) {
     let source = PerfSource::new(options).expect(NEEDS_PERF);
     assert_eq!(source.counters()[..2], ["cpu-nanoseconds", "page-faults"]);
     sees_work_and_faults_in_each_of_two_runs(source);
@@ -98,7 +98,7 @@ fn peers_perf_sees_work_and_faults(#[case] options: PerfOptions) {
 
 #[test]
 #[ignore = "needs perf_event_open, which containers deny; ci/peers runs it"]
-fn peers_perf_counts_what_a_full_ring_loses() {
+fn perf_counts_what_a_full_ring_loses() {
     let source = PerfSource::new(PerfOptions::new(PERIOD).ring_pages(1)).expect(NEEDS_PERF);
     let options = StreamOptions::new().interval(Duration::from_millis(1)).patience(Duration::MAX);
     let (samples, summary) = sample(&mut Stream::new(source, options).unwrap(), true, || work(150));
@@ -116,7 +116,7 @@ fn peers_perf_counts_what_a_full_ring_loses() {
 
 #[test]
 #[ignore = "needs perf_event_open, which containers deny; ci/peers runs it"]
-fn peers_perf_gives_each_thread_a_chiplet() {
+fn perf_gives_each_thread_a_chiplet() {
     let ((go, wait), (end, linger)) = (mpsc::channel(), mpsc::channel::<()>());
     let busy = std::thread::spawn(move || wait.recv().map(|()| work(50)).unwrap());
     let brief = std::thread::spawn(move || linger.recv());

@@ -10,7 +10,7 @@ use opgauge_runtime::counters::{Batch, Format, Stream, StreamOptions};
 use opgauge_runtime::{ErrorCode, Result};
 use rstest::rstest;
 
-use crate::processes::path_from;
+use crate::installed;
 use crate::support::{Sandbox, repository};
 
 fn page(fields: &[u32], map: &[u16]) -> Vec<u8> {
@@ -168,9 +168,9 @@ fn a_missing_library_is_named() {
 
 #[test]
 #[ignore = "needs conda-forge's rocr-runtime, and no AMD GPU; ci/peers runs it"]
-fn peers_the_real_runtime_loads_and_finds_no_gpu() {
+fn the_real_runtime_loads_and_finds_no_gpu() {
     // Every function is looked up before `hsa_init` is called.
-    let error = open(path_from("ci/rocr-runtime", &[]).as_ref()).unwrap_err();
+    let error = open(installed::rocr_runtime().as_ref()).unwrap_err();
     assert_eq!(error.code(), ErrorCode::NotFound);
     let message = "there is no usable AMD GPU: hsa_init failed with status 0x1008";
     assert!(error.message().contains(message), "{error}");

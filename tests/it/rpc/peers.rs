@@ -8,11 +8,11 @@ use opgauge_runtime::rpc::{DataType, Device, Timing};
 use rstest::rstest;
 
 use super::{Service, assert_raises, bench, call, compare_homes, faulty_run};
-use crate::processes::path_from;
+use crate::installed;
 use crate::support::{Sandbox, repository};
 
 fn script(name: &str, arguments: &str) -> Command {
-    let mut command = Command::new(path_from("ci/python-env", &["tvm"]));
+    let mut command = Command::new(installed::python("tvm"));
     command.arg(repository("tests/peers").join(name)).args(arguments.split(' '));
     command
 }

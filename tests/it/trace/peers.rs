@@ -5,11 +5,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{events, exec};
-use crate::processes::{output_of, path_from};
+use crate::installed;
+use crate::processes::output_of;
 use crate::support::{Sandbox, repository};
 
 fn script(sandbox: &Sandbox, name: &str) -> Command {
-    let mut command = Command::new(path_from("ci/python-env", &["tracing"]));
+    let mut command = Command::new(installed::python("tracing"));
     command.arg(repository("tests/peers").join(name)).current_dir(sandbox.path("."));
     command.env_remove("HL_TRACE_FILE");
     command
@@ -46,6 +47,7 @@ fn halides_threads_make_no_difference_and_one_value_does() {
 #[test]
 #[ignore = "needs Perfetto and Node.js; ci/peers runs it"]
 fn perfetto_opens_a_timeline_and_finds_every_scope() {
+    installed::node();
     let sandbox = Sandbox::new();
     sandbox.opgauge(&format!("{} --trace ours", exec("convnet"))).exits(0);
     output_of(
