@@ -8,10 +8,9 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -46,15 +45,6 @@ def model(name: str) -> Path:
     if not (folder / "program.pte").exists():
         subprocess.run([python(), ROOT / "tests/peers/export_models.py", folder.parent, name], check=True)
     return folder
-
-
-class Benchmark(NamedTuple):
-    """Each side gives a rate, so more is better. `ci/bench` runs the `BENCHMARKS` of each `bench_*.py`."""
-
-    ours: Callable[[], float]
-    peer: Callable[[], float]
-    unit: str
-    target: float
 
 
 @dataclass

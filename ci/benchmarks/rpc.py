@@ -5,7 +5,9 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from measuring import ROOT, Benchmark, example, opgauge, python
+from benchmarks import PEERS
+from lib.measuring import ROOT, example, opgauge, python
+from lib.rounds import Benchmark, in_turns
 
 Command = list[str | Path]
 
@@ -19,7 +21,7 @@ def tvms_server() -> Command:
 
 
 def tvms_client(what: str) -> Callable[[str], Command]:
-    return lambda port: [python("tvm"), ROOT / "tests/peers/tvm_rates.py", what, port]
+    return lambda port: [python("tvm"), PEERS / "tvm_rates.py", what, port]
 
 
 def our_client(port: str) -> Command:
@@ -37,14 +39,12 @@ def rate(server: Command, client: Callable[[str], Command]) -> float:
             process.terminate()
 
 
+def benchmark(what: str, client: Callable[[str], Command], unit: str, target: float) -> Benchmark:
+    sides = in_turns(lambda: rate(our_server(), client), lambda: rate(tvms_server(), tvms_client(what)))
+    return Benchmark(sides, unit, target)
+
+
 BENCHMARKS = {
-    "rpc_call": Benchmark(
-        lambda: rate(our_server(), tvms_client("call")),
-        lambda: rate(tvms_server(), tvms_client("call")),
-        "calls/s",
-        1.2,
-    ),
-    "rpc_copy": Benchmark(
-        lambda: rate(our_server(), our_client), lambda: rate(tvms_server(), tvms_client("copy")), "MiB/s", 20
-    ),
+    "rpc_call": benchmark("call", tvms_client("call"), "calls/s", 1.2),
+    "rpc_copy": benchmark("copy", our_client, "MiB/s", 20),
 }

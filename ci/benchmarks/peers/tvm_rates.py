@@ -11,7 +11,7 @@ CALLS = 50_000
 MEBIBYTES = 64
 
 
-def call(session):
+def call(session: rpc.RPCSession) -> float:
     nop = session.get_function("testing.nop")
     for _ in range(CALLS // 10):
         nop()
@@ -21,7 +21,7 @@ def call(session):
     return CALLS / (time.perf_counter() - start)
 
 
-def copy(session):
+def copy(session: rpc.RPCSession) -> float:
     data = np.frombuffer(np.random.default_rng(1).bytes(MEBIBYTES << 20), "uint8")
     remote = tvm.runtime.empty(data.shape, "uint8", session.cpu())
     start = time.perf_counter()

@@ -6,7 +6,9 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from measuring import ROOT, Benchmark, example, model, python
+from benchmarks import PEERS
+from lib.measuring import ROOT, example, model, python
+from lib.rounds import Benchmark, in_turns
 
 MODELS = ROOT / ".peers/models"
 
@@ -14,9 +16,10 @@ MODELS = ROOT / ".peers/models"
 @functools.cache
 def peer() -> Path:
     """Builds the peer's driver against the installed wheel."""
-    found = subprocess.check_output([python(), ROOT / "harness/adapters/opgauge_locate.py", "executorch"], text=True)
-    package, driver = Path(found.split(maxsplit=2)[2].strip()), ROOT / ".peers/executor_rate"
-    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-O2", str(ROOT / "tests/peers/executor_rate.cpp")]
+    locate = "import importlib.metadata as it; print(it.distribution('executorch').locate_file('executorch'))"
+    package = subprocess.check_output([python(), "-c", locate], text=True).strip()
+    driver = ROOT / ".peers/executor_rate"
+    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-O2", str(PEERS / "executor_rate.cpp")]
     command += ["-DC10_USING_CUSTOM_GENERATED_MACROS", "-DET_EVENT_TRACER_ENABLED", "-DET_USE_THREADPOOL"]
     command += [f"-I{package}/include", f"-I{package}/include/executorch/runtime/core/portable_type/c10"]
     command += [f"-L{package}/lib", f"-Wl,-rpath,{package}/lib", "-Wl,--no-as-needed"]
@@ -29,7 +32,7 @@ def chain() -> Path:
     path = MODELS / "chain.pte"
     if not path.exists():
         MODELS.mkdir(parents=True, exist_ok=True)
-        subprocess.run([python(), ROOT / "tests/peers/export_chain.py", path], check=True)
+        subprocess.run([python(), PEERS / "export_chain.py", path], check=True)
     return path
 
 
@@ -37,7 +40,7 @@ def benchmark(job: str, program: Callable[[], Path], repeats: int, unit: str) ->
     def rate(driver: Path) -> float:
         return float(subprocess.check_output([driver, job, program(), str(repeats)]))
 
-    return Benchmark(lambda: rate(example("executor_rate")), lambda: rate(peer()), unit, 1)
+    return Benchmark(in_turns(lambda: rate(example("executor_rate")), lambda: rate(peer())), unit, 1)
 
 
 BENCHMARKS = {

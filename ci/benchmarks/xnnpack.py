@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from measuring import ROOT, Benchmark, python, report
+from benchmarks import PEERS
+from lib.measuring import python, report
+from lib.rounds import Benchmark, in_turns
 
 SECONDS = 20
 
@@ -33,8 +35,8 @@ def ours() -> float:
 
 
 def peer(cases: int = 8) -> float:
-    command: list[str | Path] = [python(), ROOT / "tests/peers/export_rate.py", str(cases), "xnnpack"]
+    command: list[str | Path] = [python(), PEERS / "export_rate.py", str(cases), "xnnpack"]
     return float(subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True))
 
 
-BENCHMARKS = {"xnnpack_case_rate": Benchmark(ours, peer, "cases/s", 10)}
+BENCHMARKS = {"xnnpack_case_rate": Benchmark(in_turns(ours, peer), "cases/s", 10)}

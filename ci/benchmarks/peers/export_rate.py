@@ -7,6 +7,7 @@ import random
 import sys
 import time
 import warnings
+from collections.abc import Callable
 
 warnings.simplefilter("ignore")
 import torch  # noqa: E402
@@ -17,16 +18,16 @@ from executorch.extension.pybindings.portable_lib import _load_for_executorch_fr
 OPERATORS = [torch.add, torch.mul, torch.sub, torch.maximum]
 
 
-class Call(torch.nn.Module):
-    def __init__(self, operator):
+class Call(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, operator: Callable[..., torch.Tensor]) -> None:
         super().__init__()
         self.operator = operator
 
-    def forward(self, a, b):
+    def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         return self.operator(a, b)
 
 
-def case(seed):
+def case(seed: int) -> None:
     rng = random.Random(seed)
     shape = [rng.randint(1, 6) for _ in range(rng.randint(1, 4))]
     module, inputs = Call(OPERATORS[seed % len(OPERATORS)]), (torch.randn(shape), torch.randn(shape))

@@ -2,7 +2,9 @@
 
 import subprocess
 
-from measuring import ROOT, Benchmark, python, report
+from benchmarks import PEERS
+from lib.measuring import python, report
+from lib.rounds import Benchmark, in_turns
 
 CASES = 200_000
 
@@ -14,8 +16,8 @@ def ours() -> float:
 
 
 def peer() -> float:
-    script = ROOT / "tests/peers/export_rate.py"
+    script = PEERS / "export_rate.py"
     return float(subprocess.check_output([python(), script, "20"], stderr=subprocess.DEVNULL, text=True))
 
 
-BENCHMARKS = {"case_rate": Benchmark(ours, peer, "cases/s", 5000)}
+BENCHMARKS = {"case_rate": Benchmark(in_turns(ours, peer), "cases/s", 5000)}

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from measuring import ROOT, Benchmark, measure, report
+from lib.measuring import ROOT, measure, report
+from lib.rounds import Benchmark, in_turns
 
 CASES = 100_000
 # Enough of the short chains that starting the command does not hide their cost.
@@ -63,11 +64,11 @@ def trace_rate(calls: int) -> float:
 
 
 def tenfold(rate: Callable[[int], float], size: int, unit: str) -> Benchmark:
-    return Benchmark(partial(rate, 10 * size), partial(rate, size), unit, 0.8)
+    return Benchmark(in_turns(partial(rate, 10 * size), partial(rate, size)), unit, 0.8)
 
 
 BENCHMARKS = {
-    "two_cores": Benchmark(partial(case_rate, CASES), partial(case_rate, CASES, cores=1), "cases/s", 1.7),
+    "two_cores": Benchmark(in_turns(partial(case_rate, CASES), partial(case_rate, CASES, cores=1)), "cases/s", 1.7),
     "tenfold_cases": tenfold(case_rate, 30_000, "cases/s"),
     "tenfold_fixtures": tenfold(fixture_rate, 20, "fixtures/s"),
     "tenfold_graph": tenfold(graph_rate, 400, "calls/s"),

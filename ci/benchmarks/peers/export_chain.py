@@ -10,8 +10,8 @@ import torch
 from executorch.exir import to_edge
 
 
-class Chain(torch.nn.Module):
-    def forward(self, x):
+class Chain(torch.nn.Module):  # type: ignore[misc]
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
         y = x
         for _ in range(250):
             y = torch.relu(-(y + x) * x)

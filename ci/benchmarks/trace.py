@@ -6,7 +6,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from measuring import ROOT, Benchmark, example, python
+from benchmarks import PEERS
+from lib.measuring import example, python
+from lib.rounds import Benchmark, in_turns
 
 EVENTS = "1000000"
 REPEATS = "7"
@@ -21,11 +23,11 @@ def ours(threads: int) -> float:
 def peer(threads: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"HL_TRACE_FILE": str(Path(folder, "trace")), "HL_NUM_THREADS": str(threads)}
-        command = [python("tracing"), str(ROOT / "tests/peers/halide_rate.py"), EVENTS, REPEATS]
+        command = [python("tracing"), str(PEERS / "halide_rate.py"), EVENTS, REPEATS]
         return float(subprocess.check_output(command, env=environment))
 
 
 BENCHMARKS = {
-    "trace_1_thread": Benchmark(partial(ours, 1), partial(peer, 1), "events/s", 1.5),
-    "trace_2_threads": Benchmark(partial(ours, 2), partial(peer, 2), "events/s", 5),
+    "trace_1_thread": Benchmark(in_turns(partial(ours, 1), partial(peer, 1)), "events/s", 1.5),
+    "trace_2_threads": Benchmark(in_turns(partial(ours, 2), partial(peer, 2)), "events/s", 5),
 }

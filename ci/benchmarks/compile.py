@@ -13,7 +13,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from measuring import ROOT, Benchmark, opgauge
+from lib.measuring import ROOT, opgauge
+from lib.rounds import Benchmark, in_turns
 
 SECONDS = 2.0
 # The least work that a compiler can be given, where our share is at its largest.
@@ -46,7 +47,7 @@ def rate(side: Callable[[], list[str | Path]], source: str, *, is_new: bool) -> 
 
 def benchmark(source: str, *, is_new: bool, target: float) -> Benchmark:
     sides = [partial(rate, side, source, is_new=is_new) for side in (ours, peer)]
-    return Benchmark(sides[0], sides[1], "compiles/s", target)
+    return Benchmark(in_turns(*sides), "compiles/s", target)
 
 
 BENCHMARKS = {

@@ -1,6 +1,5 @@
 """Inferences a second on the `cpu` backend, against the faster of ExecuTorch with XNNPACK and PyTorch eager."""
 
-import functools
 import json
 import os
 import statistics
@@ -8,9 +7,12 @@ import subprocess
 import sys
 import tempfile
 from array import array
+from functools import partial
 from pathlib import Path
 
-from measuring import ROOT, Benchmark, example, model, python
+from benchmarks import PEERS
+from lib.measuring import ROOT, example, model, python
+from lib.rounds import Benchmark, in_turns
 
 THREADS = "2"
 RUNS = "100"
@@ -27,7 +29,9 @@ def elements(path: Path) -> list[bytes]:
 
 def rate(*command: str | Path) -> float:
     """Runs a command that prints the seconds of each inference."""
-    ran = subprocess.run(command, env={**os.environ, "RAYON_NUM_THREADS": THREADS}, capture_output=True, text=True)
+    # The peer takes its models from export_models.py, which the tests use too.
+    environment = os.environ | {"RAYON_NUM_THREADS": THREADS, "PYTHONPATH": str(ROOT / "tests/peers")}
+    ran = subprocess.run(command, env=environment, capture_output=True, text=True)
     if ran.returncode != 0:
         raise RuntimeError(f"{command} failed:\n{ran.stderr}")
     return 1 / statistics.median(map(float, ran.stdout.split()))
@@ -48,13 +52,13 @@ def ours(name: str) -> float:
 
 
 def peer(name: str) -> float:
-    script = ROOT / "tests/peers/inference_time.py"
+    script = PEERS / "inference_time.py"
     rates = {peer: rate(python(), script, model(name), peer, THREADS, RUNS) for peer in ("xnnpack", "torch")}
     print(name, *(f"{peer} {1000 / value:.1f} ms" for peer, value in rates.items()), file=sys.stderr)
     return max(rates.values())
 
 
 BENCHMARKS = {
-    f"cpu_{name}": Benchmark(functools.partial(ours, name), functools.partial(peer, name), "inferences/s", 0.7)
+    f"cpu_{name}": Benchmark(in_turns(partial(ours, name), partial(peer, name)), "inferences/s", 0.7)
     for name in ("resnet18", "minilm")
 }

@@ -1,24 +1,25 @@
 """Times one of export_models.py's models on a peer, and prints the seconds of each run.
 
-Usage: inference_time.py FOLDER torch|xnnpack THREADS RUNS
+Usage: inference_time.py FOLDER torch|xnnpack THREADS RUNS, with tests/peers in PYTHONPATH
 """
 
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
 
 
-def eager(folder, threads):
+def eager(folder: Path, threads: int) -> Any:
     from export_models import MODELS
 
     torch.set_num_threads(threads)
     return MODELS[folder.name]()[0].eval()
 
 
-def lower_for_xnnpack(folder, path):
+def lower_for_xnnpack(folder: Path, path: Path) -> None:
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
     from export_models import MODELS
@@ -30,7 +31,7 @@ def lower_for_xnnpack(folder, path):
     unfinished.rename(path)
 
 
-def xnnpack(folder, threads):
+def xnnpack(folder: Path, threads: int) -> Any:
     from executorch.extension.pybindings import portable_lib
 
     path = folder / "xnnpack.pte"
@@ -42,8 +43,7 @@ def xnnpack(folder, threads):
     return lambda *inputs: module.forward(inputs)[0]
 
 
-def main(folder, peer, threads, runs):
-    folder = Path(folder)
+def main(folder: Path, peer: str, threads: str, runs: str) -> None:
     inputs = [tensor for _, tensor in sorted(load_file(folder / "inputs.safetensors").items())]
     with torch.no_grad():
         model = {"torch": eager, "xnnpack": xnnpack}[peer](folder, int(threads))
@@ -57,4 +57,4 @@ def main(folder, peer, threads, runs):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Path(sys.argv[1]), *sys.argv[2:])
