@@ -1,13 +1,13 @@
 //! The backends that users bring (`cmd:`, `python:`, `delegate:`), and the starter for each route.
 
-use std::path::Path;
 use std::process::Command;
 
 use rstest::rstest;
 
 use crate::installed;
 use crate::processes::output_of;
-use crate::support::{FORWARD, OPGAUGE, Ran, Sandbox, count, findings, text};
+use crate::starters::{Starter, shell};
+use crate::support::{FORWARD, Sandbox, count, findings, text};
 
 const NEG: &str = "opgauge 1\ninput x f32[2] = [1, -2]\ny f32[2] = neg.out(x)\noutput y\n";
 
@@ -147,56 +147,17 @@ fn tensors_cross_an_adapter_unchanged(#[case] conversion: &str) {
     assert!(count(&sandbox.json("run.json"), "pass") > 400);
 }
 
-/// Runs a command line of a starter's README or workflow in its folder.
-fn shell(sandbox: &Sandbox, line: &str) -> Ran {
-    let folders = std::env::var("PATH").unwrap();
-    let output = Command::new("sh")
-        .args(["-c", line])
-        .current_dir(sandbox.path("mine"))
-        .env("PATH", format!("{}:{folders}", Path::new(OPGAUGE).parent().unwrap().display()))
-        .env("OPGAUGE_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"))
-        // Those of this test run would steer the starter's.
-        .env_remove("CARGO_TARGET_DIR")
-        .env_remove("NEXTEST_PROFILE")
-        .env("CARGO_BUILD_BUILD_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("starter"))
-        .output()
-        .unwrap();
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Ran {
-        code: output.status.code().unwrap(),
-        stdout: text(&output.stdout),
-        stderr: text(&output.stderr),
-    }
-}
-
 /// Does as the README says: a first finding, then green checks, which turn red when the bug is mended.
 fn follow_the_starter(route: &str, mend: Option<[&str; 3]>) {
     let sandbox = Sandbox::new();
     let advice = sandbox.opgauge(&format!("init {route} mine")).exits(0).stdout;
-    let (readme, workflow) =
-        (sandbox.read("mine/README.md"), sandbox.read("mine/.github/workflows/opgauge.yml"));
-    let blocks: Vec<Vec<_>> = (readme.split("```sh\n").skip(1))
-        .map(|block| block.lines().take_while(|&line| line != "```").collect())
-        .collect();
-    let [first, checks] = &blocks[..] else { panic!("{readme}") };
-    let (find, builds) = first.split_last().unwrap();
-    // The tests' interpreter has its packages already.
-    let build = || {
-        builds
-            .iter()
-            .filter(|line| !line.starts_with("pip "))
-            .for_each(|line| drop(shell(&sandbox, line).exits(0)))
-    };
-    build();
-    let found = shell(&sandbox, find).exits(1).stdout;
-    assert!(
-        advice.contains(find) && found.contains("gives a wrong value") && found.contains("NaN"),
-        "{found}"
-    );
-    for check in checks {
+    let starter = Starter::read(&sandbox);
+    assert!(advice.contains(&starter.find), "{advice}");
+    let workflow = sandbox.read("mine/.github/workflows/opgauge.yml");
+    for check in &starter.checks {
         assert!(workflow.contains(&format!("\n      - run: {check}\n")), "{workflow}");
-        shell(&sandbox, check).exits(0);
     }
+    starter.follow();
     if route == "rust" {
         the_tests_run_in_parts_from_an_archive(&sandbox);
     }
@@ -204,9 +165,9 @@ fn follow_the_starter(route: &str, mend: Option<[&str; 3]>) {
     let source = sandbox.read(&format!("mine/{file}"));
     assert!(source.contains(wrong));
     sandbox.write(&format!("mine/{file}"), source.replace(wrong, right));
-    build();
-    shell(&sandbox, find).exits(0);
-    shell(&sandbox, checks.last().unwrap()).exits(1);
+    starter.build();
+    shell(&sandbox, &starter.find).exits(0);
+    shell(&sandbox, starter.checks.last().unwrap()).exits(1);
 }
 
 fn the_tests_run_in_parts_from_an_archive(sandbox: &Sandbox) {
