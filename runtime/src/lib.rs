@@ -14,26 +14,18 @@
 //! What these pages do not show serves the `opgauge` crate of the same version, and may change.
 
 mod backend;
+mod backends;
 #[cfg(feature = "process")]
 pub mod compile;
 #[cfg(feature = "process")]
 pub mod counters;
-#[cfg(feature = "cpu")]
-#[doc(hidden)]
-pub mod cpu;
 mod dtype;
 mod error;
-mod faulty;
-#[cfg(feature = "process")]
 #[doc(hidden)]
-pub mod jit;
+pub mod internal;
 mod kernel;
-mod kernels;
 mod memory;
 mod method;
-#[cfg(feature = "process")]
-#[doc(hidden)]
-pub mod plugin;
 #[cfg(feature = "process")]
 mod process;
 mod program;
@@ -43,14 +35,12 @@ mod tensor;
 pub mod trace;
 #[cfg(target_family = "wasm")]
 mod wasm;
-#[cfg(any(feature = "cpu", feature = "process"))]
-mod watch;
-#[doc(hidden)]
-pub mod webgpu;
 mod wire;
 mod worker;
 
 pub use backend::{Backend, Executable, OwnKernels};
+#[cfg(feature = "cpu")]
+pub use backends::cpu;
 pub use dtype::{Bool, DType, Element, Scalar};
 pub use error::{Error, ErrorCode, Result};
 pub use half::{bf16, f16};
@@ -61,23 +51,3 @@ pub use program::{ExternalData, Program, Verification};
 pub use tensor::{MAX_RANK, Tensor, TensorMeta, TensorMut, TensorView};
 #[cfg(all(feature = "process", unix))]
 pub use worker::serve;
-
-/// What the `opgauge` crate of the same version needs. It is not part of the stable interface.
-#[doc(hidden)]
-pub mod internal {
-    #[cfg(all(feature = "process", unix))]
-    pub use crate::process::{Child, Exit, Progress, take_stdio};
-    pub use crate::program::{field, flat, plan};
-    pub use crate::rpc::codec;
-
-    pub mod faulty {
-        pub use crate::faulty::{BUGS, Bug, registry};
-    }
-
-    pub mod worker {
-        pub use crate::backend::OwnKernels;
-        pub use crate::worker::message::{Cause, File, PTE, Reply, Request, Stop};
-        pub use crate::worker::profile;
-        pub use crate::worker::{DESCRIBE, OPEN, PROTOCOL, RENEW, RUN, run};
-    }
-}

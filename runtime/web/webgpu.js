@@ -46,7 +46,7 @@ class Gpu {
   }
 
   /**
-   * The arguments are the fields of a `Job` in runtime/src/webgpu/plan/mod.rs.
+   * The arguments are the fields of a `Job` in runtime/src/backends/webgpu/plan/mod.rs.
    * @param {Uint8Array<ArrayBuffer>} memory
    * @param {number} kept
    * @param {Uint8Array<ArrayBuffer>} calls

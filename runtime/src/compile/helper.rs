@@ -65,7 +65,7 @@ pub fn scratch() -> io::Result<TempDir> {
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let folder = builder.prefix(SCRATCH_PREFIX).tempdir()?;
-    fs::write(folder.path().join("opgauge.h"), crate::plugin::HEADER)?;
+    fs::write(folder.path().join("opgauge.h"), super::HEADER)?;
     Ok(folder)
 }
 

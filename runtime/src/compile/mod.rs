@@ -42,6 +42,8 @@ pub use job::{Job, Toolchain};
 use setup::Setup;
 use tempfile::TempDir;
 
+/// `opgauge.h`, which plugins include.
+pub const HEADER: &str = include_str!("../../include/opgauge.h");
 /// The most bytes of source that are taken, and by default the most that a helper may answer.
 pub const SIZE_LIMIT: usize = 256 << 20;
 /// How long a compile may take unless [`Compiler::timeout`] says otherwise.

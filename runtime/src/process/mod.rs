@@ -1,6 +1,7 @@
 //! Child processes that cannot block us or outlive us, file locks, and shared libraries.
 //! All that is specific to an operating system is in the modules below.
 
+mod library;
 #[cfg(unix)]
 mod unix;
 #[cfg(unix)]
@@ -8,11 +9,10 @@ mod unix_host;
 #[cfg(windows)]
 mod windows;
 
-use std::error::Error;
 use std::fmt;
-use std::path::Path;
 use std::time::Duration;
 
+pub use library::{load_code, load_library};
 #[cfg(windows)]
 pub use windows::*;
 #[cfg(unix)]
@@ -69,17 +69,4 @@ impl Tail {
         self.0.clear();
         text
     }
-}
-
-/// Loads a shared library from a file, never from the search path. The error is the loader's text.
-///
-/// # Safety
-/// The library's initialisers run.
-pub unsafe fn load_library(path: &Path) -> Result<libloading::Library, String> {
-    let path = std::path::absolute(path).map_err(|error| error.to_string())?;
-    // SAFETY: by the caller's promise.
-    unsafe { open_library(&path) }.map_err(|error| {
-        let text = error.source().unwrap_or(&error).to_string();
-        text.strip_prefix(&format!("{}: ", path.display())).unwrap_or(&text).to_owned()
-    })
 }

@@ -4,26 +4,26 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::{host, webgpu};
+use crate::backends::make;
 use crate::error::error;
 use crate::rpc::{Function, Functions, Value};
 use crate::worker::message::{File, Request};
 use crate::worker::{self, DESCRIBE, OPEN, RUN};
-use crate::{Backend, Registry, Result, faulty};
+use crate::{Backend, Registry, Result};
 
 pub fn title(backend: &str) -> String {
     format!("opgauge {backend} {} on wasm32", env!("CARGO_PKG_VERSION"))
 }
 
-fn on_cpu(name: &str, registry: Registry) -> Functions {
-    let (mut functions, backend) = (Functions::new(), Box::new(registry) as Box<dyn Backend>);
+fn on_cpu(name: &str, backend: Box<dyn Backend>) -> Functions {
+    let mut functions = Functions::new();
     worker::offer(&mut functions, &title(name), backend, host::now);
     functions
 }
 
 async fn open(name: &str, host: &Functions) -> Result<Functions> {
     match name {
-        "portable" => Ok(on_cpu(name, Registry::portable())),
-        "faulty" => Ok(on_cpu(name, faulty::registry())),
+        "portable" | "faulty" => Ok(on_cpu(name, make(name)?)),
         "webgpu" => webgpu::open(host).await,
         _ => Err(error!(NotFound, "this device has portable, faulty and webgpu, but not {name:?}")),
     }
@@ -50,7 +50,7 @@ fn fetch_files(encoded: &mut Value, read: &Function) -> Result<()> {
 
 /// Registers `opgauge.open`, and the worker's functions for whichever backend was opened last.
 pub fn offer(functions: &mut Functions, host: Functions) {
-    let chosen = Rc::new(RefCell::new(on_cpu("portable", Registry::portable())));
+    let chosen = Rc::new(RefCell::new(on_cpu("portable", Box::new(Registry::portable()))));
     for name in [DESCRIBE, RUN] {
         let (chosen, read) = (Rc::clone(&chosen), host.get("file.read").filter(|_| name == RUN));
         let forward = move |mut args: Vec<Value>| {

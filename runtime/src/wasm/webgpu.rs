@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::{backends, host};
+use crate::backends::webgpu::plan::{CALL_BYTES, Job, Planned, Planner};
 use crate::error::{ensure, error};
 use crate::rpc::{Clock, Function, Functions, Value};
-use crate::webgpu::plan::{CALL_BYTES, Job, Planned, Planner};
 use crate::worker::message::{Reply, Request, Stop};
 use crate::worker::{self, DESCRIBE, RUN};
 use crate::{ErrorCode, MethodOptions, Program, Result, Tensor};

@@ -1,0 +1,84 @@
+//! Operators that keep elements between two bounds.
+
+use arrayvec::ArrayVec;
+
+use super::unary::map;
+use crate::backends::common::*;
+
+pub const KERNELS: Family = &[
+    ("aten::clamp.out", clamp),
+    ("aten::clamp.Tensor_out", clamp_to_tensors),
+    ("aten::hardtanh.out", hardtanh),
+];
+
+/// The input, then the bounds that are present.
+fn operands<'a>(
+    input: TensorView<'a>,
+    bounds: [Option<Operand<'a>>; 2],
+) -> Result<ArrayVec<Operand<'a>, 3>> {
+    require!(bounds.iter().any(Option::is_some), "neither a minimum nor a maximum is given");
+    Ok([Operand::Tensor(input)].into_iter().chain(bounds.into_iter().flatten()).collect())
+}
+
+fn clamp(cx: &KernelContext) -> Result<()> {
+    let input = cx.tensor(0)?;
+    let bounds = [cx.optional(1, KernelContext::scalar)?, cx.optional(2, KernelContext::scalar)?];
+    let dtype = result_dtype(&operands(input, bounds.map(|bound| bound.map(Operand::Scalar)))?);
+    clamp_to_scalars(cx, input, dtype, bounds)
+}
+
+/// Unlike `clamp` it keeps the dtype, so the bounds of integers are truncated.
+fn hardtanh(cx: &KernelContext) -> Result<()> {
+    let input = cx.tensor(0)?;
+    clamp_to_scalars(cx, input, input.dtype(), [Some(cx.scalar(1)?), Some(cx.scalar(2)?)])
+}
+
+/// Both bounds as values of `dtype`. One that is absent becomes the end of the range.
+pub fn checked_bounds(dtype: DType, [low, high]: [Option<Scalar>; 2]) -> Result<[Scalar; 2]> {
+    for bound in low.into_iter().chain(high) {
+        check_fits(bound, if is_integral(dtype) { DType::I64 } else { dtype })?;
+    }
+    if !is_integral(dtype) {
+        let [least, most] = [f64::NEG_INFINITY, f64::INFINITY].map(Scalar::Double);
+        return Ok([low.unwrap_or(least), high.unwrap_or(most)]);
+    }
+    // A bound beyond the dtype's range is harmless on its own side, and an error on the other.
+    let (least, most) = integer_range(dtype).into_inner();
+    let (low, high) = (low.map_or(least, i64::from_scalar), high.map_or(most, i64::from_scalar));
+    require!(low <= most && high >= least, "no {dtype} is within the bounds {low} and {high}");
+    Ok([low.max(least), high.min(most)].map(Scalar::Int))
+}
+
+/// If the bounds cross, the upper one wins.
+fn clamp_to_scalars<'a>(
+    cx: &KernelContext<'a>,
+    input: TensorView<'a>,
+    dtype: DType,
+    bounds: [Option<Scalar>; 2],
+) -> Result<()> {
+    let bounds = checked_bounds(dtype, bounds)?;
+    with_number!(dtype, T => {
+        let [low, high] = bounds.map(T::from_scalar);
+        map(cx, input, 3, dtype, |x: T| minimum(maximum(x, low), high))
+    })
+}
+
+fn clamp_to_tensors(cx: &KernelContext) -> Result<()> {
+    let input = cx.tensor(0)?;
+    let bounds = [cx.optional(1, Operand::tensor)?, cx.optional(2, Operand::tensor)?];
+    let operands = operands(input, bounds)?;
+    let dtype = result_dtype(&operands);
+    let sizes =
+        operands.iter().try_fold(Dims::new(), |sizes, next| broadcast(&sizes, next.sizes()))?;
+    with_number!(dtype, T => {
+        let mut out = Output::<T>::new(cx, 3, dtype, &sizes)?;
+        out.elements().copy_from_slice(operands[0].load(cx, dtype, &sizes)?);
+        for (bound, limit) in bounds.into_iter().zip([maximum::<T>, minimum::<T>]) {
+            let Some(bound) = bound else { continue };
+            for (element, &bound) in out.elements().iter_mut().zip(bound.load(cx, dtype, &sizes)?) {
+                *element = limit(*element, bound);
+            }
+        }
+        out.finish(cx)
+    })
+}

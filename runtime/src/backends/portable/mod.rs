@@ -1,0 +1,76 @@
+//! The portable kernels: plain code for every operator, dtype and dimension order.
+//!
+//! They behave as PyTorch's operators do on a CPU. Each family lists its operators in a table.
+
+mod activation;
+pub(crate) mod binary;
+mod bitwise;
+pub(crate) mod clamp;
+mod compare;
+pub(crate) mod convolution;
+mod copy;
+mod create;
+mod distance;
+mod fourier;
+mod gemm;
+mod grid;
+mod indexing;
+mod join;
+pub(crate) mod mask;
+pub(crate) mod matrix;
+mod normalise;
+mod pad;
+pub(crate) mod pool;
+mod primitive;
+mod random;
+pub(crate) mod reduce;
+mod resample;
+pub(crate) mod scan;
+mod scatter;
+mod select;
+mod unary;
+pub(crate) mod view;
+
+use super::common::Family;
+use crate::Registry;
+
+const FAMILIES: &[Family] = &[
+    activation::KERNELS,
+    binary::KERNELS,
+    bitwise::KERNELS,
+    clamp::KERNELS,
+    compare::KERNELS,
+    convolution::KERNELS,
+    copy::KERNELS,
+    create::KERNELS,
+    distance::KERNELS,
+    fourier::KERNELS,
+    grid::KERNELS,
+    indexing::KERNELS,
+    join::KERNELS,
+    mask::KERNELS,
+    matrix::KERNELS,
+    normalise::KERNELS,
+    pad::KERNELS,
+    pool::KERNELS,
+    primitive::KERNELS,
+    random::KERNELS,
+    reduce::KERNELS,
+    resample::KERNELS,
+    scan::KERNELS,
+    scatter::KERNELS,
+    select::KERNELS,
+    unary::KERNELS,
+    view::KERNELS,
+];
+
+impl Registry {
+    /// A registry with a fallback kernel for every operator that the runtime knows.
+    pub fn portable() -> Self {
+        let mut registry = Self::new();
+        for &(operator, kernel) in FAMILIES.iter().copied().flatten() {
+            registry.register(operator, kernel).expect("each operator is in one family");
+        }
+        registry
+    }
+}
