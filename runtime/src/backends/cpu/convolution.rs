@@ -11,8 +11,7 @@ use super::padded::{Padded, SLACK};
 use super::product::{Factors, Product};
 use super::tile::{Line, WIDTH};
 use super::{Call, Family};
-use crate::backends::common::{Output, load};
-use crate::backends::portable::convolution::Geometry;
+use crate::backends::common::{Geometry, Output, load};
 use crate::{DType, KernelContext, Result};
 
 pub const KERNELS: Family =

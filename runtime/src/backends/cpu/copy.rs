@@ -5,8 +5,7 @@ use super::machine::Machine;
 use super::strided::Strided;
 use super::transpose::{SIDE, transpose};
 use super::{Call, Family};
-use crate::backends::common::Selection;
-use crate::backends::portable::view::{expanded, permuted, transposed};
+use crate::backends::common::{Selection, expanded, permuted, transposed};
 use crate::{KernelContext, Result};
 
 pub const KERNELS: Family = &[

@@ -5,8 +5,9 @@ use super::keys::{BROADCAST, FULL, ONE_TO_ONE};
 use super::machine::{BLOCK, Machine};
 use super::strided::Strided;
 use super::{Call, Family, functions};
-use crate::backends::common::{Arithmetic, Selection, broadcast, check_fits, maximum, minimum};
-use crate::backends::portable::binary::alpha;
+use crate::backends::common::{
+    Arithmetic, Selection, alpha, broadcast, check_fits, maximum, minimum,
+};
 use crate::{Bool, DType, Element, KernelContext, Result, TensorMeta, TensorView};
 
 const FLAGS: Slot = Full(DType::Bool);

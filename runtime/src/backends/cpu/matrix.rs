@@ -9,8 +9,7 @@ use super::product::{Factors, Product};
 use super::strided::Strided;
 use super::tile::{Line, WIDTH};
 use super::{Call, Family};
-use crate::backends::common::{Arithmetic, Selection, load};
-use crate::backends::portable::matrix::product_sizes;
+use crate::backends::common::{Arithmetic, Selection, load, product_sizes};
 use crate::{KernelContext, Result};
 
 /// How many rows early the right factor is asked for. The processor does not foresee such strides.

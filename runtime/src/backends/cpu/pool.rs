@@ -7,8 +7,7 @@ use super::keys::{FULL, ONE_TO_ONE, Slot};
 use super::machine::{Machine, run_tasks};
 use super::padded::{Padded, SLACK};
 use super::{Call, Family};
-use crate::backends::common::{Output, Window, load};
-use crate::backends::portable::pool::{Planes, averaged};
+use crate::backends::common::{Output, Planes, Window, averaged, load};
 use crate::{DType, KernelContext, Result};
 
 pub const KERNELS: Family = &[

@@ -4,11 +4,9 @@ use super::kernel::Formula;
 use super::kernel::Role::{Common, Flag, Wide};
 use super::map::{Call, Definition, Step, Term};
 use crate::backends::common::{
-    check_fits, error, float_or_default, is_integral, require, result_dtype,
+    check_alpha, check_fits, check_mask, checked_bounds, error, float_or_default, is_integral,
+    require, result_dtype,
 };
-use crate::backends::portable::binary::check_alpha;
-use crate::backends::portable::clamp::checked_bounds;
-use crate::backends::portable::mask::check_mask;
 use crate::{DType, Result, Scalar};
 
 pub const OPERATORS: &[(&str, Definition)] = &[

@@ -5,8 +5,7 @@ use super::kernel::{Kernel, Layout, Work, compute_dtype};
 use super::map::number_bits;
 use super::store::Store;
 use super::walk::{Place, Walk, check_dtype};
-use crate::backends::common::{broadcast, require, same_dtype};
-use crate::backends::portable::matrix::product_sizes;
+use crate::backends::common::{broadcast, product_sizes, require, same_dtype};
 use crate::{KernelContext, Result, Scalar, TensorView};
 
 pub const OPERATORS: Family = &[

@@ -5,8 +5,7 @@ use super::kernel::Fold::{self, Any, Largest, Mean, Product, Smallest, Sum, Vari
 use super::kernel::{Kernel, Layout, Work, compute_dtype};
 use super::store::Store;
 use super::walk::{Place, Walk, check_dtype, converted};
-use crate::backends::common::{output_dtype, require};
-use crate::backends::portable::reduce::{Reduction, correction, requested_dtype};
+use crate::backends::common::{Reduction, correction, output_dtype, requested_dtype, require};
 use crate::{DType, KernelContext, Result, TensorMeta};
 
 pub const OPERATORS: Family = &[

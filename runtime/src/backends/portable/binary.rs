@@ -33,29 +33,6 @@ pub const KERNELS: Family = &[
     }),
 ];
 
-/// The factor of the second operand in a sum (`sign` 1) or a difference (`sign` -1).
-#[inline]
-pub fn alpha<T: Arithmetic>(cx: &KernelContext, dtype: DType, sign: i64) -> Result<T> {
-    match cx.scalar(2)? {
-        Scalar::Int(1) => Ok(T::ONE),
-        alpha => check_alpha(alpha, dtype, sign).and_then(|()| scalar_as(cx, alpha, dtype)),
-    }
-}
-
-pub fn check_alpha(alpha: Scalar, dtype: DType, sign: i64) -> Result<()> {
-    match alpha {
-        // PyTorch subtracts by adding, so it is the signed factor that must fit.
-        Scalar::Int(number) => return check_fits(Scalar::Int(number.wrapping_mul(sign)), dtype),
-        Scalar::Bool(_) => {
-            require!(dtype == DType::Bool, "alpha is a bool, and the result is {dtype}");
-        }
-        Scalar::Double(_) => {
-            require!(!is_integral(dtype), "alpha is a float, and the result is {dtype}");
-        }
-    }
-    check_fits(alpha, dtype)
-}
-
 fn add<'a>(cx: &KernelContext<'a>, pair: Pair<'a>) -> Result<()> {
     with_arithmetic!(pair.dtype, T => {
         let alpha: T = alpha(cx, pair.dtype, 1)?;

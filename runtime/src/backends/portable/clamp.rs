@@ -33,22 +33,6 @@ fn hardtanh(cx: &KernelContext) -> Result<()> {
     clamp_to_scalars(cx, input, input.dtype(), [Some(cx.scalar(1)?), Some(cx.scalar(2)?)])
 }
 
-/// Both bounds as values of `dtype`. One that is absent becomes the end of the range.
-pub fn checked_bounds(dtype: DType, [low, high]: [Option<Scalar>; 2]) -> Result<[Scalar; 2]> {
-    for bound in low.into_iter().chain(high) {
-        check_fits(bound, if is_integral(dtype) { DType::I64 } else { dtype })?;
-    }
-    if !is_integral(dtype) {
-        let [least, most] = [f64::NEG_INFINITY, f64::INFINITY].map(Scalar::Double);
-        return Ok([low.unwrap_or(least), high.unwrap_or(most)]);
-    }
-    // A bound beyond the dtype's range is harmless on its own side, and an error on the other.
-    let (least, most) = integer_range(dtype).into_inner();
-    let (low, high) = (low.map_or(least, i64::from_scalar), high.map_or(most, i64::from_scalar));
-    require!(low <= most && high >= least, "no {dtype} is within the bounds {low} and {high}");
-    Ok([low.max(least), high.min(most)].map(Scalar::Int))
-}
-
 /// If the bounds cross, the upper one wins.
 fn clamp_to_scalars<'a>(
     cx: &KernelContext<'a>,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::mask::{is_mask, set_positions};
+use super::mask::set_positions;
 use crate::MAX_RANK;
 use crate::backends::common::*;
 

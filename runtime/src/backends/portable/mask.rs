@@ -12,11 +12,6 @@ pub const KERNELS: Family = &[
     ("aten::nonzero.out", nonzero),
 ];
 
-/// Bytes are PyTorch's older form of a mask.
-pub fn is_mask(dtype: DType) -> bool {
-    matches!(dtype, DType::Bool | DType::U8)
-}
-
 /// The row-major positions of the flags that are set.
 pub fn set_positions<'a>(cx: &KernelContext<'a>, flags: &[Bool]) -> Result<&'a mut [usize]> {
     let set = || (0..flags.len()).filter(|&position| flags[position].into());
@@ -28,11 +23,6 @@ pub fn set_positions<'a>(cx: &KernelContext<'a>, flags: &[Bool]) -> Result<&'a m
 fn mask<'a>(cx: &KernelContext<'a>, arg: usize) -> Result<Operand<'a>> {
     let mask = cx.tensor(arg)?;
     check_mask(mask.dtype()).map(|()| Operand::Tensor(mask))
-}
-
-pub fn check_mask(dtype: DType) -> Result<()> {
-    require!(is_mask(dtype), "a mask must hold bools, not {dtype}");
-    Ok(())
 }
 
 fn choose_by_condition(cx: &KernelContext) -> Result<()> {

@@ -3,11 +3,11 @@
 //! They behave as PyTorch's operators do on a CPU. Each family lists its operators in a table.
 
 mod activation;
-pub(crate) mod binary;
+mod binary;
 mod bitwise;
-pub(crate) mod clamp;
+mod clamp;
 mod compare;
-pub(crate) mod convolution;
+mod convolution;
 mod copy;
 mod create;
 mod distance;
@@ -16,20 +16,20 @@ mod gemm;
 mod grid;
 mod indexing;
 mod join;
-pub(crate) mod mask;
-pub(crate) mod matrix;
+mod mask;
+mod matrix;
 mod normalise;
 mod pad;
-pub(crate) mod pool;
+mod pool;
 mod primitive;
 mod random;
-pub(crate) mod reduce;
+mod reduce;
 mod resample;
-pub(crate) mod scan;
+mod scan;
 mod scatter;
 mod select;
 mod unary;
-pub(crate) mod view;
+mod view;
 
 use super::common::Family;
 use crate::Registry;

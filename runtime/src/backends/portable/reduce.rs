@@ -16,77 +16,6 @@ pub const KERNELS: Family = &[
     ("aten::var_mean.correction_out", |cx| variance(cx, correction(cx)?, Some(5))),
 ];
 
-/// The first argument of a call, and the dimensions to be reduced.
-pub struct Reduction<'a> {
-    pub input: TensorView<'a>,
-    pub dims: DimSet,
-    pub lane_len: usize,
-    /// The sizes of the result.
-    pub sizes: Dims,
-}
-
-impl<'a> Reduction<'a> {
-    pub fn new(input: TensorView<'a>, dims: DimSet, keepdim: bool) -> Self {
-        let sizes = input.sizes().iter().enumerate().filter_map(|(dim, &size)| {
-            if dims.contains(dim) { keepdim.then_some(1) } else { Some(size) }
-        });
-        Self { input, dims, lane_len: dims.lane_len(input.sizes()), sizes: sizes.collect() }
-    }
-
-    pub fn over_all(cx: &KernelContext<'a>) -> Result<Self> {
-        Ok(Self::new(cx.tensor(0)?, DimSet::ALL, false))
-    }
-
-    /// For the arguments `dim, keepdim`. No dimension means all.
-    pub fn over_one(cx: &KernelContext<'a>) -> Result<Self> {
-        let input = cx.tensor(0)?;
-        let dims = match cx.optional(1, KernelContext::int)? {
-            Some(dim) => DimSet::only(to_dim(dim, input.rank())?),
-            None => DimSet::ALL,
-        };
-        Ok(Self::new(input, dims, cx.bool(2)?))
-    }
-
-    /// For `any.dims`, the only reduction for which an empty list means no dimensions.
-    pub fn over_listed(cx: &KernelContext<'a>) -> Result<Self> {
-        match cx.optional(1, KernelContext::ints)? {
-            Some([]) => Ok(Self::new(cx.tensor(0)?, DimSet::NONE, false)),
-            _ => Self::over_list(cx, 2),
-        }
-    }
-
-    /// For a list of dimensions. No list, or an empty one, means all.
-    pub fn over_list(cx: &KernelContext<'a>, keepdim: usize) -> Result<Self> {
-        let input = cx.tensor(0)?;
-        let dims = match cx.optional(1, KernelContext::ints)? {
-            None | Some([]) => DimSet::ALL,
-            Some(dims) => DimSet::new(dims, input.rank())?,
-        };
-        Ok(Self::new(input, dims, cx.bool(keepdim)?))
-    }
-
-    /// The lane of each element of the result, converted to `dtype`.
-    pub fn lanes<T: Element>(
-        &self,
-        cx: &KernelContext<'a>,
-        dtype: DType,
-    ) -> Result<impl Iterator<Item = &'a [T]> + use<'a, T>> {
-        let (elements, len) = (load_lanes::<T>(cx, self.input, dtype, self.dims)?, self.lane_len);
-        // Not `chunks`, because lanes may be empty.
-        Ok((0..self.sizes.iter().product()).map(move |lane: usize| &elements[lane * len..][..len]))
-    }
-}
-
-/// The `dtype` argument of a sum or product. Without one the output, which follows it, decides.
-pub fn requested_dtype(cx: &KernelContext, arg: usize) -> Result<DType> {
-    match cx.optional(arg, KernelContext::int)? {
-        Some(code) => {
-            DType::from_code(code).ok_or_else(|| error!(InvalidArgument, "{code} is not a dtype"))
-        }
-        None => output_dtype(cx, arg + 1),
-    }
-}
-
 pub fn total<T: Arithmetic>(lane: &[T]) -> T::Sum {
     lane.iter().fold(T::Sum::ZERO, |sum, x| sum.plus(x.cast()))
 }
@@ -148,10 +77,6 @@ impl Moments {
         }
         self.squares / maximum(self.count - correction, 0.0)
     }
-}
-
-pub fn correction(cx: &KernelContext) -> Result<f64> {
-    Ok(cx.optional(2, KernelContext::double)?.unwrap_or(1.0))
 }
 
 fn variance(cx: &KernelContext, correction: f64, mean_out: Option<usize>) -> Result<()> {

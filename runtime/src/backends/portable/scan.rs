@@ -2,7 +2,6 @@
 
 use std::slice::Chunks;
 
-use super::reduce::requested_dtype;
 use crate::backends::common::*;
 
 pub const KERNELS: Family = &[
@@ -84,12 +83,6 @@ fn running_minimum<T: Number>(cx: &KernelContext) -> Result<()> {
     }
     values.finish(cx)?;
     indices.finish(cx)
-}
-
-pub fn softmax_dtype(cx: &KernelContext) -> Result<DType> {
-    let (dtype, half_to_float) = (cx.tensor(0)?.dtype(), cx.bool(2)?);
-    require!(!half_to_float || dtype == DType::F16, "half_to_float is set for a tensor of {dtype}");
-    Ok(if half_to_float { DType::F32 } else { dtype })
 }
 
 /// Writes the exponentials of the distances from the lane's maximum; gives that and their sum.

@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 
-use super::reduce::Reduction;
 use crate::backends::common::*;
 
 const LARGEST: Ordering = Ordering::Greater;

@@ -5,7 +5,6 @@ use super::array::Array;
 use super::recorder::{MOST_TERMS, Recorder};
 use super::shader::Shader;
 use crate::backends::common::*;
-use crate::backends::portable::convolution::Geometry;
 use crate::error::ensure;
 
 pub const KERNELS: Family = &[("aten::convolution.out", convolution)];

@@ -4,9 +4,6 @@ use super::Family;
 use super::array::{Array, Kind};
 use super::recorder::Recorder;
 use crate::backends::common::*;
-use crate::backends::portable::binary::alpha;
-use crate::backends::portable::clamp::checked_bounds;
-use crate::backends::portable::mask::check_mask;
 
 pub const KERNELS: Family = &[
     ("aten::abs.out", |r, cx| exact(r, cx, "absolute(a)")),

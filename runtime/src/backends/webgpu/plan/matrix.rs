@@ -6,7 +6,6 @@ use super::elementwise::{PLUS_SCALED, SAME, TIMES};
 use super::recorder::{GROUP_SIZE, MOST_TERMS, Recorder};
 use super::shader::Shader;
 use crate::backends::common::*;
-use crate::backends::portable::matrix::{linear_sizes, product_sizes};
 
 pub const KERNELS: Family = &[
     ("aten::mm.out", |r, cx| multiply(r, cx, 2)),

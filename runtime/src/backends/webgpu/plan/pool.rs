@@ -7,7 +7,6 @@ use super::recorder::{Recorder, walk};
 use super::reduce::{deliver, sum_divided};
 use super::shader::Shader;
 use crate::backends::common::*;
-use crate::backends::portable::pool::Planes;
 use crate::error::ensure;
 
 pub const KERNELS: Family = &[

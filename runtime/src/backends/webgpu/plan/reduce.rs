@@ -6,8 +6,6 @@ use super::elementwise::{MAXIMUM, MINIMUM, QUOTIENT, SAME, TIMES, float_input};
 use super::recorder::{Recorder, walk};
 use super::shader::{Fold, Shader};
 use crate::backends::common::*;
-use crate::backends::portable::reduce::{Reduction, correction, requested_dtype};
-use crate::backends::portable::scan::softmax_dtype;
 
 pub const KERNELS: Family = &[
     ("aten::sum.IntList_out", |r, cx| total(r, cx, Reduction::over_list(cx, 2)?, 3, SUM)),
