@@ -6,12 +6,13 @@ use super::*;
 #[inline]
 pub fn alpha<T: Arithmetic>(cx: &KernelContext, dtype: DType, sign: i64) -> Result<T> {
     match cx.scalar(2)? {
-        Scalar::Int(1) => Ok(T::ONE),
+        Scalar::Int(1) if dtype != DType::Bool => Ok(T::ONE),
         alpha => check_alpha(alpha, dtype, sign).and_then(|()| scalar_as(cx, alpha, dtype)),
     }
 }
 
 pub fn check_alpha(alpha: Scalar, dtype: DType, sign: i64) -> Result<()> {
+    require!(sign == 1 || dtype != DType::Bool, "bools cannot be subtracted");
     match alpha {
         // PyTorch subtracts by adding, so it is the signed factor that must fit.
         Scalar::Int(number) => return check_fits(Scalar::Int(number.wrapping_mul(sign)), dtype),
@@ -23,6 +24,15 @@ pub fn check_alpha(alpha: Scalar, dtype: DType, sign: i64) -> Result<()> {
         }
     }
     check_fits(alpha, dtype)
+}
+
+/// For a number as the exponent of a tensor.
+pub fn check_exponent(exponent: Scalar, dtype: DType) -> Result<()> {
+    if !is_integral(dtype) {
+        return Ok(());
+    }
+    require!(exponent.to_f64() >= 0.0, "integers cannot be raised to a negative scalar");
+    check_fits(exponent, dtype)
 }
 
 /// Both bounds as values of `dtype`. One that is absent becomes the end of the range.

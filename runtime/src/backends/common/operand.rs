@@ -3,7 +3,9 @@
 use bytemuck::cast_slice;
 
 use super::convert::scalar_element;
-use super::{Output, Source, broadcast, converted, dense, float_or_default, result_dtype};
+use super::{
+    Output, Source, broadcast, converted, dense, float_or_default, result_dtype, scales_unrounded,
+};
 use crate::{DType, Element, KernelContext, Result, Scalar, TensorView};
 
 #[derive(Clone, Copy)]
@@ -28,10 +30,6 @@ impl<'a> Operand<'a> {
             Self::Tensor(tensor) => tensor.meta().sizes(),
             Self::Scalar(_) => &[],
         }
-    }
-
-    pub fn is_single(&self) -> bool {
-        self.sizes().iter().all(|&size| size == 1)
     }
 
     /// The operand in `dtype`, stretched to `sizes`.
@@ -136,9 +134,9 @@ impl<'a> Pair<'a> {
         Self { dtype: float_or_default(self.dtype), ..self }
     }
 
-    /// PyTorch multiplies and divides 16-bit floats by a single number without rounding it to them.
+    /// For a product or a quotient.
     pub fn scaling(self) -> Self {
-        Self { right_unrounded: self.dtype.is_float() && self.right.is_single(), ..self }
+        Self { right_unrounded: scales_unrounded(self.dtype, &self.right), ..self }
     }
 
     /// The values of both operands, one for each element of the output.

@@ -29,6 +29,12 @@ pub fn float_or_default(dtype: DType) -> DType {
     if Category::of(dtype) < Category::Float { DType::F32 } else { dtype }
 }
 
+/// Whether `factor` goes straight to the compute type, although the operands meet in `dtype`:
+/// PyTorch multiplies and divides 16-bit floats by a single number without rounding it to them.
+pub fn scales_unrounded(dtype: DType, factor: &Operand) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16) && factor.sizes().iter().all(|&size| size == 1)
+}
+
 /// The dtype in which two tensors of equal standing meet.
 pub fn promote(a: DType, b: DType) -> DType {
     let key = |dtype: DType| (Category::of(dtype), dtype.size());

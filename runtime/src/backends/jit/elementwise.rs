@@ -3,11 +3,7 @@
 use super::kernel::Formula;
 use super::kernel::Role::{Common, Flag, Wide};
 use super::map::{Call, Definition, Step, Term};
-use crate::backends::common::{
-    check_alpha, check_fits, check_mask, checked_bounds, error, float_or_default, is_integral,
-    require, result_dtype,
-};
-use crate::{DType, Result, Scalar};
+use crate::backends::common::*;
 
 pub const OPERATORS: &[(&str, Definition)] = &[
     ("aten::abs.out", |c| unary(c, Formula::new("a < 0 ? -a : a", "fabs#(a)"))),
@@ -152,9 +148,9 @@ impl<'a> Step<'a> {
         Self { dtype: float_or_default(self.dtype), ..self }
     }
 
-    /// PyTorch multiplies and divides 16-bit floats by a single number without rounding it to them.
+    /// For a product or a quotient.
     fn scaling(mut self) -> Self {
-        if matches!(self.dtype, DType::F16 | DType::BF16) && self.terms[1].0.operand().is_single() {
+        if scales_unrounded(self.dtype, &self.terms[1].0.operand()) {
             self.terms[1].1 = Wide;
         }
         self
@@ -216,9 +212,8 @@ fn logit<'a>(c: &Call<'a, '_>) -> Result<Step<'a>> {
 
 /// Adds `alpha` to a sum (`sign` 1) or a difference (`sign` -1).
 fn sum<'a>(c: &Call<'a, '_>, step: Step<'a>, sign: i64) -> Result<Step<'a>> {
-    let (alpha, dtype) = (c.scalar(2)?, step.dtype);
-    require!(sign == 1 || dtype != DType::Bool, "bools cannot be subtracted");
-    check_alpha(alpha, dtype, sign)?;
+    let alpha = c.scalar(2)?;
+    check_alpha(alpha, step.dtype, sign)?;
     Ok(step.and(alpha))
 }
 
@@ -237,10 +232,11 @@ fn divide_by_mode<'a>(c: &Call<'a, '_>, step: Step<'a>) -> Result<Step<'a>> {
 }
 
 fn power_of_number<'a>(c: &Call<'a, '_>) -> Result<Step<'a>> {
-    let (step, exponent) = (with_number(c, POWER)?, c.scalar(1)?);
+    let step = with_number(c, POWER)?;
+    let exponent = c.scalar(1)?;
+    check_exponent(exponent, step.dtype)?;
     if is_integral(step.dtype) {
-        require!(exponent.to_f64() >= 0.0, "integers cannot be raised to a negative scalar");
-        return check_fits(exponent, step.dtype).map(|()| step);
+        return Ok(step);
     }
     // Except in `f16`, PyTorch takes roots for halves, which differ from powers at -0 and -inf.
     let text = match (exponent.to_f64(), step.dtype != DType::F16) {

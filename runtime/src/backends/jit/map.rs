@@ -19,7 +19,7 @@ pub enum Term<'a> {
 }
 
 impl Term<'_> {
-    /// For the portable kernels' rules of promotion, which read no elements.
+    /// For the rules of promotion, which read no elements.
     pub fn operand(&self) -> Operand<'_> {
         match self {
             Self::Tensor(meta, _) => Operand::Tensor(TensorView { meta, bytes: &[] }),

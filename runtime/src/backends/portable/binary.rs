@@ -41,7 +41,6 @@ fn add<'a>(cx: &KernelContext<'a>, pair: Pair<'a>) -> Result<()> {
 }
 
 fn subtract<'a>(cx: &KernelContext<'a>, pair: Pair<'a>) -> Result<()> {
-    require!(pair.dtype != DType::Bool, "bools cannot be subtracted");
     with_arithmetic!(pair.dtype, T => {
         let alpha: T = alpha(cx, pair.dtype, -1)?;
         pair.apply(cx, |a: T, b| a.minus(alpha.times(b)))
@@ -172,10 +171,10 @@ fn integer_power(mut base: i64, exponent: i64) -> i64 {
 }
 
 fn power_of_scalar(cx: &KernelContext) -> Result<()> {
-    let (pair, exponent) = (Pair::tensor_scalar(cx, 2)?, cx.scalar(1)?);
+    let pair = Pair::tensor_scalar(cx, 2)?;
+    let exponent = cx.scalar(1)?;
+    check_exponent(exponent, pair.dtype)?;
     if is_integral(pair.dtype) {
-        require!(exponent.to_f64() >= 0.0, "integers cannot be raised to a negative scalar");
-        check_fits(exponent, pair.dtype)?;
         return power(cx, pair);
     }
     // Except in `f16`, PyTorch takes roots for halves, which differ from powers at -0 and -inf.

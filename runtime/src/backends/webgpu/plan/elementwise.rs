@@ -260,7 +260,6 @@ fn binary(
 }
 
 fn add(r: &mut Recorder, cx: &KernelContext, pair: Pair, sign: i64) -> Result<()> {
-    require!(sign == 1 || pair.dtype != DType::Bool, "bools cannot be subtracted");
     let factor = match Kind::of(pair.dtype)? {
         Kind::Real => Scalar::Double(f64::from(alpha::<f32>(cx, pair.dtype, sign)?) * sign as f64),
         Kind::Whole => Scalar::Int(alpha::<i64>(cx, pair.dtype, sign)?.wrapping_mul(sign)),
@@ -296,11 +295,9 @@ fn divide(
 }
 
 fn power_of_scalar(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
-    let (pair, exponent) = (with_scalar(cx)?, cx.scalar(1)?);
-    if is_integral(pair.dtype) {
-        require!(exponent.to_f64() >= 0.0, "integers cannot be raised to a negative scalar");
-        check_fits(exponent, pair.dtype)?;
-    }
+    let pair = with_scalar(cx)?;
+    let exponent = cx.scalar(1)?;
+    check_exponent(exponent, pair.dtype)?;
     // The common exponents have ways that are far more accurate than WGSL's `pow`.
     let formula = match exponent.to_f64() {
         _ if is_integral(pair.dtype) => POWER,
