@@ -1,69 +1,119 @@
-//! A backend that has only some operators, and borrows the portable kernels for the rest.
+//! A backend's own kernels above the portable ones, and which of them an execution ran.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::backend::OwnKernels;
-use crate::backends::watch::{is_primitive, watched};
 use crate::program::plan::Plan;
-use crate::{Backend, Executable, MethodOptions, Program, Registry, Result};
+use crate::{Executable, OwnKernels, Registry, Result, Tensor};
 
-pub struct Partial {
+/// What a kernel that may decline made of a call.
+#[cfg(feature = "cpu")]
+pub enum Call {
+    Done,
+    /// The portable kernel gets the call, and reports what is wrong with it, if anything is. A
+    /// kernel may decline only before it has taken an output.
+    Declined,
+}
+
+/// Which kinds of kernel the present execution has run. Only the executing thread touches these:
+/// they are atomic because a kernel must be `Sync`.
+#[derive(Default)]
+struct Ran {
+    own: AtomicBool,
+    portable: AtomicBool,
+}
+
+pub struct WithFallback {
     pub registry: Registry,
+    /// The operators of the kernels that cannot decline.
     pub own: Vec<String>,
-    fell_back: Arc<AtomicBool>,
+    ran: Arc<Ran>,
     /// What an execution with both kinds of kernel counts as.
     mixed: OwnKernels,
 }
 
-impl Partial {
+/// Every runtime supplies the operators on sizes and views itself, so using them is no fallback.
+fn is_primitive(operator: &str) -> bool {
+    let starts = ["executorch_prim::", "aten::sym_", "aten::_local_scalar_dense"];
+    starts.iter().any(|start| operator.starts_with(start))
+}
+
+impl WithFallback {
     pub fn new(mut registry: Registry, mixed: OwnKernels) -> Self {
         let own: Vec<_> = registry.operators().map(str::to_owned).collect();
-        let (mut portable, fell_back) = (Registry::portable(), Arc::new(AtomicBool::new(false)));
-        for name in portable.operators().map(str::to_owned).collect::<Vec<_>>() {
-            let kernel = portable.take_fallback(&name).expect("portable kernels have no keys");
-            let (counts, fell_back) =
-                (!is_primitive(&name) || own.contains(&name), fell_back.clone());
+        let ran = Arc::new(Ran::default());
+        for (operator, kernel) in super::portable::kernels() {
+            let counts = !is_primitive(operator) || own.iter().any(|name| name == operator);
+            let ran = Arc::clone(&ran);
             // This fails, harmlessly, where the backend has a fallback kernel of its own.
-            let _ = registry.register(&name, move |context| {
-                fell_back.fetch_or(counts, Relaxed);
-                kernel(context)
+            let _ = registry.register(operator, move |cx| {
+                if counts {
+                    ran.portable.store(true, Relaxed);
+                }
+                kernel(cx)
             });
         }
-        Self { registry, own, fell_back, mixed }
+        Self { registry, own, ran, mixed }
     }
 
+    /// Adds a kernel that may leave a call to the portable one.
+    #[cfg(feature = "cpu")]
+    pub fn register_declining(
+        &mut self,
+        operator: &str,
+        key: crate::KernelKey,
+        kernel: impl Fn(&crate::KernelContext) -> Result<Call> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let portable = Arc::clone(self.registry.kernel(operator, || key.clone())?);
+        let ran = Arc::clone(&self.ran);
+        self.registry.register_keyed(operator, key, move |cx| match kernel(cx) {
+            Ok(Call::Declined) => portable(cx),
+            result => {
+                ran.own.store(true, Relaxed);
+                result.map(drop)
+            }
+        })
+    }
+
+    /// Whether the method has an operator whose kernel cannot decline.
     pub fn takes_part_in(&self, plan: &Plan) -> bool {
         plan.operators.iter().any(|name| self.own.contains(name))
     }
 
-    /// Makes a method that was loaded against this registry, or a copy, report its fallbacks.
+    /// Makes a method that was loaded against this registry, or a copy, tell whose kernels it ran.
     pub fn watch(&self, inner: Box<dyn Executable>, plan: &Plan) -> Box<dyn Executable> {
-        let best = if self.takes_part_in(plan) { OwnKernels::All } else { OwnKernels::None };
-        let (fell_back, mixed) = (self.fell_back.clone(), self.mixed.min(best));
-        watched(inner, move || if fell_back.swap(false, Relaxed) { mixed } else { best })
+        let takes_part = self.takes_part_in(plan);
+        let last = if takes_part { OwnKernels::All } else { OwnKernels::None };
+        Box::new(Watched { inner, ran: Arc::clone(&self.ran), mixed: self.mixed, takes_part, last })
     }
 }
 
-impl Backend for Partial {
-    fn operators(&self) -> Option<Vec<String>> {
-        Some(self.own.clone())
+struct Watched {
+    inner: Box<dyn Executable>,
+    ran: Arc<Ran>,
+    mixed: OwnKernels,
+    takes_part: bool,
+    last: OwnKernels,
+}
+
+impl Executable for Watched {
+    fn execute(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.ran.own.store(self.takes_part, Relaxed);
+        self.ran.portable.store(false, Relaxed);
+        let outputs = self.inner.execute(inputs);
+        self.last = match (self.ran.own.load(Relaxed), self.ran.portable.load(Relaxed)) {
+            (false, _) => OwnKernels::None,
+            (true, true) => self.mixed,
+            (true, false) => OwnKernels::All,
+        };
+        outputs
     }
 
-    fn load(
-        &mut self,
-        program: &Program,
-        method: &str,
-        options: MethodOptions,
-    ) -> Result<Box<dyn Executable>> {
-        let plan = program.plan(method)?;
-        crate::error::ensure!(
-            self.takes_part_in(&plan),
-            OperatorMissing,
-            "the backend has none of the method's operators: {}",
-            plan.operators.join(", ")
-        );
-        let inner = self.registry.load(program, method, options)?;
-        Ok(self.watch(inner, &plan))
+    fn planned_memory(&self) -> Option<&[u8]> {
+        self.inner.planned_memory()
+    }
+
+    fn own_kernels(&self) -> OwnKernels {
+        self.last
     }
 }

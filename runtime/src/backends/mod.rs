@@ -11,8 +11,6 @@ mod jit;
 #[cfg(feature = "process")]
 mod plugin;
 mod portable;
-#[cfg(any(feature = "cpu", feature = "process"))]
-mod watch;
 pub mod webgpu;
 
 use std::time::Duration;

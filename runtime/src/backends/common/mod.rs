@@ -47,8 +47,10 @@ pub(crate) use crate::error::error;
 pub(crate) use crate::tensor::Dims;
 pub use crate::{Bool, DType, Element, KernelContext, Result, Scalar, TensorMeta, TensorView};
 
+pub type KernelFn = fn(&KernelContext) -> Result<()>;
+
 /// The operators of one family, with their kernels.
-pub type Family = &'static [(&'static str, fn(&KernelContext) -> Result<()>)];
+pub type Family = &'static [(&'static str, KernelFn)];
 
 /// Fails the call with `InvalidArgument` unless the condition holds.
 macro_rules! require {

@@ -17,20 +17,12 @@ mod strided;
 mod tile;
 mod transpose;
 
-use std::cell::Cell;
-
-use crate::backend::OwnKernels;
-use crate::backends::watch::{is_primitive, watched};
-use crate::{Backend, Executable, KernelContext, MethodOptions, Program, Registry, Result};
+use super::fallback::{Call, WithFallback};
+use crate::{
+    Backend, Executable, KernelContext, MethodOptions, OwnKernels, Program, Registry, Result,
+};
 use keys::Slot;
 use machine::Machine;
-
-/// What a tuned kernel made of a call. It may decline only before it has taken an output.
-enum Call {
-    Done,
-    /// The portable kernel gets the call, and reports what is wrong with it, if anything is.
-    Declined,
-}
 
 type Tuned = fn(&Machine, &KernelContext) -> Result<Call>;
 
@@ -47,45 +39,23 @@ const FAMILIES: &[Family] = &[
     softmax::KERNELS,
 ];
 
-thread_local! {
-    /// Whether the present execution has run a tuned kernel, and whether a portable one.
-    static RAN_TUNED: Cell<bool> = const { Cell::new(false) };
-    static RAN_PORTABLE: Cell<bool> = const { Cell::new(false) };
-}
-
 /// Makes the `cpu` backend.
 pub fn backend() -> Result<Box<dyn Backend>> {
     let machine = Machine::from_environment()?;
-    let (mut portable, mut registry) = (Registry::portable(), Registry::new());
-    for operator in portable.operators().map(str::to_owned).collect::<Vec<_>>() {
-        let Some(kernel) = portable.take_fallback(&operator) else { continue };
-        let counts = !is_primitive(&operator);
-        let fallback = move |cx: &KernelContext| {
-            RAN_PORTABLE.set(RAN_PORTABLE.get() || counts);
-            kernel(cx)
-        };
-        for &(_, slots, tuned) in tuned_kernels().filter(|entry| entry.0 == operator) {
-            for key in keys::of(slots)? {
-                let fallback = fallback.clone();
-                registry.register_keyed(&operator, key, move |cx| match tuned(&machine, cx) {
-                    Ok(Call::Declined) => fallback(cx),
-                    result => {
-                        RAN_TUNED.set(true);
-                        result.map(drop)
-                    }
-                })?;
-            }
+    let mut kernels = WithFallback::new(Registry::new(), OwnKernels::Some);
+    for &(operator, slots, tuned) in tuned_kernels() {
+        for key in keys::of(slots)? {
+            kernels.register_declining(operator, key, move |cx| tuned(&machine, cx))?;
         }
-        registry.register(&operator, fallback)?;
     }
-    Ok(Box::new(Cpu(registry)))
+    Ok(Box::new(Cpu(kernels)))
 }
 
 fn tuned_kernels() -> impl Iterator<Item = &'static (&'static str, &'static [Slot], Tuned)> {
     FAMILIES.iter().copied().flatten()
 }
 
-struct Cpu(Registry);
+struct Cpu(WithFallback);
 
 impl Backend for Cpu {
     fn operators(&self) -> Option<Vec<String>> {
@@ -102,11 +72,7 @@ impl Backend for Cpu {
         if options.has_tracer() {
             machine::start_threads();
         }
-        let method = self.0.load(program, method, options)?;
-        Ok(watched(method, || match (RAN_TUNED.take(), RAN_PORTABLE.take()) {
-            (false, _) => OwnKernels::None,
-            (true, true) => OwnKernels::Some,
-            (true, false) => OwnKernels::All,
-        }))
+        let loaded = self.0.registry.load(program, method, options)?;
+        Ok(self.0.watch(loaded, &*program.plan(method)?))
     }
 }

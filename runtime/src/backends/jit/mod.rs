@@ -18,20 +18,22 @@ use std::sync::Arc;
 use kernel::{Kernel, Layout};
 use store::Store;
 
-use crate::backend::OwnKernels;
-use crate::backends::fallback::Partial;
-use crate::{Backend, DType, Executable, KernelContext, MethodOptions, Program, Registry, Result};
+use super::fallback::WithFallback;
+use crate::{
+    Backend, DType, Executable, KernelContext, MethodOptions, OwnKernels, Program, Registry, Result,
+};
 
 type Family = &'static [(&'static str, fn(&Store, &KernelContext) -> Result<()>)];
 
 struct Jit {
-    kernels: Partial,
+    kernels: WithFallback,
     store: Arc<Store>,
 }
 
 /// Makes the backend, inside a worker. It fails if no C compiler works.
 pub fn backend() -> Result<Box<dyn Backend>> {
-    let (store, mut registry) = (Arc::new(Store::new()), Registry::new());
+    let store = Arc::new(Store::new());
+    let mut registry = Registry::new();
     store.get(&Kernel::cast(DType::I64, DType::F32, Layout::Dense))?;
     for &(name, define) in elementwise::OPERATORS {
         let store = store.clone();
@@ -41,12 +43,12 @@ pub fn backend() -> Result<Box<dyn Backend>> {
         let store = store.clone();
         registry.register(name, move |cx| run(&store, cx))?;
     }
-    Ok(Box::new(Jit { kernels: Partial::new(registry, OwnKernels::Some), store }))
+    Ok(Box::new(Jit { kernels: WithFallback::new(registry, OwnKernels::Some), store }))
 }
 
 impl Backend for Jit {
     fn operators(&self) -> Option<Vec<String>> {
-        self.kernels.operators()
+        Some(self.kernels.own.clone())
     }
 
     fn load(

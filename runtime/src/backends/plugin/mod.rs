@@ -11,12 +11,13 @@ use std::sync::Arc;
 use host::{Entry, PluginKernel};
 use libloading::Library;
 
-use super::fallback::Partial;
-use crate::backend::OwnKernels;
+use super::fallback::WithFallback;
 use crate::compile::{Compiler, Job, SIZE_LIMIT};
 use crate::error::{ensure, error};
 use crate::process::{load_code, load_library, with_stdout_diverted};
-use crate::{Backend, KernelContext, Registry, Result};
+use crate::{
+    Backend, Executable, KernelContext, MethodOptions, OwnKernels, Program, Registry, Result,
+};
 
 /// `OG_VERSION` in `opgauge.h`.
 const VERSION: u32 = 1;
@@ -29,7 +30,32 @@ pub fn backend(file: &Path) -> Result<Box<dyn Backend>> {
         .map_err(|error| error!(AccessFailed, "{error}"))?;
     let registry = loaded.map_err(|error| error.within(file.display()))?;
     // A program that needs an operator which the plugin lacks may run, but never passes.
-    Ok(Box::new(Partial::new(registry, OwnKernels::None)))
+    Ok(Box::new(Plugin(WithFallback::new(registry, OwnKernels::None))))
+}
+
+struct Plugin(WithFallback);
+
+impl Backend for Plugin {
+    fn operators(&self) -> Option<Vec<String>> {
+        Some(self.0.own.clone())
+    }
+
+    fn load(
+        &mut self,
+        program: &Program,
+        method: &str,
+        options: MethodOptions,
+    ) -> Result<Box<dyn Executable>> {
+        let plan = program.plan(method)?;
+        ensure!(
+            self.0.takes_part_in(&plan),
+            OperatorMissing,
+            "the backend has none of the method's operators: {}",
+            plan.operators.join(", ")
+        );
+        let loaded = self.0.registry.load(program, method, options)?;
+        Ok(self.0.watch(loaded, &plan))
+    }
 }
 
 fn open(file: &Path) -> Result<Library> {
@@ -125,9 +151,9 @@ impl Registration {
         );
         // A program names the overload, so without one the kernel would never be called.
         if !name.contains('.') {
-            let (portable, prefix) = (Registry::portable(), format!("{name}."));
-            let mut meant: Vec<_> =
-                portable.operators().filter(|o| o.starts_with(&prefix)).collect();
+            let prefix = format!("{name}.");
+            let known = super::portable::kernels().map(|(operator, _)| operator);
+            let mut meant: Vec<_> = known.filter(|known| known.starts_with(&prefix)).collect();
             meant.sort_unstable();
             ensure!(
                 meant.is_empty(),

@@ -31,7 +31,7 @@ mod select;
 mod unary;
 mod view;
 
-use super::common::Family;
+use super::common::{Family, KernelFn};
 use crate::Registry;
 
 const FAMILIES: &[Family] = &[
@@ -64,11 +64,15 @@ const FAMILIES: &[Family] = &[
     view::KERNELS,
 ];
 
+pub fn kernels() -> impl Iterator<Item = (&'static str, KernelFn)> {
+    FAMILIES.iter().copied().flatten().copied()
+}
+
 impl Registry {
     /// A registry with a fallback kernel for every operator that the runtime knows.
     pub fn portable() -> Self {
         let mut registry = Self::new();
-        for &(operator, kernel) in FAMILIES.iter().copied().flatten() {
+        for (operator, kernel) in kernels() {
             registry.register(operator, kernel).expect("each operator is in one family");
         }
         registry
