@@ -1,7 +1,7 @@
 //! What the `opgauge` crate of the same version needs. It is not part of the stable interface.
 
 #[cfg(all(feature = "process", unix))]
-pub use crate::process::{Child, Exit, Progress, take_stdio};
+pub use crate::process::{Child, Exit, Progress, RunEnd, cache_folder, search_path, take_stdio};
 pub use crate::program::{field, flat, plan};
 pub use crate::rpc::codec;
 

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::{CompileError, Result};
-use crate::process::{Child, Exit, Progress};
+use crate::process::{Child, Exit, RunEnd};
 
 /// How much of the start of an error text is kept.
 const LOG_LIMIT: usize = 64 << 10;
@@ -38,27 +38,23 @@ impl<'a> Patience<'a> {
 /// the command's process group is gone.
 pub fn run(
     command: Command,
-    mut input: &[u8],
+    input: &[u8],
     limit: usize,
     patience: &Patience,
 ) -> Result<(Vec<u8>, String)> {
     let program = command.get_program().display().to_string();
     let broken = |error| CompileError::Unavailable(format!("cannot run {program}: {error}"));
-    let (mut child, mut output) = (Child::spawn(command).map_err(broken)?, Vec::new());
-    loop {
-        if input.is_empty() {
-            child.close_stdin();
-        }
-        let progress = child.pump(&mut input, &mut output, patience.deadline).map_err(broken)?;
-        if output.len() > limit {
-            return Err(CompileError::TooLarge(limit));
-        }
-        if progress == Progress::Ended {
-            break;
-        }
-        patience.check()?;
-    }
-    let (exit, stderr) = (child.stop(), child.take_stderr());
+    let mut child = Child::spawn(command).map_err(broken)?;
+    let mut output = Vec::new();
+    let gives_up = |output: &mut Vec<u8>| output.len() > limit || (patience.cancelled)();
+    let exit =
+        match child.run_to_end(input, &mut output, patience.deadline, gives_up).map_err(broken)? {
+            _ if output.len() > limit => return Err(CompileError::TooLarge(limit)),
+            RunEnd::Abandoned => return Err(CompileError::Cancelled),
+            RunEnd::Late => return Err(CompileError::TimedOut(patience.timeout)),
+            RunEnd::Exited(exit) => exit,
+        };
+    let stderr = child.take_stderr();
     Err(match exit {
         Exit::Code(0) if !output.is_empty() => return Ok((output, stderr)),
         Exit::Code(0) => CompileError::NoCode { log: log(&[], &stderr) },

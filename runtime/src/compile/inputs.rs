@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::cache::Key;
-use super::setup::{on_path, stamp};
+use super::setup::stamp;
+use crate::process::search_path;
 
 /// Options that bring in headers, which a probe sees.
 const INCLUDING: [&str; 6] = ["-I", "-iquote", "-isystem", "-idirafter", "-include", "-imacros"];
@@ -97,7 +98,7 @@ fn files_named_by(words: &[String]) -> Vec<PathBuf> {
     });
     let libraries = names.flat_map(|name| values("-L").map(move |it| Path::new(it).join(&name)));
     let direct = words.iter().flat_map(|word| word.split(['=', '@'])).map(PathBuf::from);
-    let tools = ["as", "ld"].into_iter().filter_map(|tool| on_path(tool.as_ref()));
+    let tools = ["as", "ld"].into_iter().filter_map(|tool| search_path(tool.as_ref()).next());
     let mut files: Vec<_> = direct.chain(libraries).chain(tools).collect();
     files.sort();
     files.dedup();

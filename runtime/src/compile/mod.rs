@@ -42,6 +42,8 @@ pub use job::{Job, Toolchain};
 use setup::Setup;
 use tempfile::TempDir;
 
+use crate::process::{cache_folder, variable};
+
 /// `opgauge.h`, which plugins include.
 pub const HEADER: &str = include_str!("../../include/opgauge.h");
 /// The most bytes of source that are taken, and by default the most that a helper may answer.
@@ -105,11 +107,7 @@ impl Compiler {
 
     /// The same, with a cache of 512 MiB under `OPGAUGE_CACHE`, or else in the user's cache folder.
     pub fn from_environment() -> Self {
-        let path = |name| variable(name).map(PathBuf::from);
-        let user = path("XDG_CACHE_HOME")
-            .or_else(|| path("LOCALAPPDATA"))
-            .or_else(|| Some(path("HOME")?.join(".cache")));
-        match path("OPGAUGE_CACHE").or_else(|| Some(user?.join("opgauge"))) {
+        match cache_folder() {
             Some(folder) => Self::new().cache(folder.join("kernels"), DEFAULT_CACHE_LIMIT),
             None => Self::new(),
         }
@@ -238,9 +236,4 @@ impl std::fmt::Debug for Compiler {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Compiler").field("helper", &self.helper).finish_non_exhaustive()
     }
-}
-
-/// An environment variable, unless it is empty.
-fn variable(name: &str) -> Option<std::ffi::OsString> {
-    env::var_os(name).filter(|value| !value.is_empty())
 }

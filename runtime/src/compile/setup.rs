@@ -1,6 +1,5 @@
 //! Finds the helper and the compiler for a job, and tells them apart from their other versions.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -9,7 +8,7 @@ use super::cache::Key;
 use super::exchange::{self, Patience};
 use super::inputs::{are_plain_options, stands_alone};
 use super::{CompileError, Job, Result, Toolchain, cc, helper, search, variable};
-use crate::process::own_library;
+use crate::process::{own_library, search_path};
 
 /// Variables that change what a C compiler makes of the same source.
 const SEARCH_VARIABLES: [&str; 5] =
@@ -43,7 +42,7 @@ impl Setup {
             Toolchain::Cc if is_ours => setup.version.extend(cc_version(patience)?),
             // Another helper may well run `cc`, but it need not.
             Toolchain::Cc => {
-                setup.version.extend(on_path(cc::words()[0].as_ref()).iter().flat_map(stamp));
+                setup.version.extend(search_path(cc::words()[0].as_ref()).take(1).flat_map(stamp));
             }
             toolchain if is_ours => {
                 let library = search::find_library(toolchain, patience)?;
@@ -129,8 +128,9 @@ fn find_helper(chosen: Option<&Path>, this: Option<&Path>) -> Result<PathBuf> {
     let named = chosen.map(Path::to_owned);
     if let Some(named) = named.or_else(|| variable("OPGAUGE_COMPILE_HELPER").map(PathBuf::from)) {
         // What is wrong with a path is for the system to say, when it is run.
-        let found =
-            on_path(&named).or_else(|| named.is_file().then(|| Path::new(".").join(&named)));
+        let found = search_path(&named)
+            .next()
+            .or_else(|| named.is_file().then(|| Path::new(".").join(&named)));
         return Ok(found.unwrap_or(named));
     }
     let (library, name) = (own_library(), format!("{}{}", helper::NAME, env::consts::EXE_SUFFIX));
@@ -150,16 +150,6 @@ fn find_helper(chosen: Option<&Path>, this: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
-/// The file that a program's name stands for.
-pub fn on_path(program: &Path) -> Option<PathBuf> {
-    if program.components().count() > 1 {
-        return Some(program.into());
-    }
-    let mut name = OsString::from(program);
-    name.push(if program.extension().is_none() { env::consts::EXE_SUFFIX } else { "" });
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(&name)).find(|p| p.is_file())
-}
-
 /// A file's real path, size and time. Installing another version changes one of them.
 pub fn stamp(path: impl AsRef<Path>) -> Vec<u8> {
     let real = fs::canonicalize(&path).unwrap_or_else(|_| path.as_ref().into());
@@ -171,7 +161,7 @@ pub fn stamp(path: impl AsRef<Path>) -> Vec<u8> {
 /// asked: a real compiler's file says as much.
 fn cc_version(patience: &Patience) -> Result<Vec<u8>> {
     let words = cc::words();
-    let program = on_path(words[0].as_ref()).ok_or_else(|| {
+    let program = search_path(words[0].as_ref()).next().ok_or_else(|| {
         CompileError::Unavailable(format!(
             "there is no C compiler: {:?} is not on the PATH; install one, or name it in CC",
             words[0]

@@ -1,6 +1,8 @@
-//! Child processes that cannot block us or outlive us, file locks, and shared libraries.
+//! Child processes that cannot block us or outlive us, file locks, shared libraries, and the
+//! places that the environment names.
 //! All that is specific to an operating system is in the modules below.
 
+mod environment;
 mod library;
 #[cfg(unix)]
 mod unix;
@@ -9,9 +11,10 @@ mod unix_host;
 #[cfg(windows)]
 mod windows;
 
-use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
 
+pub use environment::{cache_folder, search_path, variable};
 pub use library::{load_code, load_library};
 #[cfg(windows)]
 pub use windows::*;
@@ -52,6 +55,46 @@ pub enum Progress {
     Ended,
     /// The deadline has passed.
     Late,
+}
+
+/// Why [`Child::run_to_end`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunEnd {
+    /// The child ended by itself.
+    Exited(Exit),
+    /// The deadline passed.
+    Late,
+    /// The caller gave up.
+    Abandoned,
+}
+
+impl Child {
+    /// Gives the child all of `input`, gathers its stdout in `output`, and then kills its group.
+    ///
+    /// `gives_up` is asked at least 20 times a second, and after the last output. It may trim that.
+    pub fn run_to_end(
+        &mut self,
+        mut input: &[u8],
+        output: &mut Vec<u8>,
+        deadline: Instant,
+        mut gives_up: impl FnMut(&mut Vec<u8>) -> bool,
+    ) -> io::Result<RunEnd> {
+        let end = loop {
+            if input.is_empty() {
+                self.close_stdin();
+            }
+            let progress = self.pump(&mut input, output, deadline);
+            match (progress, gives_up(output)) {
+                (Err(error), _) => break Err(error),
+                (Ok(Progress::Ended), _) => break Ok(RunEnd::Exited(self.stop())),
+                (_, true) => break Ok(RunEnd::Abandoned),
+                (Ok(Progress::Late), _) => break Ok(RunEnd::Late),
+                (Ok(Progress::Running), _) => {}
+            }
+        };
+        self.stop();
+        end
+    }
 }
 
 /// The end of a stream.
