@@ -87,6 +87,14 @@ impl Function {
         }
     }
 
+    /// The same, without a copy of the arguments, which may hold a whole program.
+    pub(super) async fn call_owned(self, args: Vec<Value>) -> Result<Value> {
+        match self.0 {
+            Body::Plain(body) => body(&args),
+            Body::Future(body) => body(args).await,
+        }
+    }
+
     pub(super) fn is_plain(&self) -> bool {
         matches!(self.0, Body::Plain(_))
     }

@@ -35,6 +35,8 @@ mod value;
 
 #[cfg(not(target_family = "wasm"))]
 pub use blocking::answer;
+#[cfg(all(feature = "process", unix))]
+pub(crate) use blocking::answer_with;
 pub(crate) use clock::Clock;
 pub use device::{Buffer, DeviceTensor, Driver};
 pub use function::{Completion, Function, Functions, Module, completion};

@@ -125,7 +125,7 @@ impl Endpoint {
         if function.is_plain() {
             return self.reply(Answer::Result(function.call(&args)?), out).map(|()| None);
         }
-        later(async move { function.call_async(&args).await.map(Answer::Result) })
+        later(async move { function.call_owned(args).await.map(Answer::Result) })
     }
 
     fn copy_from(&self, tensor: &codec::Tensor, count: u64, out: &mut Vec<u8>) -> Started {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::{host, webgpu};
 use crate::backends::make;
 use crate::error::error;
-use crate::rpc::{Function, Functions, Value};
+use crate::rpc::{Clock, Function, Functions, Value};
 use crate::worker::message::{File, Request};
 use crate::worker::{self, DESCRIBE, OPEN, RUN};
 use crate::{Backend, Registry, Result};
@@ -16,8 +16,15 @@ pub fn title(backend: &str) -> String {
 }
 
 fn on_cpu(name: &str, backend: Box<dyn Backend>) -> Functions {
+    let description = worker::description(&title(name), backend.operators().unwrap_or_default());
+    let backend = RefCell::new(backend);
+    let clock = Clock::new(host::now);
     let mut functions = Functions::new();
-    worker::offer(&mut functions, &title(name), backend, host::now);
+    functions.set(DESCRIBE, Function::new(move |_| Ok(description.as_str().into())));
+    functions.set(
+        RUN,
+        Function::new(move |args| worker::carry_out(&mut **backend.borrow_mut(), args, &clock)),
+    );
     functions
 }
 

@@ -1,42 +1,27 @@
 //! A backend as RPC functions.
 
-use std::cell::RefCell;
-use std::ops::DerefMut;
-use std::time::Duration;
-
 use super::message::{Reply, Request, Stop};
-use super::{DESCRIBE, RUN, description, load, run, stop};
-use crate::Backend;
-use crate::rpc::{Clock, Function, Functions, Timing, Value};
+use super::{load, run, stop};
+use crate::rpc::{Clock, Timing, Value};
+use crate::{Backend, Result};
 
-/// Registers `opgauge.describe` and `opgauge.run`. The clock is for requests that ask to be timed.
-pub fn offer(
-    functions: &mut Functions,
-    name: &str,
-    backend: impl DerefMut<Target = dyn Backend> + 'static,
-    now: impl Fn() -> Duration + 'static,
-) {
-    let description = description(name, backend.operators().unwrap_or_default());
-    let clock = Clock::new(now);
-    functions.set(DESCRIBE, Function::new(move |_| Ok(description.as_str().into())));
-    let backend = RefCell::new(backend);
-    let carry_out = move |args: &[Value]| {
-        // A remote client adds its deadline, which only a supervisor can keep.
-        let request = Request::decode(args.first().unwrap_or(&Value::None).bytes()?)?;
-        let (backend, mut bytes) = (&mut **backend.borrow_mut(), Vec::with_capacity(4096));
-        match request.timing {
-            Some(timing) => time(backend, &request, timing, &clock),
-            None => run(backend, &request),
-        }
-        .encode(&mut bytes);
-        Ok(bytes.into())
+/// The body of `opgauge.run`. The clock is for requests that ask to be timed.
+pub fn carry_out(backend: &mut dyn Backend, args: &[Value], clock: &Clock) -> Result<Value> {
+    // A remote client adds its deadline, which only a supervisor can keep.
+    let request = Request::decode(args.first().unwrap_or(&Value::None).bytes()?)?;
+    let reply = match request.timing {
+        Some(timing) => time(backend, &request, timing, clock),
+        None => run(backend, &request),
     };
-    functions.set(RUN, Function::new(carry_out));
+    let mut bytes = Vec::with_capacity(4096);
+    reply.encode(&mut bytes);
+    Ok(bytes.into())
 }
 
 /// Loads the method once, and times its execution on the first inputs.
 fn time(backend: &mut dyn Backend, request: &Request, timing: Timing, clock: &Clock) -> Reply {
-    let (mut outputs, mut stage) = (Vec::new(), Stop::NotLoaded as fn(String) -> Stop);
+    let mut outputs = Vec::new();
+    let mut stage: fn(String) -> Stop = Stop::NotLoaded;
     let measured = load(backend, request).and_then(|mut executable| {
         stage = Stop::Refused;
         let inputs = request.first_inputs();
@@ -56,14 +41,32 @@ pub fn answer(
     input: impl std::io::Read,
     output: impl std::io::Write,
 ) -> std::io::Result<()> {
-    use crate::rpc::{self, Limits, Session, codec};
+    use std::cell::Cell;
+    use std::rc::Rc;
 
-    // SAFETY: only the session below holds the reference, and it is dropped before this returns.
-    let backend =
-        unsafe { std::mem::transmute::<&mut dyn Backend, &'static mut dyn Backend>(backend) };
-    let (mut functions, start) = (Functions::new(), std::time::Instant::now());
-    offer(&mut functions, name, backend, move || start.elapsed());
+    use super::{DESCRIBE, RUN, description};
+    use crate::rpc::{self, Function, Functions, Limits, Session, codec};
+
+    let description = description(name, backend.operators().unwrap_or_default());
+    let mut functions = Functions::new();
+    functions.set(DESCRIBE, Function::new(move |_| Ok(description.as_str().into())));
+    // A function cannot borrow the backend, so it leaves each call for the loop, which can.
+    let waiting = Rc::new(Cell::new(None));
+    let posted = Rc::clone(&waiting);
+    let post = move |args: Vec<Value>| {
+        let (done, result) = rpc::completion();
+        posted.set(Some((args, done)));
+        result
+    };
+    functions.set(RUN, Function::future(post));
+
+    let start = std::time::Instant::now();
+    let clock = Clock::new(move || start.elapsed());
     let mut session = Session::new(functions, move || start.elapsed());
     session.set_limits(Limits { packet: codec::MAX_PACKET, ..Limits::default() });
-    rpc::answer(session, input, output)
+    rpc::answer_with(session, input, output, || {
+        if let Some((args, done)) = waiting.take() {
+            done.finish(carry_out(backend, &args, &clock));
+        }
+    })
 }

@@ -9,8 +9,8 @@ mod profiler;
 mod recorder;
 
 #[cfg(target_family = "wasm")]
-pub use endpoint::offer;
-use message::{Cause, File, Reply, Request, Stop};
+pub use endpoint::carry_out;
+use message::{File, Reply, Request, Stop};
 
 use crate::{
     Backend, Error, ErrorCode, Executable, ExternalData, MethodOptions, Program, Result,
