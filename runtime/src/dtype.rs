@@ -117,13 +117,17 @@ impl From<Bool> for bool {
 }
 
 /// A Rust type that tensor elements can be read as. Complex numbers are `[re, im]`.
-pub trait Element: Pod {
+pub trait Element: Pod + Sealed {
     /// The dtype that this type stands for.
     const DTYPE: DType;
 }
 
+/// No other crate can name it, so none can give a dtype to a type of another size.
+pub trait Sealed {}
+
 macro_rules! elements {
     ($($rust:ty => $dtype:ident),*) => {
+        $(impl Sealed for $rust {})*
         $(impl Element for $rust { const DTYPE: DType = DType::$dtype; })*
     };
 }

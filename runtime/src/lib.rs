@@ -10,8 +10,6 @@
 //! println!("{:?}", method.output(0)?.to_vec::<f32>()?);
 //! # Ok::<(), opgauge_runtime::Error>(())
 //! ```
-//!
-//! What these pages do not show serves the `opgauge` crate of the same version, and may change.
 
 mod backend;
 mod backends;
@@ -46,7 +44,7 @@ pub use error::{Error, ErrorCode, Result};
 pub use half::{bf16, f16};
 pub use kernel::{Delegate, DelegateInit, Kernel, KernelContext, KernelKey, Registry, TensorList};
 pub use memory::TempAllocator;
-pub use method::{DEFAULT_MEMORY_LIMIT, Method, MethodOptions};
+pub use method::{Method, MethodOptions};
 pub use program::{ExternalData, Program, Verification};
 pub use tensor::{MAX_RANK, Tensor, TensorMeta, TensorMut, TensorView};
 #[cfg(all(feature = "process", unix))]

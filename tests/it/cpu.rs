@@ -176,5 +176,5 @@ fn a_view_beside_a_tuned_call_is_no_fallback() {
     let mut backend = opgauge_runtime::cpu::backend().unwrap();
     let mut method = backend.load(&program, "forward", MethodOptions::new()).unwrap();
     method.execute(&[Tensor::from_slice(&[4], &[1f32; 4]).unwrap()]).unwrap();
-    assert_eq!(method.own_kernels(), opgauge_runtime::internal::worker::OwnKernels::All);
+    assert_eq!(method.own_kernels(), opgauge_runtime::OwnKernels::All);
 }

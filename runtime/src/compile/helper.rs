@@ -10,6 +10,8 @@ use tempfile::TempDir;
 use super::{Job, SIZE_LIMIT, Toolchain, cc, rtc, variable};
 use crate::process::{die_with_reader, with_stdout_diverted};
 
+/// `opgauge.h`, which plugins include.
+pub const HEADER: &str = include_str!("../../include/opgauge.h");
 /// The file that is looked for. A program that is run under this name is a helper.
 pub const NAME: &str = "opgauge-compile-helper";
 /// Set for a program that is started as its own helper.
@@ -65,7 +67,7 @@ pub fn scratch() -> io::Result<TempDir> {
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let folder = builder.prefix(SCRATCH_PREFIX).tempdir()?;
-    fs::write(folder.path().join("opgauge.h"), super::HEADER)?;
+    fs::write(folder.path().join("opgauge.h"), HEADER)?;
     Ok(folder)
 }
 

@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{CompileError, Result, SIZE_LIMIT};
+use super::{CompileError, Result};
+
+/// The most bytes of source that are taken, and by default the most that a helper may answer.
+pub const SIZE_LIMIT: usize = 256 << 20;
 
 /// A compiler that opgauge's own helper can run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

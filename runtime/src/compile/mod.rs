@@ -15,9 +15,9 @@ mod cc;
 mod error;
 mod exchange;
 mod flight;
-mod helper;
-mod inputs;
-mod job;
+pub(crate) mod helper;
+pub(crate) mod inputs;
+pub(crate) mod job;
 mod rtc;
 mod search;
 mod setup;
@@ -32,24 +32,17 @@ use cache::{Cache, Key};
 pub use error::CompileError;
 use exchange::Patience;
 use flight::Flights;
-#[doc(hidden)]
-pub use helper::OPTIONS_VARIABLE;
 pub use helper::serve_if_helper;
 use inputs::Inputs;
-#[doc(hidden)]
-pub use inputs::are_plain_options;
+use job::SIZE_LIMIT;
 pub use job::{Job, Toolchain};
 use setup::Setup;
 use tempfile::TempDir;
 
 use crate::process::{cache_folder, variable};
 
-/// `opgauge.h`, which plugins include.
-pub const HEADER: &str = include_str!("../../include/opgauge.h");
-/// The most bytes of source that are taken, and by default the most that a helper may answer.
-pub const SIZE_LIMIT: usize = 256 << 20;
 /// How long a compile may take unless [`Compiler::timeout`] says otherwise.
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_CACHE_LIMIT: u64 = 512 << 20;
 
 type Result<T> = std::result::Result<T, CompileError>;
@@ -126,7 +119,7 @@ impl Compiler {
         Self { cache: Some(Cache { folder: folder.into(), limit }), ..self }
     }
 
-    /// Kills the helper, with all that it started, after this long.
+    /// Kills the helper, with all that it started, after this long: 60 s by default.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }

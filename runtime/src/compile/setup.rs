@@ -58,7 +58,7 @@ impl Setup {
         let search = SEARCH_VARIABLES.map(|name| env::var_os(name).unwrap_or_default());
         let path = job.path.as_os_str().as_encoded_bytes();
         let (toolchain, target) = (job.toolchain.name().as_bytes(), job.target().as_bytes());
-        let header = super::HEADER.as_bytes();
+        let header = helper::HEADER.as_bytes();
         let fixed = [&self.version[..], toolchain, target, path, header, &job.source];
         let search = search.iter().map(|value| value.as_encoded_bytes());
         Key::of(fixed.into_iter().chain(search).chain(job.options.iter().map(String::as_bytes)))

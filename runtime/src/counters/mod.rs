@@ -22,7 +22,7 @@
 
 mod buffer;
 #[cfg(unix)]
-mod clock;
+pub(crate) mod clock;
 mod exchange;
 #[cfg(target_os = "linux")]
 mod perf;
@@ -33,8 +33,6 @@ mod stream;
 mod usage;
 
 pub use buffer::{Batch, Buffer, Format};
-#[cfg(unix)]
-pub use clock::monotonic_nanoseconds;
 #[cfg(target_os = "linux")]
 pub(crate) use perf::threads_of_process;
 #[cfg(target_os = "linux")]

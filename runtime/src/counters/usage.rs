@@ -14,7 +14,7 @@ const COUNTERS: [&str; 4] = [CPU_TIME, PAGE_FAULTS, "major-faults", "preemptions
 
 /// Samples the whole process, the stream's own threads included. It needs no permission.
 ///
-/// A segment is little-endian `u64`s: the [time](monotonic_nanoseconds), and then each of
+/// A segment is little-endian `u64`s: the monotonic time in nanoseconds, and then each of
 /// [`counters`](Self::counters) as a total since the start. There is a sample at the start, one each
 /// period, and one at the stop. If the producer is kept from running, the ticks that it missed are
 /// never taken, and the next sample's totals cover them.

@@ -2,7 +2,8 @@
 
 use arrayvec::ArrayVec;
 
-use crate::trace::{Event, EventKind, Level, SAMPLED_ELEMENTS, Tracer, ValueType};
+use crate::trace::tracer::SAMPLED_ELEMENTS;
+use crate::trace::{Event, EventKind, Level, Tracer, ValueType};
 use crate::{MAX_RANK, TensorView};
 
 /// An event holds at most this many neighbours along the last dimension.

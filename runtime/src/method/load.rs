@@ -8,6 +8,7 @@ use super::{Method, MethodOptions};
 use crate::error::{ensure, error};
 use crate::kernel::values::{Slot, Storage, Value, Values};
 use crate::memory::{Arena, BumpAllocator};
+use crate::program::external_tensor;
 use crate::program::plan::{self, Data, Instruction, Plan, TensorSpec};
 use crate::trace::Tracer;
 use crate::{DelegateInit, ExternalData, Kernel, KernelKey, Program, Registry, Result, Scalar};
@@ -79,7 +80,7 @@ impl Program {
     ) -> Result<&'a [u8]> {
         match (data, external) {
             (Data::File(range), _) => Ok(&self.bytes()[range.clone()]),
-            (Data::External(key), Some(external)) => external.tensor(key, &spec.meta),
+            (Data::External(key), Some(external)) => external_tensor(external, key, &spec.meta),
             (Data::External(key), None) => Err(error!(
                 InvalidExternalData,
                 "weight {key:?} is kept in a .ptd file, and none was given"

@@ -44,7 +44,7 @@ impl MethodOptions {
         }
     }
 
-    /// Refuses, before allocating, a method that plans more than this many bytes. The default temp
+    /// Refuses, before allocating, a method that plans more bytes (2 GiB by default). The default temp
     /// allocator has a separate allowance of the same size.
     #[must_use]
     pub fn memory_limit(self, bytes: usize) -> Self {

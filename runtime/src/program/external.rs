@@ -52,24 +52,26 @@ impl ExternalData {
     pub fn get(&self, key: &str) -> Option<&[u8]> {
         self.entries.get(key).map(|entry| &self.bytes()[entry.range.clone()])
     }
+}
 
-    /// The elements of the tensor under `key`, which must be as the program describes it.
-    #[doc(hidden)]
-    pub fn tensor(&self, key: &str, wanted: &TensorMeta) -> Result<&[u8]> {
-        let entry = self.entries.get(key);
-        let entry =
-            entry.ok_or_else(|| error!(InvalidExternalData, "the weights file has no {key:?}"))?;
-        if let Some(found) = entry.meta.as_ref().filter(|&found| found != wanted) {
-            let (found_order, wanted_order) = (found.dim_order(), wanted.dim_order());
-            return Err(error!(
-                InvalidExternalData,
-                "weight {key:?} is {found} in order {found_order:?}; the program wants {wanted} in order {wanted_order:?}"
-            ));
-        }
-        let elements = self.bytes()[entry.range.clone()].get(..wanted.byte_len());
-        elements
-            .ok_or_else(|| error!(InvalidExternalData, "weight {key:?} is too short for {wanted}"))
+/// The elements of the tensor under `key`, which must be as the program describes it.
+pub fn external_tensor<'a>(
+    data: &'a ExternalData,
+    key: &str,
+    wanted: &TensorMeta,
+) -> Result<&'a [u8]> {
+    let entry = data.entries.get(key);
+    let entry =
+        entry.ok_or_else(|| error!(InvalidExternalData, "the weights file has no {key:?}"))?;
+    if let Some(found) = entry.meta.as_ref().filter(|&found| found != wanted) {
+        let (found_order, wanted_order) = (found.dim_order(), wanted.dim_order());
+        return Err(error!(
+            InvalidExternalData,
+            "weight {key:?} is {found} in order {found_order:?}; the program wants {wanted} in order {wanted_order:?}"
+        ));
     }
+    let elements = data.bytes()[entry.range.clone()].get(..wanted.byte_len());
+    elements.ok_or_else(|| error!(InvalidExternalData, "weight {key:?} is too short for {wanted}"))
 }
 
 fn entries(bytes: &[u8]) -> Result<HashMap<String, Entry>> {

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-pub use external::ExternalData;
+pub use external::{ExternalData, external_tensor};
 use file::FileBytes;
 use flat::Buffer;
 use plan::Plan;
@@ -131,7 +131,7 @@ impl Program {
         }))
     }
 
-    #[doc(hidden)]
+    /// A method's values and instructions, as plain data. Their form may change between versions.
     pub fn plan(&self, method: &str) -> Result<Arc<Plan>> {
         let index = self.method_names().position(|name| name == method).ok_or_else(|| {
             let names: Vec<_> = self.method_names().collect();

@@ -1,7 +1,5 @@
 //! The host's clock, and waits on it.
 
-#![allow(missing_docs)]
-
 use std::cell::Cell;
 use std::rc::Rc;
 use std::task::Poll;

@@ -16,21 +16,19 @@
 
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
-#[doc(hidden)]
 pub mod client;
 mod clock;
-#[doc(hidden)]
-pub mod codec;
+pub(crate) mod codec;
 mod device;
 mod evaluator;
 mod frames;
 mod function;
 mod handles;
-pub mod handshake;
+pub(crate) mod handshake;
 mod oneshot;
 mod requests;
-mod session;
-mod timing;
+pub(crate) mod session;
+pub(crate) mod timing;
 mod value;
 
 #[cfg(not(target_family = "wasm"))]
@@ -41,6 +39,5 @@ pub(crate) use clock::Clock;
 pub use device::{Buffer, DeviceTensor, Driver};
 pub use function::{Completion, Function, Functions, Module, completion};
 pub use session::{Limits, Progress, Session};
+pub(crate) use timing::Timing;
 pub use value::{DataType, Device, Value};
-#[doc(hidden)]
-pub use {session::expiry, timing::Timing};

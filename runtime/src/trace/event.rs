@@ -23,9 +23,7 @@ pub enum EventKind {
     EndPipeline = 9,
     Tag = 10,
     /// These two are only read, from files of releases after Halide 21.
-    #[doc(hidden)]
     BeginParallelTask = 11,
-    #[doc(hidden)]
     EndParallelTask = 12,
 }
 
@@ -45,11 +43,6 @@ impl EventKind {
         (Self::BeginParallelTask, "Begin parallel task"),
         (Self::EndParallelTask, "End parallel task"),
     ];
-
-    #[doc(hidden)]
-    pub fn from_number(number: i32) -> Option<Self> {
-        Self::ALL.get(usize::try_from(number).ok()?).map(|entry| entry.0)
-    }
 
     /// The name in Halide's text format, such as `End produce`.
     pub fn name(self) -> &'static str {
@@ -279,11 +272,6 @@ impl<'a> Event<'a> {
         String::from_utf8_lossy(self.tag)
     }
 
-    #[doc(hidden)]
-    pub fn name_and_tag_bytes(&self) -> (&'a [u8], &'a [u8]) {
-        (self.name, self.tag)
-    }
-
     /// Which member of a tuple is meant.
     pub fn value_index(&self) -> i32 {
         self.value_index
@@ -303,4 +291,14 @@ impl<'a> Event<'a> {
     pub fn lanes(&self) -> impl ExactSizeIterator<Item = &'a [u8]> + use<'a> {
         self.value.chunks_exact(self.value_type.size().max(1))
     }
+}
+
+/// The kind that has this number in a packet.
+pub fn event_kind(number: i32) -> Option<EventKind> {
+    EventKind::ALL.get(usize::try_from(number).ok()?).map(|entry| entry.0)
+}
+
+/// As they were written, which need not be UTF-8.
+pub fn name_and_tag_bytes<'a>(event: &Event<'a>) -> (&'a [u8], &'a [u8]) {
+    (event.name, event.tag)
 }

@@ -15,17 +15,12 @@
 //! ```
 
 mod buffer;
-mod event;
-mod file;
-#[doc(hidden)]
-pub mod packet;
-#[doc(hidden)]
-pub mod request;
-#[doc(hidden)]
-pub mod text;
-mod tracer;
+pub(crate) mod event;
+pub(crate) mod file;
+pub(crate) mod packet;
+pub(crate) mod request;
+pub(crate) mod text;
+pub(crate) mod tracer;
 
 pub use event::{Event, EventKind, TypeCode, ValueType};
-#[doc(hidden)]
-pub use file::TraceFile;
-pub use tracer::{Format, KernelTrace, Level, SAMPLED_ELEMENTS, Tracer};
+pub use tracer::{Format, KernelTrace, Level, Tracer};

@@ -14,6 +14,7 @@
 
 #![allow(missing_docs)]
 
+use super::event::event_kind;
 use super::{Event, EventKind, TypeCode, ValueType};
 
 /// The most bytes that a packet may have, when it is written and when it is read: 64 MiB.
@@ -95,7 +96,7 @@ unsafe fn put(to: *mut u8, field: &[u8]) -> *mut u8 {
 
 /// Reads one whole packet, or says what is wrong with it.
 pub fn decode(words: &[i32], layout: Layout) -> Result<Packet<'_>, &'static str> {
-    let is_access = |kind| EventKind::from_number(kind).is_some_and(EventKind::is_access);
+    let is_access = |kind| event_kind(kind).is_some_and(EventKind::is_access);
     let (id, thread, kind, parent, value_index, value_type, count, body) = match (layout, words) {
         (Layout::Halide21, &[_, id, value_type, kind, parent, index, count, ref body @ ..]) => {
             (id, 0, kind, parent, index, value_type, count, body)
@@ -110,7 +111,7 @@ pub fn decode(words: &[i32], layout: Layout) -> Result<Packet<'_>, &'static str>
         }
         _ => return Err("it is shorter than a header"),
     };
-    let kind = EventKind::from_number(kind)
+    let kind = event_kind(kind)
         .filter(|&kind| layout == Layout::Later || kind as i32 <= EventKind::Tag as i32)
         .ok_or("its kind of event is unknown")?;
     let (coordinates, rest) = usize::try_from(count)

@@ -31,7 +31,7 @@ pub enum Level {
     Operators,
     /// Realizations with their types, consumes, and the events that kernels emit.
     Tensors,
-    /// Loads and stores of each tensor's first [`SAMPLED_ELEMENTS`], and a checksum of a longer one.
+    /// Loads and stores of each tensor's first 4,096 elements, and a checksum of a longer one.
     #[default]
     Values,
     /// Loads and stores of every element.
@@ -125,23 +125,7 @@ impl Tracer {
 
     /// Writes to anything else, such as stdout.
     pub fn to_writer(writer: impl Write + Send + 'static, format: Format) -> Self {
-        Self::with_lanes(writer, format, LANES, LANE_BYTES)
-    }
-
-    /// For tests, which want lanes that are shared and soon full.
-    #[doc(hidden)]
-    pub fn with_lanes(
-        writer: impl Write + Send + 'static,
-        format: Format,
-        lanes: usize,
-        lane_bytes: usize,
-    ) -> Self {
-        let destination: Destination = match format {
-            Format::Binary => Box::new(writer),
-            Format::Text => Box::new(Lines(writer)),
-        };
-        let buffer = Buffer::new(destination, lanes, lane_bytes);
-        Self::new(Sink::Buffered { buffer, name: "the trace".into() })
+        tracer_with_lanes(writer, format, LANES, LANE_BYTES)
     }
 
     /// Writes nothing, and calls `handler` with each event's id and the event, at once and on the
@@ -246,6 +230,21 @@ impl Tracer {
     pub fn shut_down(&self) -> Result<()> {
         self.finish(Buffer::shut_down)
     }
+}
+
+/// As [`Tracer::to_writer`], for tests, which want lanes that are shared and soon full.
+pub fn tracer_with_lanes(
+    writer: impl Write + Send + 'static,
+    format: Format,
+    lanes: usize,
+    lane_bytes: usize,
+) -> Tracer {
+    let destination: Destination = match format {
+        Format::Binary => Box::new(writer),
+        Format::Text => Box::new(Lines(writer)),
+    };
+    let buffer = Buffer::new(destination, lanes, lane_bytes);
+    Tracer::new(Sink::Buffered { buffer, name: "the trace".into() })
 }
 
 impl fmt::Debug for Tracer {

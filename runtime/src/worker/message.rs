@@ -10,11 +10,12 @@ use std::time::Duration;
 use super::profile::Sampling;
 use crate::backend::OwnKernels;
 use crate::error::{ensure, error};
+use crate::method::DEFAULT_MEMORY_LIMIT;
 use crate::rpc::Timing;
 use crate::tensor::Dims;
 use crate::trace::request::Wanted;
 use crate::wire::{Reader, put, put_blob, put_sized, text};
-use crate::{DEFAULT_MEMORY_LIMIT, DType, MAX_RANK, Result, Tensor, TensorMeta};
+use crate::{DType, MAX_RANK, Result, Tensor, TensorMeta};
 
 mod request_tag {
     pub const PROGRAM: u32 = 1;

@@ -7,9 +7,11 @@ use std::time::Duration;
 use super::message::{Reply, Request, Stop};
 use super::profile::{Call, MAX_CALLS, MAX_SAMPLES, Profile, Sampling, Site, SourceChoice};
 use super::stop;
-use crate::counters::{Batch, Stream, StreamOptions, UsageSource, monotonic_nanoseconds};
+use crate::counters::clock::monotonic_nanoseconds;
+use crate::counters::{Batch, Stream, StreamOptions, UsageSource};
 use crate::error::{ensure, error};
 use crate::sync::lock;
+use crate::trace::event::name_and_tag_bytes;
 use crate::trace::{Event, EventKind, Level, Tracer};
 use crate::{Backend, Error, Executable, MethodOptions, Program, Result};
 
@@ -41,7 +43,7 @@ impl Boundaries {
     }
 
     fn site(&mut self, event: &Event) -> u64 {
-        let (result, operator) = event.name_and_tag_bytes();
+        let (result, operator) = name_and_tag_bytes(event);
         self.key.clear();
         [result, &[0], operator].iter().for_each(|part| self.key.extend_from_slice(part));
         if let Some(&number) = self.site_numbers.get(&self.key) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use opgauge_runtime::counters::{
     Batch, PerfOptions, PerfSource, Source, Stream, StreamOptions, Summary, UsageSource,
-    monotonic_nanoseconds,
 };
+use opgauge_runtime::internal::monotonic_nanoseconds;
 use rstest::rstest;
 
 const PERIOD: Duration = Duration::from_micros(200);

@@ -6,11 +6,12 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+use opgauge_runtime::internal::Timing;
 use opgauge_runtime::internal::codec::{Packet, Tensor, Value as Wire, code};
 use opgauge_runtime::rpc::client::{Client, Failure};
 use opgauge_runtime::rpc::{
     Buffer, Completion, DataType, Device, Driver, Function, Functions, Limits, Module, Progress,
-    Session, Timing, Value,
+    Session, Value,
 };
 use opgauge_runtime::{Error, ErrorCode};
 

@@ -2,9 +2,10 @@
 
 use std::process::Command;
 
+use opgauge_runtime::internal::Timing;
 use opgauge_runtime::internal::codec::Value;
 use opgauge_runtime::rpc::client::Client;
-use opgauge_runtime::rpc::{DataType, Device, Timing};
+use opgauge_runtime::rpc::{DataType, Device};
 use rstest::rstest;
 
 use super::{Service, assert_raises, bench, call, compare_homes, faulty_run};

@@ -8,8 +8,9 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use opgauge_runtime::internal::handshake;
 use opgauge_runtime::rpc::client::{Client, read_hello};
-use opgauge_runtime::rpc::{self, Function, Functions, Session, Value, handshake};
+use opgauge_runtime::rpc::{self, Function, Functions, Session, Value};
 use opgauge_runtime::{Error, ErrorCode};
 use rstest::rstest;
 use serde_json::json;

@@ -4,9 +4,10 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use opgauge_runtime::internal::codec::{Packet, Value};
+use opgauge_runtime::internal::handshake;
 use opgauge_runtime::internal::worker::{File, Reply, Request, Stop};
 use opgauge_runtime::rpc::client::{Client, Failure};
-use opgauge_runtime::rpc::{DataType, Device, handshake};
+use opgauge_runtime::rpc::{DataType, Device};
 use rstest::rstest;
 
 use super::{Service, assert_raises, call, children, eventually, signal};

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use opgauge_runtime::trace::packet::{self, Layout};
+use opgauge_runtime::internal::trace::packet::{self, Layout};
+use opgauge_runtime::internal::trace::{event_kind, tracer_with_lanes};
 use opgauge_runtime::trace::{Event, EventKind, Format, Tracer, TypeCode, ValueType};
 use opgauge_runtime::{Bool, ErrorCode, bf16, f16};
 use proptest::collection::vec;
@@ -166,7 +167,7 @@ proptest! {
         value_type in value_type(),
         lanes in vec(any::<[u8; 8]>(), 1..20),
     ) {
-        let event = Event::new(EventKind::from_number(kind).unwrap(), &name).under(parent);
+        let event = Event::new(event_kind(kind).unwrap(), &name).under(parent);
         let event = event.with_tag(&tag).with_value_index(value_index).at(&coordinates);
         let value = &lanes.as_flattened()[..lanes.len() * value_type.size()];
         let event = if kind < 2 { event.with_bytes(value_type, value).unwrap() } else { event };
@@ -197,7 +198,7 @@ proptest! {
         steps in vec((0..8, 0..100usize), 1..60),
     ) {
         let (file, mut expected, mut id) = (Memory::default(), Vec::new(), 0);
-        let tracer = Tracer::with_lanes(file.clone(), Format::Binary, 2, lane_bytes);
+        let tracer = tracer_with_lanes(file.clone(), Format::Binary, 2, lane_bytes);
         for (step, len) in steps {
             let (tag, at) = ("x".repeat(len), [id]);
             let event = match step {

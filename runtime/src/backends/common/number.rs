@@ -187,6 +187,8 @@ pub struct Complex {
     pub im: f64,
 }
 
+impl crate::dtype::Sealed for Complex {}
+
 impl Element for Complex {
     const DTYPE: DType = DType::C128;
 }

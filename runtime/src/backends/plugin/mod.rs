@@ -12,7 +12,8 @@ use host::{Entry, PluginKernel};
 use libloading::Library;
 
 use super::fallback::WithFallback;
-use crate::compile::{Compiler, Job, SIZE_LIMIT};
+use crate::compile::job::SIZE_LIMIT;
+use crate::compile::{Compiler, Job};
 use crate::error::{ensure, error};
 use crate::process::{load_code, load_library, with_stdout_diverted};
 use crate::{

@@ -63,7 +63,7 @@ impl PerfOptions {
 /// Samples threads of this process: CPU time and page faults always, context switches where the
 /// kernel's work may be counted, and the processor's events where it offers them.
 ///
-/// A segment is little-endian `u64`s: the [time](monotonic_nanoseconds), and then each of
+/// A segment is little-endian `u64`s: the monotonic time in nanoseconds, and then each of
 /// [`counters`](Self::counters) as a total since the start. There is also a sample at the start and
 /// one at the stop.
 pub struct PerfSource {
