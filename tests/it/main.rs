@@ -27,7 +27,7 @@ mod released;
 mod reports;
 mod rpc;
 mod run;
-mod starters;
+mod runtime_layers;
 mod support;
 mod trace;
 mod webgpu;
