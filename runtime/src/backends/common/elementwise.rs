@@ -35,6 +35,25 @@ pub fn check_exponent(exponent: Scalar, dtype: DType) -> Result<()> {
     check_fits(exponent, dtype)
 }
 
+/// The dtype in which a tensor meets its bounds.
+pub fn clamped_dtype(input: TensorView, [low, high]: [Option<Operand>; 2]) -> Result<DType> {
+    require!(low.or(high).is_some(), "neither a minimum nor a maximum is given");
+    let input = Operand::Tensor(input);
+    Ok(result_dtype(&[input, low.unwrap_or(input), high.unwrap_or(input)]))
+}
+
+pub fn clamped_sizes(input: TensorView, bounds: [Option<Operand>; 2]) -> Result<Dims> {
+    let own = input.sizes().iter().copied().collect();
+    bounds.iter().flatten().try_fold(own, |sizes: Dims, bound| broadcast(&sizes, bound.sizes()))
+}
+
+/// Whether a call of `gelu` asks for the approximation by `tanh`.
+pub fn is_approximate(cx: &KernelContext) -> Result<bool> {
+    let form = cx.string(1)?;
+    require!(matches!(form, "none" | "tanh"), "approximate is {form:?}, not \"none\" or \"tanh\"");
+    Ok(form == "tanh")
+}
+
 /// Both bounds as values of `dtype`. One that is absent becomes the end of the range.
 pub fn checked_bounds(dtype: DType, [low, high]: [Option<Scalar>; 2]) -> Result<[Scalar; 2]> {
     for bound in low.into_iter().chain(high) {

@@ -34,7 +34,7 @@ pub use number::{
 };
 pub(crate) use number::{with_arithmetic, with_float, with_number};
 pub use operand::{Operand, Pair};
-pub use output::{Output, RawOutput, check_storable, output_dtype};
+pub use output::*;
 pub use pool::{Planes, averaged};
 pub use promote::{Category, float_or_default, promote, result_dtype, scales_unrounded};
 pub use reduction::{Reduction, correction, requested_dtype, softmax_dtype};

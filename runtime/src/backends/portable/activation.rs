@@ -54,10 +54,9 @@ fn gelu(cx: &KernelContext) -> Result<()> {
     }
     let input = cx.tensor(0)?;
     let dtype = input.dtype();
-    match cx.string(1)? {
-        "none" => with_float!(dtype, T => map(cx, input, 2, dtype, exact::<T>)),
-        "tanh" => with_float!(dtype, T => map(cx, input, 2, dtype, by_tanh::<T>)),
-        other => Err(error!(InvalidArgument, "approximate is {other:?}, not \"none\" or \"tanh\"")),
+    match is_approximate(cx)? {
+        false => with_float!(dtype, T => map(cx, input, 2, dtype, exact::<T>)),
+        true => with_float!(dtype, T => map(cx, input, 2, dtype, by_tanh::<T>)),
     }
 }
 

@@ -1,7 +1,5 @@
 //! Operators that keep elements between two bounds.
 
-use arrayvec::ArrayVec;
-
 use super::unary::map;
 use crate::backends::common::*;
 
@@ -11,19 +9,10 @@ pub const KERNELS: Family = &[
     ("aten::hardtanh.out", hardtanh),
 ];
 
-/// The input, then the bounds that are present.
-fn operands<'a>(
-    input: TensorView<'a>,
-    bounds: [Option<Operand<'a>>; 2],
-) -> Result<ArrayVec<Operand<'a>, 3>> {
-    require!(bounds.iter().any(Option::is_some), "neither a minimum nor a maximum is given");
-    Ok([Operand::Tensor(input)].into_iter().chain(bounds.into_iter().flatten()).collect())
-}
-
 fn clamp(cx: &KernelContext) -> Result<()> {
     let input = cx.tensor(0)?;
     let bounds = [cx.optional(1, KernelContext::scalar)?, cx.optional(2, KernelContext::scalar)?];
-    let dtype = result_dtype(&operands(input, bounds.map(|bound| bound.map(Operand::Scalar)))?);
+    let dtype = clamped_dtype(input, bounds.map(|bound| bound.map(Operand::Scalar)))?;
     clamp_to_scalars(cx, input, dtype, bounds)
 }
 
@@ -50,13 +39,11 @@ fn clamp_to_scalars<'a>(
 fn clamp_to_tensors(cx: &KernelContext) -> Result<()> {
     let input = cx.tensor(0)?;
     let bounds = [cx.optional(1, Operand::tensor)?, cx.optional(2, Operand::tensor)?];
-    let operands = operands(input, bounds)?;
-    let dtype = result_dtype(&operands);
-    let sizes =
-        operands.iter().try_fold(Dims::new(), |sizes, next| broadcast(&sizes, next.sizes()))?;
+    let dtype = clamped_dtype(input, bounds)?;
+    let sizes = clamped_sizes(input, bounds)?;
     with_number!(dtype, T => {
         let mut out = Output::<T>::new(cx, 3, dtype, &sizes)?;
-        out.elements().copy_from_slice(operands[0].load(cx, dtype, &sizes)?);
+        out.elements().copy_from_slice(Operand::Tensor(input).load(cx, dtype, &sizes)?);
         for (bound, limit) in bounds.into_iter().zip([maximum::<T>, minimum::<T>]) {
             let Some(bound) = bound else { continue };
             for (element, &bound) in out.elements().iter_mut().zip(bound.load(cx, dtype, &sizes)?) {

@@ -186,16 +186,7 @@ fn elu(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
 }
 
 fn gelu(r: &mut Recorder, cx: &KernelContext) -> Result<()> {
-    let formula = match cx.string(1)? {
-        "none" => "gelu(a)",
-        "tanh" => "gelu_by_tanh(a)",
-        other => {
-            return Err(error!(
-                InvalidArgument,
-                "approximate is {other:?}, not \"none\" or \"tanh\""
-            ));
-        }
-    };
+    let formula = if is_approximate(cx)? { "gelu_by_tanh(a)" } else { "gelu(a)" };
     unary(r, cx, 2, [float_input(cx)?.dtype(); 2], formula)
 }
 
@@ -331,14 +322,11 @@ fn clamp<'a>(
     read: fn(&KernelContext<'a>, usize) -> Result<Operand<'a>>,
     dtype: Option<DType>,
 ) -> Result<()> {
-    let (input, bounds) = (Operand::tensor(cx, 0)?, [cx.optional(1, read)?, cx.optional(2, read)?]);
-    let operands: Vec<_> = [input].into_iter().chain(bounds.into_iter().flatten()).collect();
-    require!(operands.len() > 1, "neither a minimum nor a maximum is given");
-    let dtype = dtype.unwrap_or(result_dtype(&operands));
-    let sizes =
-        operands.iter().try_fold(Dims::new(), |sizes, next| broadcast(&sizes, next.sizes()))?;
-    let result = r.output(cx, 3, dtype, &sizes)?;
-    let mut so_far = r.operand(cx, input, dtype)?;
+    let input = cx.tensor(0)?;
+    let bounds = [cx.optional(1, read)?, cx.optional(2, read)?];
+    let dtype = dtype.unwrap_or(clamped_dtype(input, bounds)?);
+    let result = r.output(cx, 3, dtype, &clamped_sizes(input, bounds)?)?;
+    let mut so_far = r.input(input, dtype)?;
     let number = |bound| if let Some(Operand::Scalar(value)) = bound { Some(value) } else { None };
     let numbers = checked_bounds(dtype, bounds.map(number))?;
     for ((bound, number), formula) in bounds.into_iter().zip(numbers).zip([MAXIMUM, MINIMUM]) {
