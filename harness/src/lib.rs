@@ -36,3 +36,11 @@ fn seeded(cases: u32) -> proptest::test_runner::Config {
         ..Default::default()
     }
 }
+
+/// The manual's Rust examples are compiled as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/ci.md")]
+#[doc = include_str!("../../docs/compiling.md")]
+#[doc = include_str!("../../docs/profiling.md")]
+#[doc = include_str!("../../docs/tracing.md")]
+struct Manual;

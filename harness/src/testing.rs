@@ -20,10 +20,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::{Arguments, Completion, Trial};
-use opgauge_runtime::DEFAULT_MEMORY_LIMIT;
+use opgauge_runtime::internal::DEFAULT_MEMORY_LIMIT;
 
 use crate::backend::Tools;
-use crate::backend::{Limits, Target, WORKER_VARIABLE, built_in};
+use crate::backend::{Limits, Target, WORKER_VARIABLE, serve_built_in};
 use crate::case::Set;
 use crate::case::Signature;
 use crate::check::{Checked, Checker, Stored};
@@ -133,7 +133,7 @@ impl Tests {
     fn serve(self) -> Result<()> {
         match self.make {
             Some(make) => Ok(opgauge_runtime::serve(&self.name, &mut *make())?),
-            None => built_in::serve(&self.name),
+            None => serve_built_in(&self.name),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The measurements behind `ci/lib/bench_counters.py`. Each prints ours, and then its peer's.
+//! The measurements behind `ci/benchmarks/counters.py`. Each prints ours, and then its peer's.
 //!
 //! ```text
 //! counter_speed stream                            bytes a second: the stream, and memcpy

@@ -1,6 +1,6 @@
 //! Usage: `executor_rate execute|load MODEL.pte REPEATS`
 //!
-//! Prints the median rate a second of one of two jobs, as `tests/peers/executor_rate.cpp` does for ExecuTorch:
+//! Prints the median rate a second of one of two jobs, as `ci/benchmarks/peers/executor_rate.cpp` does for ExecuTorch:
 //!
 //! - `execute` sets the one `f32[1]` input of `forward`, and runs it on the portable kernels;
 //! - `load` maps the file, loads the program and `forward`, and lets them go.

@@ -10,7 +10,7 @@ pub use crate::rpc::session::expiry;
 pub use crate::rpc::timing::Timing;
 
 pub mod backends {
-    pub use crate::backends::{default_timeout, make};
+    pub use crate::backends::{default_timeout, make, names};
 }
 
 pub mod codec {
@@ -36,7 +36,7 @@ pub mod trace {
     pub use crate::trace::event::{event_kind, name_and_tag_bytes};
     pub use crate::trace::file::TraceFile;
     pub use crate::trace::request::{SPOOL_VARIABLE, Wanted};
-    pub use crate::trace::tracer::{lost_file, tracer_with_lanes};
+    pub use crate::trace::tracer::tracer_with_lanes;
 
     pub mod packet {
         pub use crate::trace::packet::*;
@@ -48,6 +48,6 @@ pub mod trace {
 }
 
 pub mod worker {
-    pub use crate::worker::message::{File, Reply, Request, Stop};
+    pub use crate::worker::message::{Cause, File, PTE, Reply, Request, Stop};
     pub use crate::worker::{DESCRIBE, OPEN, PROTOCOL, RENEW, RUN, profile, run};
 }

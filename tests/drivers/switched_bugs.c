@@ -1,6 +1,7 @@
 /* A plugin whose bugs are switched on by name, in the variable BUGS. */
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "opgauge.h"
 
@@ -11,6 +12,8 @@ static void store(og_tensor *y, int64_t i, float x, float right) {
     float value = right;
     if (has("tail") && i >= y->count - y->count % 8) return;
     if (has("six") && y->count == 6) value = right + 1;
+    if (has("ten") && y->count == 10) value = right + 1;
+    if (has("stray") && y->count == 6) value = (float)(rand() + getpid());
     if (has("nan") && isnan(x)) value = 0;
     if (has("infinity") && isinf(x)) value = 3;
     if (has("large") && fabsf(x) > 1000 && isfinite(x)) value = right / 2;

@@ -117,3 +117,38 @@ fn an_update_of_some_operators_keeps_the_record_of_the_others() {
         "{both}"
     );
 }
+
+#[rstest]
+#[case::a_timed_update("six", "run --ops neg --time 1 --expect e.toml --update", "")]
+#[case::a_shards_update(
+    "six",
+    "run --ops neg --cases 2000 --shard 1/2 --expect e.toml --update",
+    ""
+)]
+#[case::another_profile("six", RUN, "[profile]\nfunction_ulps = 8\n")]
+#[case::values_that_vary("six stray", RUN, "")]
+fn a_rare_second_bug_is_still_seen_after(
+    #[case] bugs: &str,
+    #[case] between: &str,
+    #[case] added: &str,
+) {
+    let sandbox = Sandbox::with_plugin();
+    sandbox.with_bugs(bugs, &format!("{RUN} --update")).exits(0);
+    sandbox.write("e.toml", sandbox.read("e.toml") + added);
+    sandbox.with_bugs(bugs, between).exits(0);
+    let ran = sandbox.with_bugs(&format!("{bugs} ten"), RUN).exits(1);
+    assert!(ran.stdout.contains("did not fail when"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_comparison_of_the_same_cases_sees_a_few_more_failures_and_no_loss_in_a_fix() {
+    let sandbox = Sandbox::with_plugin();
+    for (bugs, name, code) in [("six", "a", 1), ("six ten", "b", 1), ("", "c", 0)] {
+        sandbox
+            .with_bugs(bugs, &format!("run --ops neg,mul.out --cases 4000 --json {name}.json"))
+            .exits(code);
+    }
+    sandbox.opgauge("compare a.json a.json").exits(0);
+    sandbox.opgauge("compare a.json b.json").exits(1);
+    sandbox.opgauge("compare b.json c.json").exits(0);
+}

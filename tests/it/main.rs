@@ -27,7 +27,8 @@ mod released;
 mod reports;
 mod rpc;
 mod run;
-mod runtime_layers;
+
+mod starters;
 mod support;
 mod trace;
 mod webgpu;

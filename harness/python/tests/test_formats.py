@@ -53,7 +53,9 @@ def test_a_model_lifted_to_a_graph_gives_its_recorded_answer(name):
     method = pte.Method((MODELS / name / "program.pte").read_bytes(), "forward")
     inputs, expected = (load_file(MODELS / name / f"{kind}.safetensors") for kind in ("inputs", "expected"))
     outputs = as_module(as_graph(method))(*(inputs[key] for key in sorted(inputs, key=int)))
-    torch.testing.assert_close(list(outputs), [expected[key] for key in sorted(expected, key=int)], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        list(outputs), [expected[key] for key in sorted(expected, key=int)], atol=1e-4, rtol=1e-4
+    )
 
 
 def test_control_flow_is_not_lifted():

@@ -7,7 +7,9 @@ ROOT = Path(__file__).parents[1]
 
 
 def run(code):
-    return subprocess.run([sys.executable, "-c", code], cwd=ROOT, input="in", capture_output=True, text=True, check=True)
+    return subprocess.run(
+        [sys.executable, "-B", "-c", code], cwd=ROOT, input="in", capture_output=True, text=True, check=True
+    )
 
 
 def modules():

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use opgauge_runtime::compile::are_plain_options;
-use opgauge_runtime::internal::{Child, Exit, Progress};
+use opgauge_runtime::internal::compile::are_plain_options;
+use opgauge_runtime::internal::{Child, Exit, RunEnd, cache_folder};
 
 use crate::support::files;
 use crate::support::interrupt::{self, Interrupted};
@@ -87,15 +87,10 @@ pub fn digest(value: impl Hash) -> String {
     format!("{:016x}", hasher.finish())
 }
 
-fn cache() -> Result<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let user_cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let folder = variable("OPGAUGE_CACHE").or_else(|| Some(user_cache?.join("opgauge")));
-    folder.context("there is no home folder for the cache; name one in OPGAUGE_CACHE")
-}
-
 pub fn unpack() -> Result<PathBuf> {
-    let folder = cache()?.join(format!("adapters-{}", digest(SOURCES)));
+    let cache = cache_folder()
+        .context("there is no home folder for the cache; name one in OPGAUGE_CACHE")?;
+    let folder = cache.join(format!("adapters-{}", digest(SOURCES)));
     for &(name, source) in SOURCES {
         let path = folder.join(name);
         if fs::read(&path).ok().as_deref() != Some(source) {
@@ -110,18 +105,14 @@ pub fn unpack() -> Result<PathBuf> {
 fn output_of(command: Command) -> Result<String> {
     let name = command.get_program().display().to_string();
     let mut child = Child::spawn(command).with_context(|| format!("cannot run {name}"))?;
-    child.close_stdin();
-    let (mut output, deadline) = (Vec::new(), Instant::now() + TOOL_TIMEOUT);
-    loop {
-        match child.pump(&mut &[][..], &mut output, deadline)? {
-            _ if interrupt::is_requested() => bail!(Interrupted),
-            Progress::Running => {}
-            Progress::Late => bail!("{name} did not finish in {} s", TOOL_TIMEOUT.as_secs()),
-            Progress::Ended => match child.stop() {
-                Exit::Code(0) => return Ok(String::from_utf8_lossy(&output).into_owned()),
-                exit => bail!("{name} {exit}\n{}", child.take_stderr().trim()),
-            },
-        }
+    let mut output = Vec::new();
+    match child.run_to_end(&[], &mut output, Instant::now() + TOOL_TIMEOUT, |_| {
+        interrupt::is_requested()
+    })? {
+        RunEnd::Exited(Exit::Code(0)) => Ok(String::from_utf8_lossy(&output).into_owned()),
+        RunEnd::Exited(exit) => bail!("{name} {exit}\n{}", child.take_stderr().trim()),
+        RunEnd::Late => bail!("{name} did not finish in {} s", TOOL_TIMEOUT.as_secs()),
+        RunEnd::Abandoned => bail!(Interrupted),
     }
 }
 

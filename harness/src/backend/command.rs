@@ -1,19 +1,19 @@
 //! `cmd:PROGRAM`: a program that is started for each execution, with files for its inputs and outputs.
 
 use std::ffi::OsString;
+use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use opgauge_runtime::internal::plan::Plan;
-use opgauge_runtime::internal::worker::{File, OwnKernels, Reply, Request, Stop};
-use opgauge_runtime::internal::{Child, Exit, Progress};
-use opgauge_runtime::{Program, Tensor, Verification};
+use opgauge_runtime::internal::worker::{File, Reply, Request, Stop};
+use opgauge_runtime::internal::{Child, Exit, RunEnd, search_path};
+use opgauge_runtime::{OwnKernels, Program, Tensor, Verification};
 use tempfile::TempDir;
 
 use super::{Description, Runner, Tools};
@@ -126,25 +126,23 @@ impl Invoker {
         let mut child = Child::spawn(command).with_context(|| {
             format!("backend cmd:{line} cannot start: cannot run {}", program.display())
         })?;
-        child.close_stdin();
+
         let mut watch = |group: &str| {
             self.watchdog.stdin.as_mut().map(|pipe| pipe.write_all(format!("{group}\n").as_bytes()))
         };
         watch(&child.id().to_string());
-        let (mut stdout, deadline) = (Vec::new(), Instant::now() + timeout);
-        let has_ended = loop {
-            let progress = child.pump(&mut &[][..], &mut stdout, deadline);
+        let mut stdout = Vec::new();
+        let end = child.run_to_end(&[], &mut stdout, Instant::now() + timeout, |stdout| {
             stdout.drain(..stdout.len().saturating_sub(STDOUT_TAIL));
-            match progress {
-                Ok(Progress::Running) if interrupt::is_urgent() => break Err(anyhow!(Interrupted)),
-                Ok(Progress::Running) => {}
-                Ok(over) => break Ok(over == Progress::Ended),
-                Err(error) => break Err(error.into()),
-            }
-        };
-        let exit = child.stop();
+            interrupt::is_urgent()
+        });
         watch("");
-        Ok((has_ended?.then_some(exit), child.take_stderr() + &String::from_utf8_lossy(&stdout)))
+        let exit = match end? {
+            RunEnd::Exited(exit) => Some(exit),
+            RunEnd::Late => None,
+            RunEnd::Abandoned => bail!(Interrupted),
+        };
+        Ok((exit, child.take_stderr() + &String::from_utf8_lossy(&stdout)))
     }
 }
 
@@ -160,10 +158,10 @@ fn find(name: &str) -> Result<PathBuf> {
         fs::metadata(path)
             .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
-    let folders = env::var_os("PATH").filter(|_| !name.contains('/')).unwrap_or_default();
+
     let here = Path::new(".").join(name);
-    let candidates = env::split_paths(&folders).filter(|folder| folder.is_absolute());
-    match candidates.map(|folder| folder.join(name)).chain([here.clone()]).find(is_executable) {
+    let candidates = search_path(name.as_ref()).filter(|path| path.is_absolute());
+    match candidates.chain([here.clone()]).find(is_executable) {
         Some(program) => Ok(program),
         None if here.is_file() => bail!("{name} is not executable (chmod +x fixes that)"),
         None => bail!("there is no program {name}"),

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use opgauge_runtime::internal::codec::{self, Packet, Value};
+use opgauge_runtime::internal::trace::SPOOL_VARIABLE;
 use opgauge_runtime::internal::worker::{self, Cause, Reply, Request, Stop};
-use opgauge_runtime::internal::{Child, Progress};
-use opgauge_runtime::trace::request::SPOOL_VARIABLE;
+use opgauge_runtime::internal::{Child, Progress, backends};
 
 use super::runner::{Description, Runner, settled};
 use crate::support::interrupt::{self, Interrupted};
@@ -226,4 +226,10 @@ impl Worker {
             _ => Err(garbled(&"the reply is not a result")),
         }
     }
+}
+
+/// Makes this process the worker of a built-in backend.
+pub fn serve_built_in(name: &str) -> Result<()> {
+    let title = format!("opgauge {name} {}", env!("CARGO_PKG_VERSION"));
+    Ok(opgauge_runtime::serve(&title, &mut *backends::make(name)?)?)
 }

@@ -1,7 +1,7 @@
 //! Backends: what a name means, how to start one, and how to supervise it.
 
 mod adapters;
-pub mod built_in;
+
 mod command;
 mod delegate;
 mod digest;
@@ -18,7 +18,7 @@ use anyhow::{Context, Result};
 use command::CommandLine;
 use delegate::Delegate;
 use local::Launch;
-pub use local::{Local, WORKER_VARIABLE};
+pub use local::{Local, WORKER_VARIABLE, serve_built_in};
 use opgauge_runtime::internal::worker::Reply;
 use remote::Remote;
 pub use runner::{Description, Export, Runner};

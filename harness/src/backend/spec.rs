@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use opgauge_runtime::internal::backends;
 
-use super::built_in;
 use super::remote::address::Address;
 use crate::bound::Numerics;
 use crate::support::text::suggestion;
@@ -24,8 +24,6 @@ const OTHER_NAMES: [&str; 10] = [
 ];
 /// The cases that are exported together. More would save little, and fail together more often.
 const EXPORTED_TOGETHER: usize = 24;
-/// For a backend that may be slow for any reason.
-const LONG_SECONDS: u64 = 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Spec {
@@ -82,10 +80,10 @@ impl Spec {
             _ if name == "executorch" => Self::ExecuTorch,
             _ if name == "xnnpack" => Self::Xnnpack,
             _ if name == "torch" => Self::Torch,
-            _ => match built_in::names().find(|&own| own == name) {
+            _ => match backends::names().find(|&own| own == name) {
                 Some(name) => Self::BuiltIn(name),
                 None => {
-                    let names: Vec<_> = built_in::names().chain(OTHER_NAMES).collect();
+                    let names: Vec<_> = backends::names().chain(OTHER_NAMES).collect();
                     let hint = suggestion(name, names.iter().copied());
                     bail!("unknown backend {name:?}{hint} (the backends are {})", names.join(", "))
                 }
@@ -99,17 +97,20 @@ impl Spec {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        let seconds = match (self, self.innermost()) {
-            (_, Self::BuiltIn(name)) => built_in::seconds(name),
-            (Self::Worker(_) | Self::ExecuTorch, _) | (_, Self::Plugin(_)) => 3,
-            (Self::Torch, _) => 5,
-            (Self::Python(_) | Self::Xnnpack | Self::Delegate(_), _) => 10,
-            _ => LONG_SECONDS,
+        let seconds = |count| Some(Duration::from_secs(count));
+        let timeout = match (self, self.innermost()) {
+            (_, Self::BuiltIn(name)) => backends::default_timeout(name),
+            (_, Self::Plugin(_)) => backends::default_timeout("plugin:"),
+            (Self::Worker(_) | Self::ExecuTorch, _) => seconds(3),
+            (Self::Torch, _) => seconds(5),
+            (Self::Python(_) | Self::Xnnpack | Self::Delegate(_), _) => seconds(10),
+            (Self::Command(_) | Self::Remote(..) | Self::BuiltIn(_) | Self::Plugin(_), _) => None,
         };
         let is_wgsl = *self.innermost() == Self::BuiltIn("webgpu");
         let exports = matches!(self, Self::Xnnpack | Self::Delegate(_));
         Capabilities {
-            timeout: Duration::from_secs(seconds),
+            // A command or a device may be slow for any reason.
+            timeout: timeout.unwrap_or(Duration::from_secs(30)),
             numerics: if is_wgsl { Numerics::WGSL } else { Numerics::STRICT },
             traces: matches!(self, Self::BuiltIn(_) | Self::Plugin(_) | Self::Worker(_)),
             is_reference: *self.innermost() == Self::Torch,

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use opgauge_runtime::Tensor;
-use opgauge_runtime::internal::worker::{OwnKernels, PTE, Reply, Request, Stop};
+use opgauge_runtime::internal::worker::{PTE, Reply, Request, Stop};
+use opgauge_runtime::{OwnKernels, Tensor};
 pub use stored::{Checked, SEVERAL, Stored};
 pub use symptom::{model_failure, verdict_if_stopped};
 

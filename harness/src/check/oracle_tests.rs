@@ -160,7 +160,7 @@ fn torch() -> impl FnMut(&Case) -> Option<Vec<Array>> {
 
 #[test]
 #[ignore = "needs PyTorch; ci/peers runs it"]
-fn peers_pytorch_lacks_the_dtypes_that_an_operator_leaves_out() {
+fn pytorch_lacks_the_dtypes_that_an_operator_leaves_out() {
     let (mut torch, mut surprises) = (torch(), Vec::new());
     for operator in Suite::new(&[], 1).unwrap().operators {
         let dtypes = Operator::of(operator).dtypes;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use opgauge_runtime::internal::worker::OwnKernels;
+use opgauge_runtime::OwnKernels;
 
 use super::Checker;
 use super::verdict_if_stopped;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
-use opgauge_runtime::rpc::Timing;
+use opgauge_runtime::internal::Timing;
 use serde::Serialize;
 use serde_json::json;
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use opgauge_runtime::compile::{CompileError, Compiler, Job, SIZE_LIMIT, Toolchain};
+use opgauge_runtime::compile::{CompileError, Compiler, Job, Toolchain};
+use opgauge_runtime::internal::compile::SIZE_LIMIT;
 
 use super::options::seconds;
 use super::{Status, complain, print};

@@ -6,9 +6,9 @@ use std::{env, io};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use opgauge_runtime::internal::plan::Plan;
+use opgauge_runtime::internal::trace::Wanted;
 use opgauge_runtime::internal::worker::{Reply, Stop};
 use opgauge_runtime::trace::Level;
-use opgauge_runtime::trace::request::Wanted;
 
 use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};

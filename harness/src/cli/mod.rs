@@ -149,7 +149,7 @@ pub fn main() -> ExitCode {
                 crate::tools::fuzz::subprocess::play().map(|()| Status::Success)
             }
             Command::Worker { backend } => {
-                crate::backend::built_in::serve(&backend).map(|()| Status::Success)
+                crate::backend::serve_built_in(&backend).map(|()| Status::Success)
             }
         });
     let status = outcome.unwrap_or_else(|error| {

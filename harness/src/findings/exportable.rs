@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     #[ignore = "needs ExecuTorch; ci/peers runs it"]
-    fn peers_the_rules_say_what_the_exporter_does() {
+    fn the_rules_say_what_the_exporter_does() {
         let mut exporter = Exporter::start(&Tools::from_environment()).unwrap();
         let suite = Suite::new(&[], 1).unwrap();
         let cases = (0..642)

@@ -89,6 +89,40 @@ mod tests {
         Finding { failing, condition, cases: 1, origin: String::new(), is_shrunk: true }
     }
 
+    fn wrong(condition: &str) -> Finding {
+        let mut finding = refusal("f32", "");
+        finding.failing.failure.symptom = Symptom::Value;
+        finding.condition = crate::oracle::condition::parse(condition, finding.operator()).unwrap();
+        finding
+    }
+
+    #[rstest::rstest]
+    #[case::any_two_invalid_calls("invalid call, rank 0", "invalid call, NaN", true)]
+    #[case::the_same_kinds("f32: broadcast", "f32: unequal ranks", true)]
+    #[case::a_further_trigger("f32: broadcast", "f32: broadcast, NaN", true)]
+    #[case::another_argument("f32: rank 0, alpha set", "f32: rank 0", true)]
+    #[case::a_helper_in_another_dtype("f16", "f32: huge value", true)]
+    #[case::a_helper_in_the_same_dtype("f32", "f32: huge value", false)]
+    #[case::other_triggers("f32: broadcast", "f32: NaN", false)]
+    fn each_rule_joins_only_what_it_names(
+        #[case] old: &str,
+        #[case] new: &str,
+        #[case] is_same: bool,
+    ) {
+        assert_eq!(is_same_bug(&wrong(old), &wrong(new)), is_same);
+    }
+
+    #[test]
+    fn a_steady_failure_takes_the_place_of_a_flaky_one() {
+        let mut findings = vec![wrong("f32: NaN")];
+        findings[0].failing.failure.symptom = Symptom::Flaky;
+        merge(&mut findings, wrong("f32: broadcast"), false);
+        assert_eq!(
+            (findings.len(), findings[0].symptom(), findings[0].cases),
+            (1, Symptom::Value, 2)
+        );
+    }
+
     #[test]
     fn a_complex_refusal_is_the_same_bug_only_with_the_same_message() {
         let real = refusal("f32", "the rank is fixed");

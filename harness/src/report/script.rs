@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     #[ignore = "needs PyTorch; ci/peers runs it"]
-    fn peers_every_operators_script_gives_the_oracles_answer() {
+    fn every_operators_script_gives_the_oracles_answer() {
         let (suite, out) = (Suite::new(&[], 1).unwrap(), tempfile::tempdir().unwrap());
         for index in 0..10 * suite.operators.len() as u64 {
             let Problem { case, forecast } = suite.one_execution(index);
@@ -210,7 +210,7 @@ mod tests {
                 std::fs::write(path.join(folder::SCRIPT), script).unwrap();
             }
         }
-        let output = std::process::Command::new(std::env::var_os("OPGAUGE_PYTHON").unwrap())
+        let output = std::process::Command::new(std::env::var_os("OPGAUGE_PYTHON").expect("ci/peers sets OPGAUGE_PYTHON"))
             .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/run_scripts.py"))
             .arg(out.path())
             .output()

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use opgauge_runtime::internal::DEFAULT_MEMORY_LIMIT;
 use opgauge_runtime::internal::plan::{Plan, Value};
-use opgauge_runtime::{DEFAULT_MEMORY_LIMIT, Program, Tensor, Verification};
+use opgauge_runtime::{Program, Tensor, Verification};
 
 use crate::case::{Case, MAX_FIXTURE_BYTES, Source};
 use crate::format::folder;

@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use opgauge_runtime::trace::text::Number;
+use opgauge_runtime::internal::trace::text::Number;
 use opgauge_runtime::trace::{Event, EventKind};
 use smallvec::SmallVec;
 

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use clap::ValueEnum;
 use opgauge_runtime::DType;
-use opgauge_runtime::trace::packet::Packet;
-use opgauge_runtime::trace::text::{self, Number};
+use opgauge_runtime::internal::trace::packet::Packet;
+use opgauge_runtime::internal::trace::text::{self, Number};
 use opgauge_runtime::trace::{Event, ValueType};
 use serde::{Serialize, Serializer};
 

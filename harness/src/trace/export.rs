@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
 
-use opgauge_runtime::trace::packet::Packet;
+use opgauge_runtime::internal::trace::packet::Packet;
 use opgauge_runtime::trace::{Event, EventKind};
 use serde_json::json;
 

@@ -7,8 +7,9 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use opgauge_runtime::internal::trace::name_and_tag_bytes;
+use opgauge_runtime::internal::trace::packet::Packet;
 use opgauge_runtime::trace::EventKind;
-use opgauge_runtime::trace::packet::Packet;
 
 #[derive(Clone, Copy)]
 pub struct Identity {
@@ -51,7 +52,7 @@ impl Identifier {
 
     /// Takes a trace's packets in turn. The bounds of parallel tasks, which only tell of threads, have no identity.
     pub fn identify(&mut self, &Packet { id, event, .. }: &Packet) -> Option<Identity> {
-        let (kind, (name, tag)) = (event.kind(), event.name_and_tag_bytes());
+        let (kind, (name, tag)) = (event.kind(), name_and_tag_bytes(&event));
         let place = hash((kind, name, event.value_index(), event.coordinates()));
         let mut hasher = DefaultHasher::new();
         (place, tag, event.value_type()).hash(&mut hasher);

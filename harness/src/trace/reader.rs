@@ -5,8 +5,8 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use opgauge_runtime::internal::trace::packet::{self, Layout, MAX_BYTES, MIN_BYTES, Packet};
 use opgauge_runtime::trace::EventKind;
-use opgauge_runtime::trace::packet::{self, Layout, MAX_BYTES, MIN_BYTES, Packet};
 
 pub struct Reader<R> {
     input: BufReader<R>,

@@ -5,8 +5,8 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use opgauge_runtime::internal::trace::text::Number;
 use opgauge_runtime::internal::worker::Stop;
-use opgauge_runtime::trace::text::Number;
 use opgauge_runtime::trace::{Event, EventKind, Level, ValueType};
 
 use super::Reader;

@@ -25,5 +25,5 @@ def neg(x: Tensor) -> Tensor:
 
 
 def relu(x: Tensor) -> Tensor:
-    # This has a bug for opgauge to find. `0.0 if value < 0 else value` mends it.
+    # This has a bug for opgauge to find. `0.0 if value < 0 else value` fixes it.
     return Tensor.of([value if value > 0 else 0.0 for value in floats(x)], x.dtype, x.shape)

@@ -43,7 +43,7 @@ fn neg(x: f32) -> f32 {
     -x
 }
 
-/// This has a bug for opgauge to find. `if x < 0.0 { 0.0 } else { x }` mends it.
+/// This has a bug for opgauge to find. `if x < 0.0 { 0.0 } else { x }` fixes it.
 fn relu(x: f32) -> f32 {
     x.max(0.0)
 }

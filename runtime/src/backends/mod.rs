@@ -43,6 +43,11 @@ fn find(name: &str) -> Option<(&'static BuiltIn, &str)> {
     Some((BUILT_IN.iter().find(|backend| backend.name == head)?, argument))
 }
 
+/// Those that take no argument.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.iter().map(|backend| backend.name).filter(|name| !name.ends_with(':'))
+}
+
 /// How long one generated case may take, or `None` if no built-in backend has this name.
 pub fn default_timeout(name: &str) -> Option<Duration> {
     find(name).map(|(backend, _)| Duration::from_secs(backend.seconds))

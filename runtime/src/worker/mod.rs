@@ -10,7 +10,7 @@ mod recorder;
 
 #[cfg(target_family = "wasm")]
 pub use endpoint::carry_out;
-use message::{File, Reply, Request, Stop};
+use message::{Cause, File, Reply, Request, Stop};
 
 use crate::{
     Backend, Error, ErrorCode, Executable, ExternalData, MethodOptions, Program, Result,

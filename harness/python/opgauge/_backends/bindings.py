@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from opgauge._worker import protocol as worker
+from executorch.extension.pybindings import portable_lib
 
 from opgauge._formats import pte
-from executorch.extension.pybindings import portable_lib
 from opgauge._torch.tensors import from_torch, is_passed, to_torch
+from opgauge._worker import protocol as worker
 
 # The bindings put arenas on the heap, where a kernel's overrun would crash some later case.
 ARENA_SLACK = 1 << 16

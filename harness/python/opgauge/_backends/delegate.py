@@ -16,15 +16,16 @@ import traceback
 from typing import Any
 from unittest import mock
 
+import torch
+from executorch.exir import to_edge_transform_and_lower
+from executorch.extension.pybindings import portable_lib
+
 from opgauge._backends import bindings
 from opgauge._formats import graph as graphs
 from opgauge._formats import pte
 from opgauge._torch.lift import as_graph
-from opgauge._worker import protocol as worker
-import torch
-from executorch.exir import to_edge_transform_and_lower
-from executorch.extension.pybindings import portable_lib
 from opgauge._torch.lowering import Case, as_case, lower, make_partitioner
+from opgauge._worker import protocol as worker
 from opgauge._worker.tools import find_tools
 from opgauge._worker.user_file import load_file, print_users_traceback
 
@@ -88,7 +89,12 @@ class Batch:
             if lowered.is_delegated and not lowered.is_delegated[at]:
                 self.answers[number] = {"unsupported": "the partitioner does not take the whole case"}
             elif lowered.error is None:
-                place = {"first_input": inputs, "first_output": outputs, "outputs": case.outputs, "alone": len(cases) == 1}
+                place = {
+                    "first_input": inputs,
+                    "first_output": outputs,
+                    "outputs": case.outputs,
+                    "alone": len(cases) == 1,
+                }
                 self.answers[number] = {"delegated": {"program": len(self.programs), "place": place}}
                 outputs += case.outputs
             elif len(cases) > 1:

@@ -11,16 +11,15 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from opgauge._worker import protocol as worker
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from torch.export import export
 
 from opgauge._formats import graph as graphs
 from opgauge._formats import pte
-from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from opgauge._torch.module import as_module
 from opgauge._torch.tensors import allocate
+from opgauge._worker import protocol as worker
 from opgauge._worker.tools import find_tools
-from torch.export import export
-
 
 
 def calls(method: pte.Method) -> Iterator[tuple[str, list[Any]]]:

@@ -7,9 +7,8 @@ import os
 from types import ModuleType
 
 from opgauge._worker import protocol as worker
-
-from opgauge_adapter import Program, from_wire, to_wire
 from opgauge._worker.user_file import load_file, print_users_traceback
+from opgauge_adapter import Program, from_wire, to_wire
 
 # The operators that change an argument, which may be state.
 STATEFUL = {

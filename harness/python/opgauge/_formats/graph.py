@@ -68,10 +68,15 @@ def parse(program: bytes) -> Graph:
     if header["version"] != VERSION:
         raise UnsupportedError(f"the graph has version {header['version']}, and this worker reads {VERSION}")
 
-    def declared(source: str, dtype: int, sizes: list[int], dim_order: list[int], dynamic: bool, offset: int | None) -> Declared:
+    def declared(
+        source: str, dtype: int, sizes: list[int], dim_order: list[int], dynamic: bool, offset: int | None
+    ) -> Declared:
         data = None if offset is None else program[start + offset : start + offset + byte_len(dtype, sizes)]
         return Declared(source, dtype, tuple(sizes), tuple(dim_order), dynamic, data)
 
     tensors = {index: declared(**fields) for index, fields in enumerate(header["tensors"])}
-    calls = [Call(call["operator"], [_argument(value) for _, value in call["arguments"]], call["results"]) for call in header["calls"]]
+    calls = [
+        Call(call["operator"], [_argument(value) for _, value in call["arguments"]], call["results"])
+        for call in header["calls"]
+    ]
     return Graph(tensors, [index for index in tensors if tensors[index].source == "input"], calls, header["outputs"])

@@ -13,11 +13,21 @@ KERNEL, DELEGATE, MOVE, JUMP_FALSE, FREE = range(1, 6)
 # The positions of the fields that are read, table by table.
 PROGRAM_METHODS, PROGRAM_SEGMENTS, PROGRAM_CONSTANT_OFFSETS, PROGRAM_MUTABLE_OFFSETS = 1, 4, 5, 6
 METHOD_NAME = 0
-METHOD_VALUES, METHOD_INPUTS, METHOD_OUTPUTS, METHOD_CHAINS, METHOD_OPERATORS, METHOD_DELEGATES, METHOD_ARENAS = range(2, 9)
+METHOD_VALUES, METHOD_INPUTS, METHOD_OUTPUTS, METHOD_CHAINS, METHOD_OPERATORS, METHOD_DELEGATES, METHOD_ARENAS = range(
+    2, 9
+)
 CHAIN_INSTRUCTIONS = 2
 OPERATOR_NAME, OPERATOR_OVERLOAD = range(2)
 DELEGATE_ID = 0
-TENSOR_DTYPE, TENSOR_SIZES, TENSOR_DIM_ORDER, TENSOR_DATA, TENSOR_ALLOCATION, TENSOR_DYNAMISM, TENSOR_EXTRA = 0, 2, 3, 5, 6, 8, 9
+TENSOR_DTYPE, TENSOR_SIZES, TENSOR_DIM_ORDER, TENSOR_DATA, TENSOR_ALLOCATION, TENSOR_DYNAMISM, TENSOR_EXTRA = (
+    0,
+    2,
+    3,
+    5,
+    6,
+    8,
+    9,
+)
 ALLOCATION_ARENA, ALLOCATION_LOW, ALLOCATION_HIGH = range(3)
 EXTRA_SEGMENT, EXTRA_NAME, EXTRA_LOCATION = range(3)
 OFFSETS_SEGMENT, OFFSETS_OFFSETS = range(2)
@@ -112,11 +122,17 @@ class Method:
         self.values: list[Any] = [self._value(*entry.union()) for entry in plan.tables(METHOD_VALUES)]
         self.inputs: tuple[int, ...] = plan.numbers(METHOD_INPUTS, "i")
         self.outputs: tuple[int, ...] = plan.numbers(METHOD_OUTPUTS, "i")
-        self.operators = [f"{entry.text(OPERATOR_NAME)}.{entry.text(OPERATOR_OVERLOAD)}".rstrip(".") for entry in plan.tables(METHOD_OPERATORS)]
+        self.operators = [
+            f"{entry.text(OPERATOR_NAME)}.{entry.text(OPERATOR_OVERLOAD)}".rstrip(".")
+            for entry in plan.tables(METHOD_OPERATORS)
+        ]
         self.delegates = [entry.text(DELEGATE_ID) for entry in plan.tables(METHOD_DELEGATES)]
         self.arena_sizes: tuple[int, ...] = plan.numbers(METHOD_ARENAS, "q")[1:]
         self._arena_sizes_at = plan.vector(METHOD_ARENAS)[0] + 8
-        self.chains = [[self._instruction(*entry.union()) for entry in chain.tables(CHAIN_INSTRUCTIONS)] for chain in plan.tables(METHOD_CHAINS)]
+        self.chains = [
+            [self._instruction(*entry.union()) for entry in chain.tables(CHAIN_INSTRUCTIONS)]
+            for chain in plan.tables(METHOD_CHAINS)
+        ]
 
     def with_larger_arenas(self, extra: int) -> bytes:
         """The program, with this many more bytes at the end of each of the method's arenas."""
@@ -163,14 +179,22 @@ class Method:
             data = self._external(extra.text(EXTRA_NAME))
         elif index:
             segment = extra.number(EXTRA_SEGMENT, "Q") if extra else 0
-            offsets = self._root.item(PROGRAM_MUTABLE_OFFSETS, segment) if place else self._root.table(PROGRAM_CONSTANT_OFFSETS)
+            offsets = (
+                self._root.item(PROGRAM_MUTABLE_OFFSETS, segment)
+                if place
+                else self._root.table(PROGRAM_CONSTANT_OFFSETS)
+            )
             if offsets is None:
                 raise ValueError("the program keeps its constants inline, which only old files do")
-            start = _segment_start(self._program, PROGRAM_BASE_AT, self._root.item(PROGRAM_SEGMENTS, offsets.number(OFFSETS_SEGMENT, "I")))
+            start = _segment_start(
+                self._program, PROGRAM_BASE_AT, self._root.item(PROGRAM_SEGMENTS, offsets.number(OFFSETS_SEGMENT, "I"))
+            )
             at = offsets.vector(OFFSETS_OFFSETS)[0] + 8 * index
             data = self._program, start + struct.unpack_from("<Q", self._program, at)[0]
         sizes, dim_order = table.numbers(TENSOR_SIZES, "i"), table.numbers(TENSOR_DIM_ORDER, "B")
-        return TensorSpec(table.number(TENSOR_DTYPE, "b"), sizes, dim_order, table.number(TENSOR_DYNAMISM, "B") != 0, place, data)
+        return TensorSpec(
+            table.number(TENSOR_DTYPE, "b"), sizes, dim_order, table.number(TENSOR_DYNAMISM, "B") != 0, place, data
+        )
 
     def _external(self, key: str) -> tuple[bytes, int]:
         if self._weights is None:
@@ -180,7 +204,10 @@ class Method:
     @functools.cached_property
     def _segments_of_weights(self) -> dict[str, Table]:
         root = Table(self._weights or b"", 0)
-        return {entry.text(NAMED_KEY): root.item(WEIGHTS_SEGMENTS, entry.number(NAMED_SEGMENT, "I")) for entry in root.tables(WEIGHTS_NAMED)}
+        return {
+            entry.text(NAMED_KEY): root.item(WEIGHTS_SEGMENTS, entry.number(NAMED_SEGMENT, "I"))
+            for entry in root.tables(WEIGHTS_NAMED)
+        }
 
 
 def read(values: list[Any], index: int) -> Any:

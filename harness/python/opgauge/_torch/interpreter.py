@@ -53,13 +53,17 @@ def primitive(name: str) -> Callable[..., Any] | None:
 
 def fits(result: Any, declared: graphs.Declared | pte.TensorSpec) -> bool:
     is_within = result.dim() == len(declared.sizes) and result.numel() <= math.prod(declared.sizes)
-    return CODES.get(result.dtype) == declared.dtype and (result.shape == declared.sizes or (declared.dynamic and is_within))
+    return CODES.get(result.dtype) == declared.dtype and (
+        result.shape == declared.sizes or (declared.dynamic and is_within)
+    )
 
 
 class GraphInterpreter:
     def __init__(self, graph: graphs.Graph) -> None:
         self.graph = graph
-        self.values = {index: allocate(declared) for index, declared in graph.tensors.items() if declared.data is not None}
+        self.values = {
+            index: allocate(declared) for index, declared in graph.tensors.items() if declared.data is not None
+        }
 
     def store(self, index: int, result: Any) -> None:
         """The next call gets a result in its declared layout; one that does not fit is kept as it is."""
@@ -89,9 +93,7 @@ class PteInterpreter:
         if self.method.delegates:
             raise worker.UnsupportedError(f"the program needs the delegate {self.method.delegates[0]}")
         self.arenas = [bytearray(size) for size in self.method.arena_sizes]
-        self.values = [
-            self.tensor(spec) if isinstance(spec, pte.TensorSpec) else spec for spec in self.method.values
-        ]
+        self.values = [self.tensor(spec) if isinstance(spec, pte.TensorSpec) else spec for spec in self.method.values]
 
     def tensor(self, spec: pte.TensorSpec) -> Any:
         size = byte_len(spec.dtype, spec.sizes)

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
-from opgauge._formats.graph import Graph
 import torch
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.exir.backend.partitioner import Partitioner
 from executorch.exir.program import _program as exir
+
+from opgauge._formats.graph import Graph
 from opgauge._torch.module import as_module
 from opgauge._torch.operators import overload_of
 from opgauge._torch.tensors import allocate
@@ -59,7 +60,13 @@ def as_case(graph: Graph) -> Case:
     if torch.ops.aten.max_pool2d_with_indices.default in overloads:
         overloads.append(torch.ops.aten.max_pool2d.default)
     changes_tensors = any(overload._schema.is_mutable for overload in overloads)
-    return Case(as_module(graph), tuple(map(allocate, inputs)), len(graph.outputs), changes_tensors, needs_decomposing(overloads))
+    return Case(
+        as_module(graph),
+        tuple(map(allocate, inputs)),
+        len(graph.outputs),
+        changes_tensors,
+        needs_decomposing(overloads),
+    )
 
 
 def side_by_side(cases: list[Case]) -> Any:

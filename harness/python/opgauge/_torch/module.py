@@ -20,7 +20,9 @@ def unset(declared: graphs.Declared) -> Any:
 def as_module(graph: Graph) -> Any:
     """Constants and state become buffers."""
     read = {*graph.outputs, *(operand for call in graph.calls for operand in call.operands())}
-    buffers = {index: allocate(declared).clone() for index, declared in graph.tensors.items() if declared.data is not None}
+    buffers = {
+        index: allocate(declared).clone() for index, declared in graph.tensors.items() if declared.data is not None
+    }
 
     def forward(self: Any, *inputs: Any) -> tuple[Any, ...]:
         values = {index: getattr(self, f"value{index}") for index in buffers}

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from opgauge._formats import pte
 import torch
+
+from opgauge._formats import pte
 from opgauge._torch.tensors import DTYPES
 from opgauge._worker.protocol import UnsupportedError
 

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from opgauge._worker.dtypes import NAMES, byte_len, strides_of
+
 from opgauge._formats.graph import Declared
+from opgauge._worker.dtypes import NAMES, byte_len, strides_of
 from opgauge._worker.protocol import Tensor
 
 DTYPES = {code: getattr(torch, name) for code, name in NAMES.items()}

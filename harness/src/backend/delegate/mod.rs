@@ -15,8 +15,8 @@ use cache::{Answer, Cache};
 use disk::Disk;
 use opgauge_runtime::internal::codec::Value;
 use opgauge_runtime::internal::plan::Plan;
-use opgauge_runtime::internal::worker::{Cause, File, OwnKernels, PTE, Reply, Request, Stop};
-use opgauge_runtime::{Program, Tensor, Verification};
+use opgauge_runtime::internal::worker::{Cause, File, PTE, Reply, Request, Stop};
+use opgauge_runtime::{OwnKernels, Program, Tensor, Verification};
 
 use super::adapters::{self, digest};
 use super::local::{Launch, Local};

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use opgauge_runtime::internal::plan::{Data, Plan, TensorSpec, Value};
+use opgauge_runtime::internal::trace::Wanted;
 use opgauge_runtime::internal::worker::profile::Sampling;
-use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
-use opgauge_runtime::rpc::Timing;
-use opgauge_runtime::trace::request::Wanted;
-use opgauge_runtime::{DType, ExternalData, Program, Scalar, Tensor, Verification};
+use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::internal::{Timing, external_tensor};
+use opgauge_runtime::{DType, ExternalData, OwnKernels, Program, Scalar, Tensor, Verification};
 
 use crate::tensor::{Array, Typed};
 
@@ -55,7 +55,8 @@ impl Model {
                     path.display()
                 ),
                 (Some(Data::External(key)), Some((path, data))) => drop(
-                    data.tensor(key, &spec.meta).map_err(|error| error.within(path.display()))?,
+                    external_tensor(data, key, &spec.meta)
+                        .map_err(|error| error.within(path.display()))?,
                 ),
                 _ => {}
             }
@@ -81,7 +82,7 @@ impl Model {
     pub fn contents(&self, spec: &TensorSpec) -> Option<&[u8]> {
         match spec.data.as_ref()? {
             Data::File(range) => self.program.bytes().get(range.clone()),
-            Data::External(key) => self.weights.as_ref()?.1.tensor(key, &spec.meta).ok(),
+            Data::External(key) => external_tensor(&self.weights.as_ref()?.1, key, &spec.meta).ok(),
         }
     }
 

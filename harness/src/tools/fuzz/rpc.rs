@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use opgauge_runtime::internal::codec::{self, Packet, Tensor, Value, code};
+use opgauge_runtime::internal::handshake;
 use opgauge_runtime::rpc::client::Client;
 use opgauge_runtime::rpc::{
-    self, Completion, DataType, Device, Function, Functions, Limits, Progress, Session, handshake,
+    self, Completion, DataType, Device, Function, Functions, Limits, Progress, Session,
 };
 
 use crate::support::rng::Rng;

@@ -13,7 +13,8 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use opgauge_runtime::compile::{CompileError, Compiled, Compiler, Job, OPTIONS_VARIABLE};
+use opgauge_runtime::compile::{CompileError, Compiled, Compiler, Job};
+use opgauge_runtime::internal::compile::OPTIONS_VARIABLE;
 use rustix::process::{Signal, WaitId, WaitIdOptions};
 use signal_hook::consts::{SIGABRT, SIGBUS, SIGKILL, SIGPIPE, SIGSEGV, SIGTERM, SIGUSR1};
 

@@ -5,7 +5,9 @@ use std::io::{self, Cursor, Write};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use opgauge_runtime::trace::{self, Event, EventKind, Tracer, TypeCode, ValueType};
+use opgauge_runtime::internal::trace::event_kind;
+use opgauge_runtime::internal::trace::tracer_with_lanes;
+use opgauge_runtime::trace::{self, Event, EventKind, TypeCode, ValueType};
 
 use crate::support::rng::Rng;
 use crate::trace::diff::{self, Comparison, Side};
@@ -27,7 +29,7 @@ impl Planned {
     fn draw(rng: &mut Rng, thread: usize) -> Self {
         use TypeCode::*;
         let number = if rng.percent(70) { rng.below(2) } else { rng.below(11) };
-        let kind = EventKind::from_number(number as i32).expect("there are 11 kinds");
+        let kind = event_kind(number as i32).expect("there are 11 kinds");
         let mut text = |longest| -> String {
             (0..rng.below(longest)).map(|_| rng.pick(&['f', '.', ' ', '"', '\n', 'µ'])).collect()
         };
@@ -83,7 +85,7 @@ fn write(rng: &mut Rng, threads: &[Vec<Planned>], room: usize) -> (Vec<u8>, Resu
     let bytes = Arc::new(Mutex::new(Vec::new()));
     let disk = Disk { bytes: Arc::clone(&bytes), room, most_at_once: rng.pick(&[7, 100, 1 << 20]) };
     let (lanes, lane_bytes) = (rng.size(1..=4), rng.pick(&[1, 64, 200, 5000]));
-    let tracer = Tracer::with_lanes(disk, trace::Format::Binary, lanes, lane_bytes);
+    let tracer = tracer_with_lanes(disk, trace::Format::Binary, lanes, lane_bytes);
     std::thread::scope(|scope| {
         for events in threads {
             let (tracer, flush_every) = (&tracer, rng.size(5..=200));

@@ -6,10 +6,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::Result;
-use opgauge_runtime::Tensor;
 use opgauge_runtime::internal::field;
 use opgauge_runtime::internal::plan::{Instruction, Place, Plan, Value};
-use opgauge_runtime::internal::worker::{File, OwnKernels, Request};
+use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::{OwnKernels, Tensor};
 
 use crate::backend::{Limits, Runner};
 use crate::case::Signature;

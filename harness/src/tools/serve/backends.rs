@@ -11,7 +11,6 @@ use opgauge_runtime::{Error, ErrorCode};
 
 use super::Terms;
 use crate::backend::Tools;
-use crate::backend::built_in;
 use crate::backend::{Runner, Target};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -38,7 +37,7 @@ impl Desk {
         let [name] = Value::exactly(args)?;
         let name = name.text()?;
         // These start nothing but this program's own code, and read no file of the client's choice.
-        let harmless: Vec<_> = built_in::names().collect();
+        let harmless: Vec<_> = opgauge_runtime::internal::backends::names().collect();
         ensure!(
             self.terms.allow_code || harmless.contains(&name),
             "the server has no backend {name:?}: without --allow-code it has only {}",

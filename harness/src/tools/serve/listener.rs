@@ -7,8 +7,8 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use opgauge_runtime::internal::handshake;
 use opgauge_runtime::rpc::client::read_hello;
-use opgauge_runtime::rpc::handshake;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::offers::Offers;

@@ -7,8 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use opgauge_runtime::internal::handshake;
 use opgauge_runtime::rpc::client::read_hello;
-use opgauge_runtime::rpc::handshake;
 
 use super::{Server, announce, note, supervisor, websocket};
 use crate::backend::remote::socket::{self, TICK, Timed};

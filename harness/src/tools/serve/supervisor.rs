@@ -9,9 +9,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use opgauge_runtime::internal::Exit;
 use opgauge_runtime::internal::codec::Packet;
-use opgauge_runtime::rpc;
+use opgauge_runtime::internal::{Exit, expiry};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::session::Orders;
@@ -85,7 +84,7 @@ fn supervise(
                 status.signal().map_or(Exit::Code(status.code().unwrap_or(-1)), Exit::Signal);
             Some(format!("the session has ended: {exit}"))
         }
-        End::Expired => timeout.map(rpc::expiry),
+        End::Expired => timeout.map(expiry),
         End::Idle => Some(GAVE_WAY.into()),
         End::ByItself | End::Unwanted => None,
     })

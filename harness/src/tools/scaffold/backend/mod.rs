@@ -72,7 +72,7 @@ impl Route {
                 about: "`kernels.c` has the kernels, and `opgauge.h` describes what they can call.",
                 sources: &[
                     ("kernels.c", starter!("plugin/kernels.c")),
-                    ("opgauge.h", opgauge_runtime::plugin::HEADER),
+                    ("opgauge.h", opgauge_runtime::internal::compile::HEADER),
                 ],
                 backend: "plugin:kernels.c",
                 ..usual

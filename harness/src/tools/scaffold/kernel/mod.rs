@@ -25,7 +25,7 @@ pub fn files(operators: &[&'static Signature], dtype: DType) -> Result<Vec<(Stri
     let mut files = vec![
         (SOURCE_FILE.into(), source(operators, dtype)),
         // For editors, and for building the library by hand.
-        ("opgauge.h".into(), opgauge_runtime::plugin::HEADER.into()),
+        ("opgauge.h".into(), opgauge_runtime::internal::compile::HEADER.into()),
     ];
     for &operator in operators {
         let (name, dtypes) = (operator.short_name, Operator::of(operator).dtypes);
