@@ -22,10 +22,8 @@ use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::{Arguments, Completion, Trial};
 use opgauge_runtime::internal::DEFAULT_MEMORY_LIMIT;
 
-use crate::backend::Tools;
-use crate::backend::{Limits, Target, WORKER_VARIABLE, serve_built_in};
-use crate::case::Set;
-use crate::case::Signature;
+use crate::backend::{Limits, Target, Tools, WORKER_VARIABLE, serve_built_in};
+use crate::case::{Set, Signature};
 use crate::check::{Checked, Checker, Stored};
 use crate::format::discover::discover;
 use crate::generate::Suite;
@@ -323,7 +321,7 @@ mod tests {
     #[rstest::rstest]
     #[case::undeclared("", &["fixtures::neg", "operators::neg.out"])]
     #[case::in_scope("[scope]\noperators = ['neg']", &["fixtures::neg"])]
-    #[case::recorded("[recorded]\n'neg.out' = { judged = '1 of 1' }", &["fixtures::neg"])]
+    #[case::recorded("[recorded]\n'neg.out' = { judged = '1 of 1' }", &[])]
     fn a_test_that_would_check_nothing_is_skipped_or_fails(
         #[case] file: &str,
         #[case] skipped: &[&str],

@@ -192,7 +192,13 @@ fn a_program_that_fell_back_gets_no_credit_without_its_fixture_either() {
     sandbox.script("run.sh", &format!("touch $OPGAUGE_FELL_BACK\n{RUNS}"));
     sandbox.write("a.case", VALID_NEG).opgauge("convert a.case folder").exits(0);
     std::fs::remove_file(sandbox.path("folder/fixture.case")).unwrap();
-    sandbox.opgauge("check folder --backend cmd:./run.sh").complains(&["fell back"]);
+    assert!(
+        sandbox
+            .opgauge("check folder --backend cmd:./run.sh")
+            .exits(2)
+            .stdout
+            .contains("fell back")
+    );
 }
 
 #[test]

@@ -120,14 +120,11 @@ impl Target {
             (_, Launcher::Command(line)) => line.files(),
             _ => Vec::new(),
         };
-        let uses_python = matches!(
-            spec,
-            Spec::ExecuTorch | Spec::Torch | Spec::Python(_) | Spec::Xnnpack | Spec::Delegate(_)
-        );
+
         let capabilities = spec.capabilities();
         Ok(Self {
             name: name.into(),
-            python: tools.python.clone().filter(|_| uses_python),
+            python: tools.python.clone().filter(|_| capabilities.uses_python),
             expectations: Expectations::starting_from(capabilities.numerics).into(),
             digest: digest::of(&files),
             spec,

@@ -50,6 +50,7 @@ pub struct Capabilities {
     pub traces: bool,
     /// It is PyTorch, whose known bugs the oracle marks.
     pub is_reference: bool,
+    pub uses_python: bool,
     /// How many programs [`Runner::prepare`](super::Runner::prepare) should get at once.
     pub batch_size: usize,
 }
@@ -108,7 +109,20 @@ impl Spec {
         };
         let is_wgsl = *self.innermost() == Self::BuiltIn("webgpu");
         let exports = matches!(self, Self::Xnnpack | Self::Delegate(_));
+        let uses_python = match self {
+            Self::ExecuTorch
+            | Self::Torch
+            | Self::Python(_)
+            | Self::Xnnpack
+            | Self::Delegate(_) => true,
+            Self::BuiltIn(_)
+            | Self::Plugin(_)
+            | Self::Worker(_)
+            | Self::Command(_)
+            | Self::Remote(..) => false,
+        };
         Capabilities {
+            uses_python,
             // A command or a device may be slow for any reason.
             timeout: timeout.unwrap_or(Duration::from_secs(30)),
             numerics: if is_wgsl { Numerics::WGSL } else { Numerics::STRICT },

@@ -1,7 +1,6 @@
 //! Changes to the shape of a case. They leave its results to be declared again by `Forecast::fit`.
 
-use super::Role;
-use super::{Arg, Case, Kind, Source, TensorId};
+use super::{Arg, Case, Kind, Role, Source, TensorId};
 use crate::tensor::dtype::{DType, part_dtype, parts};
 use crate::tensor::{Array, Number, Order, Shape, flatten, row_major};
 

@@ -62,7 +62,7 @@ type Ran = (Verdict, Vec<Vec<Tensor>>);
 impl Checker {
     pub fn start(backend: &Target, limits: Limits) -> Result<Self> {
         let runner = backend.start()?;
-        let known = |name| Some((name == PTE, format::named(name, Poison::Stored)?));
+        let known = |name| Some((name == PTE, format::named(name)?));
         let (is_pte, format) =
             (runner.description().formats().find_map(known)).with_context(|| {
                 format!("backend {} takes no format that opgauge writes", backend.name)

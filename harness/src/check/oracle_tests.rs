@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use super::Checker;
-use crate::backend::Target;
-use crate::backend::{Limits, Tools};
+use crate::backend::{Limits, Target, Tools};
 use crate::case::{Case, Signature};
 use crate::generate::Suite;
-use crate::ops::Operator;
-use crate::ops::Operators;
+use crate::ops::{Operator, Operators};
 use crate::oracle::judge::judge;
 use crate::oracle::traits::{CallTraits, TraitSet};
 use crate::oracle::{Problem, Verdict, fixture};

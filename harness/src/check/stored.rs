@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use opgauge_runtime::OwnKernels;
 
-use super::Checker;
-use super::verdict_if_stopped;
+use super::{Checker, verdict_if_stopped};
 use crate::backend::Limits;
 use crate::case::Signature;
 use crate::format::folder;

@@ -11,8 +11,7 @@ use serde_json::json;
 
 use super::options::{LimitOptions, ModelOptions, PROGRAM_TIMEOUT};
 use super::{Status, complain, print};
-use crate::backend::Tools;
-use crate::backend::{Limits, Target};
+use crate::backend::{Limits, Target, Tools};
 use crate::check::model_failure;
 use crate::format::pte::Model;
 use crate::support::files;

@@ -12,28 +12,8 @@ use crate::support::files;
 const WRITTEN: [&str; 7] = ["json", "junit", "html", "markdown", "perfetto", "output", "trace"];
 
 /// In `--json *.case`, the shell makes the first of the inputs the option's value.
-const INPUT_EXTENSIONS: [&str; 20] = [
-    "case",
-    "pte",
-    "ptd",
-    "bpte",
-    "toml",
-    "safetensors",
-    "npy",
-    "npz",
-    "snap",
-    "so",
-    "c",
-    "cc",
-    "cpp",
-    "h",
-    "hpp",
-    "cu",
-    "hip",
-    "py",
-    "rs",
-    "sh",
-];
+const INPUT_EXTENSIONS: &str =
+    "case pte ptd bpte toml safetensors npy npz snap so c cc cpp h hpp cu hip py rs sh";
 /// What `exec` and `compile` write.
 const OUTPUT_EXTENSIONS: [&str; 2] = ["safetensors", "so"];
 
@@ -59,7 +39,7 @@ pub fn check(mut matches: &ArgMatches) -> Result<()> {
         let is_own = |extension| option == "output" && OUTPUT_EXTENSIONS.contains(&extension);
         let is_input = |extension| files::has_extension(path, extension) && !is_own(extension);
         ensure!(
-            !path.is_file() || !(INPUT_EXTENSIONS.into_iter().any(is_input) || is_fixture(path)),
+            !path.is_file() || !(INPUT_EXTENSIONS.split(' ').any(is_input) || is_fixture(path)),
             "{}: --{option} would replace it, and it is not a file of that kind",
             path.display()
         );

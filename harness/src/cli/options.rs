@@ -6,12 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
-use crate::backend::Tools;
-use crate::backend::{Limits, Target};
+use crate::backend::{Limits, Target, Tools};
 use crate::findings::Exporter;
 use crate::format::pte::Model;
 use crate::generate::Suite;
-use crate::report::Report;
+use crate::report::{Report, html, junit, markdown};
 use crate::support::files;
 
 /// How long a stored program, which may be a whole model, may take unless the user says otherwise.
@@ -88,9 +87,9 @@ impl ReportFiles {
     fn wanted(&self) -> impl Iterator<Item = (&PathBuf, Render)> {
         let formats: [(_, Render); 4] = [
             (&self.json, Report::json),
-            (&self.junit, Report::junit),
-            (&self.html, Report::html),
-            (&self.markdown, Report::markdown),
+            (&self.junit, junit::document),
+            (&self.html, html::page),
+            (&self.markdown, |report| Ok(markdown::page(report))),
         ];
         formats.into_iter().filter_map(|(path, render)| Some((path.as_ref()?, render)))
     }

@@ -11,8 +11,7 @@ use super::options::{
 };
 use super::{Status, conclude, print, progress_bar};
 use crate::report::{Kind, Report};
-use crate::run::Progress;
-use crate::run::{Budget, Run, Shard, update};
+use crate::run::{Budget, Progress, Run, Shard, update};
 use crate::support::text::note;
 use crate::support::{files, interrupt, memory};
 
@@ -101,6 +100,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     });
     let written =
         report.add_findings(&backend, results.findings, results.poison, &arguments.out, exporter);
+    report.is_updated = matches!(revised, Some(Ok(_)));
     report.finish(start.elapsed().as_secs_f64());
     let status = conclude(&report, &arguments.report.files, written)?;
     let Some(changes) = revised.transpose()? else { return Ok(status) };

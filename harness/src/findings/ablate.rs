@@ -1,7 +1,6 @@
 //! Takes one trait out of a case and leaves the rest, to see whether a failure needs it.
 
-use crate::case::Role;
-use crate::case::{Arg, Case, Keep, Kind, Knob, Source};
+use crate::case::{Arg, Case, Keep, Kind, Knob, Role, Source};
 use crate::oracle::condition::Alternative;
 use crate::oracle::traits::*;
 use crate::oracle::{Failing, Forecast, Problem};

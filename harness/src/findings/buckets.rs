@@ -143,16 +143,17 @@ mod tests {
 
     #[test]
     fn a_full_bucket_counts_every_failure_and_keeps_a_simpler_one_for_each() {
-        let (suite, mut pile) = (Suite::new(&["maximum".into()], 1).unwrap(), Buckets::default());
+        let (suite, mut buckets) =
+            (Suite::new(&["maximum".into()], 1).unwrap(), Buckets::default());
         let mut all = std::collections::HashSet::new();
         for index in 0..30_000 {
             let problem = suite.case(index);
             all.insert(CallTraits::of(&problem.case, 0));
             let (Problem { case, forecast }, failure) =
                 (problem, Failure::new(Symptom::Value, 0, String::new()));
-            pile.add(index, index + 1, Failing { case, forecast, failure });
+            buckets.add(index, index + 1, Failing { case, forecast, failure });
         }
-        let kept = &pile.0.values().next().unwrap()[""].group;
+        let kept = &buckets.0.values().next().unwrap()[""].group;
         assert_eq!(kept.values().map(|group| group.count).sum::<u64>(), 30_000);
         assert!(kept.len() < 2 * FULL && all.len() > 10 * FULL, "{} of {}", kept.len(), all.len());
         for traits in all {

@@ -8,7 +8,7 @@ pub mod pte;
 use graph::Graph;
 use opgauge_runtime::Tensor;
 use opgauge_runtime::internal::worker::{File, PTE, Request};
-use pte::{MemoryPlan, Poison, Pte};
+use pte::{MemoryPlan, Pte};
 
 use crate::case::Case;
 
@@ -19,9 +19,9 @@ pub trait Format: Send {
 }
 
 /// The format of this name, if there is one.
-pub fn named(name: &str, poison: Poison) -> Option<Box<dyn Format>> {
+pub fn named(name: &str) -> Option<Box<dyn Format>> {
     match name {
-        PTE => Some(Box::new(Pte::new(poison))),
+        PTE => Some(Box::new(Pte::default())),
         graph::NAME => Some(Box::new(Graph::default())),
         _ => None,
     }

@@ -6,10 +6,8 @@ mod variation;
 
 use anyhow::{Result, anyhow};
 
-use crate::case::Set;
-use crate::case::{Case, Node, Signature, Step, TensorId};
-use crate::ops::Operators;
-use crate::ops::{Context, Draw, Fill, Operator, Style};
+use crate::case::{Case, Node, Set, Signature, Step, TensorId};
+use crate::ops::{Context, Draw, Fill, Operator, Operators, Style};
 use crate::oracle::{Forecast, Problem, Values};
 use crate::support::rng::Rng;
 use crate::support::text::suggestion;

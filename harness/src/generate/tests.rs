@@ -106,7 +106,14 @@ fn the_cases_of_a_seed_do_not_drift() {
     insta::with_settings!({ snapshot_path => "../../../snapshots", prepend_module_to_snapshot => false, omit_expression => true }, {
         insta::assert_snapshot!("generators", digests);
     });
-    assert_eq!(Rng::new(0, &digests, 0).next(), GENERATORS, "set GENERATORS to the first of these");
+    // A new operator must not outdate what users have recorded of the others. Raise it when GENERATORS changes.
+    const DIGESTED_OPERATORS: usize = 243;
+    let digested: String = digests.split_inclusive('\n').take(DIGESTED_OPERATORS).collect();
+    assert_eq!(
+        Rng::new(0, &digested, 0).next(),
+        GENERATORS,
+        "set GENERATORS to the first of these"
+    );
 }
 
 #[test]

@@ -2,10 +2,8 @@
 //!
 //! These know no operator. They change the call blindly, and the oracle says what has come of it.
 
-use super::DRAFTING;
-use super::MOST_ELEMENTS;
-use crate::case::Role;
-use crate::case::{Arg, Case, Keep, Knob, Node, Results, Source, Step, resized};
+use super::{DRAFTING, MOST_ELEMENTS};
+use crate::case::{Arg, Case, Keep, Knob, Node, Results, Role, Source, Step, resized};
 use crate::ops::{CLASSES, Class, EDGES, Fill};
 use crate::oracle::{Forecast, Problem, invalidity};
 use crate::support::rng::Rng;

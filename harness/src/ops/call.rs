@@ -6,8 +6,7 @@ use std::fmt;
 
 use opgauge_runtime::MAX_RANK;
 
-use crate::bound::{Accepted, Cell};
-use crate::bound::{Arith, Numerics};
+use crate::bound::{Accepted, Arith, Cell, Numerics};
 use crate::case::{Arg, Declared, MAX_ELEMENTS, TensorId};
 use crate::tensor::dtype::{DType, REAL, int_range, is_integral};
 use crate::tensor::float::Format;

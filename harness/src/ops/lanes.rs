@@ -1,7 +1,6 @@
 //! Walking a tensor along some of its dimensions, for reductions, scans and normalisation.
 
-use super::call::Call;
-use super::call::Checked;
+use super::call::{Call, Checked};
 use crate::bound::{Accepted, Cell};
 use crate::tensor::dtype::DType;
 use crate::tensor::{Array, Few, Order, Shape, element_count};

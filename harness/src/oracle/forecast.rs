@@ -6,8 +6,7 @@ use std::fmt;
 
 use crate::bound::{Accepted, Bound, Cell, Numerics};
 use crate::case::{Case, Declared, Node, Source, TensorId};
-use crate::ops::Context;
-use crate::ops::{Call, Notes, Operator, Rejection};
+use crate::ops::{Call, Context, Notes, Operator, Rejection};
 use crate::tensor::dtype::{DType, REAL, is_integral, part_dtype};
 use crate::tensor::{Array, Number, Order, Shape, Typed, row_major, tolerance};
 

@@ -3,8 +3,7 @@
 use super::traits::CallTraits;
 use super::{Failure, Forecast};
 use crate::case::{Case, Signature, Source};
-use crate::ops::Context;
-use crate::ops::Rejection;
+use crate::ops::{Context, Rejection};
 
 /// A case that is ready to run and be judged.
 #[derive(Clone, Debug)]

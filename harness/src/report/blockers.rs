@@ -74,7 +74,7 @@ pub struct Blocker {
 impl Report {
     pub fn blockers(&self) -> Vec<Blocker> {
         let file = self.expectations.as_deref().unwrap_or_default();
-        let outdated = self.known.iter().filter_map(|known| {
+        let outdated = self.known.iter().filter(|_| !self.is_updated).filter_map(|known| {
             let (kind, news) = match known.standing {
                 Standing::Mended => (Kind::Mended, "now passes; remove it, or use --update".into()),
                 Standing::Changed => (

@@ -10,8 +10,7 @@ use crate::backend::Target;
 use crate::findings::{Exporter, Finding};
 use crate::format::folder;
 use crate::format::pte::Poison;
-use crate::oracle::Failing;
-use crate::oracle::fixture;
+use crate::oracle::{Failing, fixture};
 use crate::support::files;
 use crate::trace;
 

@@ -5,9 +5,9 @@ mod compare;
 
 mod blockers;
 mod folders;
-mod html;
-mod junit;
-mod markdown;
+pub mod html;
+pub mod junit;
+pub mod markdown;
 mod note;
 mod script;
 
@@ -32,10 +32,8 @@ use crate::expect::record::RunKey;
 use crate::findings::{Exportable, Exporter, KnownEntry, reach};
 use crate::generate::GENERATORS;
 use crate::ops::Operators;
-use crate::oracle::fixture;
-use crate::oracle::{Failing, Failure, Symptom};
-use crate::run::{Budget, Results, Run};
-use crate::run::{Counts, Coverage, Shard, Tile, Unjudged};
+use crate::oracle::{Failing, Failure, Symptom, fixture};
+use crate::run::{Budget, Counts, Coverage, Results, Run, Shard, Tile, Unjudged};
 
 /// The version of the JSON report.
 const VERSION: u32 = 1;
@@ -78,6 +76,9 @@ pub struct Report {
     pub required: BTreeMap<String, Required>,
     #[serde(default)]
     pub digests: Digests,
+    /// `--update` has removed the entries that are outdated, so they fail nothing.
+    #[serde(skip)]
+    pub is_updated: bool,
 }
 
 /// Of what a run's shards must have in common. Each is empty where it is not known.
@@ -230,6 +231,7 @@ impl Report {
             shard: Shard::default(),
             cases: None,
             stopped: None,
+            is_updated: false,
             unjudged: BTreeMap::new(),
             required: BTreeMap::new(),
             digests: Digests {
@@ -308,17 +310,5 @@ impl Report {
 
     pub fn json(&self) -> Result<String> {
         Ok(serde_json::to_string_pretty(self)? + "\n")
-    }
-
-    pub fn markdown(&self) -> Result<String> {
-        Ok(markdown::page(self))
-    }
-
-    pub fn html(&self) -> Result<String> {
-        html::page(self)
-    }
-
-    pub fn junit(&self) -> Result<String> {
-        junit::document(self)
     }
 }

@@ -210,11 +210,13 @@ mod tests {
                 std::fs::write(path.join(folder::SCRIPT), script).unwrap();
             }
         }
-        let output = std::process::Command::new(std::env::var_os("OPGAUGE_PYTHON").expect("ci/peers sets OPGAUGE_PYTHON"))
-            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/run_scripts.py"))
-            .arg(out.path())
-            .output()
-            .unwrap();
+        let output = std::process::Command::new(
+            std::env::var_os("OPGAUGE_PYTHON").expect("ci/peers sets OPGAUGE_PYTHON"),
+        )
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/run_scripts.py"))
+        .arg(out.path())
+        .output()
+        .unwrap();
         let text =
             String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{text}");

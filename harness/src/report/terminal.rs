@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 
 use super::{Entry, Kind, Report};
 use crate::bound::Numerics;
-use crate::findings::Exportable;
+use crate::findings::{Exportable, Standing};
 use crate::support::text::{counted, printable};
 
 /// This many findings are shown with their fixture, and the second number of them at all.
@@ -26,19 +26,13 @@ impl Entry {
             (!self.shrunk && !self.origin.is_empty()).then(|| "not shrunk".into()),
         ];
         let remarks = remarks.into_iter().flatten().collect::<Vec<String>>().join(", ");
-        writeln!(
-            f,
-            "{number:>3}. {}{}",
-            printable(&self.headline()),
-            if remarks.is_empty() { remarks } else { format!(" ({remarks})") }
-        )?;
-        writeln!(
-            f,
-            "     when   {}\n     what   {}\n     rerun  {}",
-            printable(&self.condition),
-            printable(&self.detail),
-            printable(&self.rerun)
-        )?;
+        let remarks = if remarks.is_empty() { remarks } else { format!(" ({remarks})") };
+        writeln!(f, "{number:>3}. {}{remarks}", printable(&self.headline()))?;
+        for (label, text) in
+            [("when", &self.condition), ("what", &self.detail), ("rerun", &self.rerun)]
+        {
+            writeln!(f, "     {label:6} {}", printable(text))?;
+        }
         let lines: Vec<_> =
             self.fixture.lines().skip(1).filter(|line| !line.starts_with('#')).collect();
         if with_fixture && lines.len() <= MOST_FIXTURE_LINES {
@@ -90,23 +84,14 @@ impl Display for Report {
             writeln!(f)?;
         }
         if let Some(hidden @ 1..) = listed.len().checked_sub(SHOWN[1]) {
-            writeln!(
-                f,
-                "... and {} more; --markdown lists them all.\n",
-                HumanCount(hidden as u64)
-            )?;
+            writeln!(f, "... and {hidden} more; --markdown lists them all.\n")?;
         }
         let total = self.counts.total();
         let operators = self.operators.values().filter(|counts| counts.total() > 0).count() as u64;
-        write!(
-            f,
-            "{}: {} of {} in {:.1} s",
-            printable(&self.backend_version),
-            counted(total, "case"),
-            counted(operators, "operator"),
-            self.seconds
-        )?;
-        writeln!(f, "{}", if self.interrupted { ", interrupted" } else { "" })?;
+        let [total, operators] = [counted(total, "case"), counted(operators, "operator")];
+        let version = printable(&self.backend_version);
+        let cut = if self.interrupted { ", interrupted" } else { "" };
+        writeln!(f, "{version}: {total} of {operators} in {:.1} s{cut}", self.seconds)?;
         writeln!(f, "{}", self.counts)?;
         self.show_unjudged(f)?;
         if self.profile != Numerics::STRICT {
@@ -114,13 +99,9 @@ impl Display for Report {
         }
         if !self.known.is_empty() {
             let cases = self.known.iter().map(|known| known.cases).fold(0, u64::saturating_add);
-            let mended = blockers.iter().filter(|blocker| blocker.kind == Kind::Mended).count();
-            writeln!(
-                f,
-                "{} in {}; {mended} mended",
-                counted(self.known.len() as u64, "known failure"),
-                counted(cases, "case")
-            )?;
+            let mended = self.known.iter().filter(|it| it.standing == Standing::Mended).count();
+            let entries = counted(self.known.len() as u64, "known failure");
+            writeln!(f, "{entries} in {}; {mended} mended", counted(cases, "case"))?;
         }
         let tally: Vec<_> = self
             .groups()

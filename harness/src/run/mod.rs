@@ -28,8 +28,7 @@ use crate::generate::Suite;
 use crate::oracle::traits::CallTraits;
 use crate::oracle::{Failing, Problem, Symptom, Verdict, WrongValues};
 use crate::support::interrupt::{self, Interrupted};
-use crate::support::threads::prefetch;
-use crate::support::threads::{cores, in_parallel};
+use crate::support::threads::{cores, in_parallel, prefetch};
 
 /// Workers take cases in runs of this many.
 const CHUNK: u64 = 32;
@@ -198,7 +197,7 @@ impl<'a> Run<'a> {
         Ok(shared.known.entries())
     }
 
-    /// Looks for new bugs among the excused failures. Those that can be shrunk go to the pile.
+    /// Looks for new bugs among the excused failures. Those that can be shrunk go to the buckets.
     fn review(
         &self,
         known: &KnownFailures,
@@ -408,15 +407,15 @@ impl<'a> Run<'a> {
         start: Instant,
         lost: &OnceLock<Error>,
     ) -> Result<Vec<Finding>> {
-        let topics = buckets.0;
+        let by_key = buckets.0;
         let deadline = match self.budget {
             Budget::Cases(_) | Budget::Listed(_) => None,
             Budget::Time(time) => Some((start + time).max(Instant::now() + LEAST_SHRINKING)),
         };
 
         // The gravest symptoms come first, in case time runs out.
-        let (count, jobs) = (topics.len(), checkers.len());
-        let queue = Mutex::new(topics.into_values().enumerate());
+        let (count, jobs) = (by_key.len(), checkers.len());
+        let queue = Mutex::new(by_key.into_values().enumerate());
         let found = in_parallel(checkers, |checker| {
             let (mut triage, mut found) =
                 (Triage { checker, suite: self.suite, listed, deadline, lost }, Vec::new());
@@ -426,7 +425,7 @@ impl<'a> Run<'a> {
                     return Ok(found);
                 };
                 (self.on_progress)(Progress::Shrinking { done: order as u64, total: count as u64 });
-                // With exports there is never time for all, so no topic may take much more than its share.
+                // With exports there is never time for all, so no operator may take much more than its share.
                 if let Some(deadline) = deadline.filter(|_| self.backend.capabilities.exports()) {
                     let (now, share) = (Instant::now(), 1.5 * jobs as f64 / (count - order) as f64);
                     triage.deadline =

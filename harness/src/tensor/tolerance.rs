@@ -1,8 +1,7 @@
 //! The plain tolerances of case folders. Verdicts on generated cases never use them.
 
 use super::Number;
-use super::dtype::{Class, row};
-use super::dtype::{DType, part_dtype};
+use super::dtype::{Class, DType, part_dtype, row};
 
 /// Whether a tool that compares with the plain tolerances would take `got` for `expected`.
 pub fn agrees(got: Number, expected: Number, dtype: DType) -> bool {

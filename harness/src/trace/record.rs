@@ -6,9 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use opgauge_runtime::internal::trace::TraceFile;
-use opgauge_runtime::internal::trace::Wanted;
-use opgauge_runtime::internal::trace::packet;
+use opgauge_runtime::internal::trace::{TraceFile, Wanted, packet};
 use opgauge_runtime::internal::worker::{self, Reply, Request, Stop};
 use opgauge_runtime::trace::Level;
 use tempfile::NamedTempFile;

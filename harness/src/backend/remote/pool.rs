@@ -3,7 +3,8 @@
 //! Each thread of a run owns one link. A thread whose device has gone asks for another; while none
 //! is free, it waits until a fellow thread has run out of work and takes over that one's link.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 

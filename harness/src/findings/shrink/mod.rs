@@ -13,8 +13,7 @@ use anyhow::Result;
 
 use crate::case::Case;
 use crate::check::Checker;
-use crate::ops::Context;
-use crate::ops::Operator;
+use crate::ops::{Context, Operator};
 use crate::oracle::condition::Condition;
 use crate::oracle::traits::{CallTraits, TraitSet};
 use crate::oracle::{Failing, Failure, Forecast, Problem, invalidity};

@@ -3,8 +3,7 @@
 use anyhow::Result;
 
 use super::Shrinker;
-use crate::case::Role;
-use crate::case::{Arg, Case, Keep, Knob, Results, Source};
+use crate::case::{Arg, Case, Keep, Knob, Results, Role, Source};
 
 /// Up to this many knobs of one value, every subset of them is tried.
 const FEW: usize = 5;

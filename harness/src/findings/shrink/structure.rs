@@ -3,8 +3,7 @@
 use anyhow::Result;
 
 use super::Shrinker;
-use crate::case::Role;
-use crate::case::{Arg, Case, Keep, Kind, Knob, Source};
+use crate::case::{Arg, Case, Keep, Kind, Knob, Role, Source};
 use crate::tensor::dtype::DType;
 use crate::tensor::{Number, Shape, channels_last, row_major};
 

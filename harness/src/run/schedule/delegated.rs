@@ -9,8 +9,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::{Fixed, Schedule};
-use crate::case::Role;
-use crate::case::{Case, Node, Source, TensorId};
+use crate::case::{Case, Node, Role, Source, TensorId};
 use crate::generate::Suite;
 use crate::oracle::Problem;
 use crate::oracle::traits::{

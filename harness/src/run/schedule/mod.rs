@@ -3,7 +3,8 @@
 mod coverage;
 mod delegated;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use coverage::ByCoverage;

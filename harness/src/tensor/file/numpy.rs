@@ -6,8 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use opgauge_runtime::{Tensor, TensorMeta};
 
 use super::{Named, PICKLED};
-use crate::tensor::dtype::TABLE;
-use crate::tensor::dtype::part_dtype;
+use crate::tensor::dtype::{TABLE, part_dtype};
 
 pub const ARRAY_MAGIC: &[u8] = b"\x93NUMPY";
 /// A zip file starts with its first member, or with its end record if it has none.

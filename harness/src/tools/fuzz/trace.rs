@@ -5,8 +5,7 @@ use std::io::{self, Cursor, Write};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use opgauge_runtime::internal::trace::event_kind;
-use opgauge_runtime::internal::trace::tracer_with_lanes;
+use opgauge_runtime::internal::trace::{event_kind, tracer_with_lanes};
 use opgauge_runtime::trace::{self, Event, EventKind, TypeCode, ValueType};
 
 use crate::support::rng::Rng;

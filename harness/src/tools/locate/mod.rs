@@ -15,8 +15,7 @@ use replay::replay;
 pub use survey::Survey;
 use survey::{Suspect, seen};
 
-use crate::backend::Tools;
-use crate::backend::{Limits, Target};
+use crate::backend::{Limits, Target, Tools};
 use crate::check::Checker;
 use crate::findings::Finding;
 use crate::findings::shrink::Shrinker;

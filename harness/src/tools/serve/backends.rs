@@ -10,8 +10,7 @@ use opgauge_runtime::rpc::{Function, Functions, Value};
 use opgauge_runtime::{Error, ErrorCode};
 
 use super::Terms;
-use crate::backend::Tools;
-use crate::backend::{Runner, Target};
+use crate::backend::{Runner, Target, Tools};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const LONGEST_TIMEOUT: f64 = 366.0 * 86_400.0;

@@ -1,12 +1,11 @@
 //! The process of one session. Its stdout is the client's socket, and its stdin is one to the server.
 
 use std::fs::{self, File};
-use std::io;
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::thread;
 use std::time::Instant;
+use std::{io, thread};
 
 use anyhow::{Context, Result};
 use opgauge_runtime::internal::take_stdio;
