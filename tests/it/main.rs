@@ -25,6 +25,7 @@ mod processes;
 mod programs;
 mod released;
 mod reports;
+mod right_kernels;
 mod rpc;
 mod run;
 

@@ -1,6 +1,6 @@
 //! Floating-point steps that widen a bound by the error that a right kernel may make.
 
-use std::f64::consts::PI;
+use std::f64::consts::{LOG2_E, PI};
 
 use super::{Bound, Numerics, Sum, wgsl};
 use crate::tensor::dtype::DType;
@@ -193,7 +193,12 @@ impl Arith {
         } else {
             loose.hi
         };
-        self.rounded(Bound { lo, hi, nan: exact.nan })
+        self.activation(Bound { lo, hi, nan: exact.nan })
+    }
+
+    /// Allows a function's or an activation's result the absolute error that the profile declares.
+    pub fn activation(self, value: Bound) -> Bound {
+        self.rounded(value.widen(self.numerics.function_absolute_error))
     }
 
     /// A library function that only rises or only falls, and is NaN outside `lo..=hi`.
@@ -205,6 +210,14 @@ impl Arith {
 
     pub fn exp(self, value: Bound) -> Bound {
         self.or_wgsl(value, self.library(value.map(libm::exp)), wgsl::exp)
+    }
+
+    /// An exponential inside a larger formula, which a kernel may take as `exp2(x * log2(e))`.
+    pub fn inner_exp(self, value: Bound) -> Bound {
+        let wide = Self { storage: self.working, ..self };
+        let doublings =
+            wide.mul(value, wide.rounded(relative(LOG2_E.into(), float::F64.roundoff())));
+        self.exp(value).hull(self.library(doublings.map(libm::exp2)))
     }
 
     pub fn log(self, value: Bound) -> Bound {
@@ -222,7 +235,7 @@ impl Arith {
 
     /// Fast versions compute `1 - p(x) * exp(-x * x)`, so their error is in units of 1 even near zero.
     pub fn erf(self, value: Bound) -> Bound {
-        self.rounded(
+        self.activation(
             value
                 .map(libm::erf)
                 .widen((self.numerics.function_ulps + 1.0) * 2.0 * self.working.roundoff()),
@@ -235,7 +248,7 @@ impl Arith {
     }
 
     pub fn sigmoid(self, value: Bound) -> Bound {
-        let result = self.div(Bound::ONE, self.add(Bound::ONE, self.exp(value.neg())));
+        let result = self.div(Bound::ONE, self.add(Bound::ONE, self.inner_exp(value.neg())));
         // A kernel may also divide the exponential by one plus itself.
         result.hull(self.library(value.map(|x| 1.0 / (1.0 + libm::exp(-x)))))
     }

@@ -8,20 +8,24 @@ use super::{Bound, Cell};
 use crate::tensor::dtype::{DType, is_integral};
 use crate::tensor::float::{self, Format};
 
-/// Only `function_ulps` and `inexact_sums` apply to `f64`.
+/// The liberties with `f32` and narrower formats do not apply to `f64`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Numerics {
     /// The error of a library function, in units in the last place.
     pub function_ulps: f64,
-    /// The further error of a division or a square root, in the same units.
+    /// Its further error, and that of an activation, however small the result.
+    pub function_absolute_error: f64,
+    /// The further error of a division or a square root, in units in the last place.
     pub division_ulps: f64,
     /// What `f32` values may be rounded to, at any step.
     pub precision: Precision,
     /// Sums may be kept in the format of their terms, and not in `f32`.
     pub narrow_sums: bool,
-    /// Even sums of whole numbers may round, as in Winograd's or an FFT's convolution.
+    /// Even sums of whole numbers may round.
     pub inexact_sums: bool,
+    /// A convolution may go by Winograd's method or by FFT.
+    pub transformed_convolution: bool,
     /// A subnormal operand or result may become zero.
     pub flush_to_zero: bool,
     /// Whatever depends on a NaN or an infinity may be anything.
@@ -49,10 +53,12 @@ impl Numerics {
     pub const STRICT: Self = Self {
         // Common libraries promise between 1 and 3.5.
         function_ulps: 4.0,
+        function_absolute_error: 0.0,
         division_ulps: 0.0,
         precision: Precision::F32,
         narrow_sums: false,
         inexact_sums: false,
+        transformed_convolution: false,
         flush_to_zero: false,
         finite_only: false,
         wgsl_functions: false,

@@ -1,5 +1,6 @@
 //! Runs one case on a backend and says what came of it.
 
+mod advice;
 mod isolate;
 #[cfg(test)]
 mod oracle_tests;

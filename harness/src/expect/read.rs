@@ -22,6 +22,8 @@ use crate::tensor::dtype::{self, ALL, DTypes};
 
 /// Beyond this a budget says that nothing is checked.
 const MOST_ULPS: f64 = 1e6;
+/// With more, half of all results would be undecided.
+const MOST_ABSOLUTE_ERROR: f64 = 0.1;
 
 /// The file's text, without a byte-order mark.
 pub fn text(path: &Path) -> Result<String> {
@@ -229,10 +231,12 @@ fn scope(table: &Field) -> Result<Scope> {
 fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
     let keys = [
         "function_ulps",
+        "function_absolute_error",
         "division_ulps",
         "precision",
         "narrow_sums",
         "inexact_sums",
+        "transformed_convolution",
         "flush_to_zero",
         "finite_only",
         "wgsl_functions",
@@ -244,6 +248,10 @@ fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
     for field in table.fields(&keys)? {
         match field.name {
             "function_ulps" => profile.function_ulps = field.number(MOST_ULPS)?,
+            "function_absolute_error" => {
+                profile.function_absolute_error = field.number(MOST_ABSOLUTE_ERROR)?
+            }
+            "transformed_convolution" => profile.transformed_convolution = field.flag()?,
             "division_ulps" => profile.division_ulps = field.number(MOST_ULPS)?,
             "precision" => profile.precision = field.text(precision)?,
             "narrow_sums" => profile.narrow_sums = field.flag()?,

@@ -35,7 +35,7 @@ pub struct Group {
 /// The failures of one operator with one symptom and cause.
 #[derive(Debug)]
 pub struct Bucket {
-    pub group: HashMap<CallTraits, Group>,
+    pub groups: HashMap<CallTraits, Group>,
     /// The best of them in full, to report if there is no time or no way to run it again.
     pub sample: (Rank, Case, Failure),
     /// What a full bucket keeps depends on the order, so failures wait here, by index, for earlier cases to end.
@@ -48,7 +48,7 @@ impl Bucket {
         while let Some(first) = self.waiting.first_entry().filter(|first| *first.key() < horizon) {
             let (traits, rank) = first.remove();
             let traits = self.stand_in(traits, rank).unwrap_or(traits);
-            let group = self.group.entry(traits).or_insert(Group { count: 0, best: rank });
+            let group = self.groups.entry(traits).or_insert(Group { count: 0, best: rank });
             *group = Group { count: group.count + 1, best: group.best.min(rank) };
         }
     }
@@ -56,10 +56,10 @@ impl Bucket {
     /// In a full bucket, a better failure whose traits are all among these. Any condition that
     /// explains that one explains this one, so this one need only be counted.
     fn stand_in(&self, traits: CallTraits, rank: Rank) -> Option<CallTraits> {
-        if self.group.len() < FULL || self.group.contains_key(&traits) {
+        if self.groups.len() < FULL || self.groups.contains_key(&traits) {
             return None;
         }
-        let candidates = self.group.iter().filter(|(other, group)| {
+        let candidates = self.groups.iter().filter(|(other, group)| {
             other.dtype == traits.dtype
                 && traits.set.contains(other.set)
                 && group.best.is_invalid == rank.is_invalid
@@ -83,7 +83,7 @@ impl Buckets {
     pub fn tally(&self) -> Tally {
         let mut tally = Tally::new();
         for (&(symptom, operator), buckets) in &self.0 {
-            let mut group: Vec<_> = buckets.values().flat_map(|it| it.group.keys()).collect();
+            let mut group: Vec<_> = buckets.values().flat_map(|it| it.groups.keys()).collect();
             group.sort_by_key(|traits| (traits.set.triggers().count(), **traits));
             tally.extend(
                 group.into_iter().map(|&it| (Operators::table().at(operator), symptom, it)),
@@ -118,7 +118,7 @@ impl Buckets {
         let cause = cause(&failure);
         let mut sample = Some((rank, case, failure));
         let bucket = buckets.entry(cause).or_insert_with(|| Bucket {
-            group: HashMap::new(),
+            groups: HashMap::new(),
             waiting: BTreeMap::new(),
             sample: sample.take().expect("it is taken once"),
         });
@@ -153,7 +153,7 @@ mod tests {
                 (problem, Failure::new(Symptom::Value, 0, String::new()));
             buckets.add(index, index + 1, Failing { case, forecast, failure });
         }
-        let kept = &buckets.0.values().next().unwrap()[""].group;
+        let kept = &buckets.0.values().next().unwrap()[""].groups;
         assert_eq!(kept.values().map(|group| group.count).sum::<u64>(), 30_000);
         assert!(kept.len() < 2 * FULL && all.len() > 10 * FULL, "{} of {}", kept.len(), all.len());
         for traits in all {

@@ -22,6 +22,8 @@ use crate::support::interrupt::{self, Interrupted};
 
 /// The most failures of one bucket that are shrunk. Others are reported as they came.
 const MOST_ROUNDS: usize = 24;
+/// How many of a finding's failures a line of a profile must accept, to be named.
+const MOST_SAMPLES: usize = 64;
 /// A failure that does not repeat in a fresh worker is tried again after this many of the cases before it.
 const PREDECESSORS: u64 = 64;
 
@@ -39,15 +41,27 @@ impl Triage<'_> {
     pub fn explain(&mut self, buckets: BTreeMap<String, Bucket>) -> Vec<Finding> {
         let mut buckets: Vec<_> = buckets.into_values().collect();
         buckets.sort_by_key(|bucket| bucket.sample.0);
+        let groups = buckets.iter().flat_map(|bucket| &bucket.groups);
+        let mut samples: Vec<_> =
+            groups.map(|(traits, group)| (group.best.index, *traits)).collect();
+        samples.sort_unstable();
         let mut findings = Vec::new();
         for bucket in buckets {
             self.explain_bucket(bucket, &mut findings);
+        }
+        for finding in findings.iter_mut().filter(|finding| finding.is_shrunk) {
+            let own = samples.iter().filter(|(_, traits)| finding.condition.holds_for(*traits));
+            let others = own.take(MOST_SAMPLES).map(|&(index, _)| self.suite.case(index));
+            if !self.is_late() && self.lost.get().is_none() {
+                let line = self.checker.accepting_line(&finding.failing, others);
+                finding.failing.failure.accepted_by = self.unless_stopped(line).flatten();
+            }
         }
         findings
     }
 
     fn explain_bucket(&mut self, bucket: Bucket, findings: &mut Vec<Finding>) {
-        let mut left: Vec<(CallTraits, Group)> = bucket.group.into_iter().collect();
+        let mut left: Vec<(CallTraits, Group)> = bucket.groups.into_iter().collect();
         left.sort_by_key(|(_, group)| group.best);
         let mut known: Vec<Condition> = Vec::new();
         let (rank, case, failure) = bucket.sample;

@@ -4,6 +4,7 @@ use super::call::{Answer, Call, Checked, defined, same_dtype, valid};
 use super::draw::{Draw, Operand};
 use super::matrix::{Dot, as_factor};
 use super::{Entry, args, op};
+use crate::bound::Arith;
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, NUMBERS};
@@ -317,12 +318,59 @@ fn forward(c: &Call) -> Answer {
     }
     geometry
         .for_each_product(|[from, tap, to]| dots[to].add_product(x.data[from], weight.data[tap]));
-    Ok(vec![totals(
-        &dots,
-        &geometry.output,
-        weight,
-        geometry.transposed.then(|| element_count(&weight.shape[2..])),
-    )])
+    let parts = geometry.transposed.then(|| element_count(&weight.shape[2..]));
+    let mut result = totals(&dots, &geometry.output, weight, parts);
+    if c.context.numerics.transformed_convolution && x.dtype.is_float() {
+        allow_transform(c.arith(x.dtype), &geometry, x, weight, &mut result);
+    }
+    Ok(vec![result])
+}
+
+/// A transform mixes the elements of a tile or a whole plane, and undoes that by cancellation. So an
+/// output errs by a share of the largest values in the planes that it reads, and a NaN or an
+/// infinity anywhere in them may spoil it.
+fn allow_transform(
+    m: Arith,
+    geometry: &Geometry,
+    x: &Accepted,
+    weight: &Accepted,
+    result: &mut Accepted,
+) {
+    /// In roundings of those values. Winograd's F(4,3) in two dimensions needs some hundreds.
+    const GROWTH: f64 = 1024.0;
+    let format = m.wide().storage;
+    let size =
+        |cell: &Cell| if cell.real().is_finite() { cell.real().magnitude() } else { f64::INFINITY };
+    let planes = |tensor: &Accepted, fold: fn(f64, f64) -> f64| -> Vec<_> {
+        let planes = tensor.data.chunks(element_count(&tensor.shape[2..]));
+        planes.map(|plane| plane.iter().map(size).fold(0.0, fold)).collect()
+    };
+    let peaks = planes(x, f64::max);
+    let gains = planes(weight, |sum, size| sum + size);
+    let [channels, filters] = [&x.shape, &geometry.output].map(|shape| shape[1] / geometry.groups);
+    let outputs = result.data.chunks_mut(element_count(&geometry.output[2..]));
+    for (plane, cells) in outputs.enumerate() {
+        let (batch, filter) = (plane / geometry.output[1], plane % geometry.output[1]);
+        let mut scale = 0.0;
+        let mut largest: f64 = 0.0;
+        for member in 0..channels {
+            let channel = filter / filters * channels + member;
+            let peak = peaks[batch * x.shape[1] + channel];
+            let gain = gains[if geometry.transposed {
+                channel * filters + filter % filters
+            } else {
+                filter * channels + member
+            }];
+            // A transformed factor may underflow, too.
+            scale += peak * gain + (peak + gain) * format.min_normal();
+            largest = largest.max(peak).max(gain);
+        }
+        let error = (GROWTH + channels as f64) * format.roundoff() * scale;
+        let may_overflow = GROWTH * largest.max(scale) > format.max();
+        cells.iter_mut().for_each(|cell| {
+            *cell = if may_overflow { Cell::Any } else { cell.real().widen(error).into() }
+        });
+    }
 }
 
 fn backward(c: &Call) -> Answer {

@@ -80,13 +80,17 @@ fn softmax(c: &Call, logarithmic: bool) -> Answer {
     Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
         let top = reals(lane).reduce(Bound::max).unwrap_or(Bound::ZERO);
         let shifted: Few<_> = reals(lane).map(|value| m.sub(value, top)).collect();
-        let powers: Few<_> = shifted.iter().map(|&value| m.exp(value)).collect();
+        let powers: Few<_> = shifted.iter().map(|&value| m.inner_exp(value)).collect();
         let total = m.rounded(m.sum().of(powers.iter().copied()));
+        let logarithm = m.log(total);
         if logarithmic {
-            let logarithm = m.log(total);
             shifted.iter().map(|&value| m.sub(value, logarithm).into()).collect()
         } else {
-            powers.iter().map(|&power| m.ratio(power, total).into()).collect()
+            // A kernel may also take the exponential of the log-softmax.
+            let by_logarithm = |value| m.inner_exp(m.wide().sub(value, logarithm));
+            let both = powers.iter().zip(&shifted);
+            both.map(|(&power, &value)| m.ratio(power, total).hull(by_logarithm(value)).into())
+                .collect()
         }
     })])
 }

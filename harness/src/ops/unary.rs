@@ -153,7 +153,8 @@ fn elu(c: &Call) -> Answer {
         let negative = |x| {
             let x = m.mul(x, input_scale);
             let grown = m.or_wgsl(x, m.monotonic(x, EVERYWHERE, libm::expm1), wgsl::expm1);
-            m.mul(grown, m.mul(alpha, scale))
+            let in_turn = m.mul(m.mul(grown, alpha), scale);
+            m.activation(m.mul(grown, m.mul(alpha, scale)).hull(in_turn))
         };
         x.by_sign(|x| m.mul(x, scale), negative)
     })
@@ -166,9 +167,15 @@ fn gelu(c: &Call) -> Answer {
         "the approximation is neither \"none\" nor \"tanh\"",
     )?;
     float(c, |m, x| {
+        let mut by_sigmoid = Bound::NOTHING;
         let curve = if c.text(1) == "tanh" {
             let cubic = m.add(x, m.mul(m.constant(0.044715), m.mul(m.square(x), x)));
             let inner = m.mul(m.constant(SQRT_2_OVER_PI), cubic);
+            // As `1 + tanh(u)` is `2 * sigmoid(2 * u)`.
+            let gate = m.sigmoid(m.mul(inner, 2.0.into()));
+            by_sigmoid = m
+                .mul(x, gate)
+                .hull(m.div(x, m.add(Bound::ONE, m.inner_exp(m.mul(inner, (-2.0).into())))));
             m.or_wgsl(inner, m.monotonic(inner, EVERYWHERE, libm::tanh), wgsl::tanh)
         } else {
             c.dispute(
@@ -177,7 +184,9 @@ fn gelu(c: &Call) -> Answer {
             );
             m.erf(m.mul(x, m.constant(FRAC_1_SQRT_2)))
         };
-        m.or_flushed(m.mul(m.mul(x, 0.5.into()), m.add(Bound::ONE, curve)))
+        m.activation(
+            m.or_flushed(m.mul(m.mul(x, 0.5.into()), m.add(Bound::ONE, curve)).hull(by_sigmoid)),
+        )
     })
 }
 
@@ -213,7 +222,9 @@ fn draw_leaky_relu(g: &mut Draw) -> Vec<Arg> {
 
 fn leaky_relu(c: &Call) -> Answer {
     let slope = parameter(c, 1)?;
-    float(c, |m, x| x.by_sign(|x| x, |x| m.mul(x, slope)))
+    // A kernel without a branch multiplies by the slope on either side.
+    let is_free = c.context.numerics.finite_only && !slope.is_finite();
+    float(c, |m, x| if is_free { Bound::ANY } else { x.by_sign(|x| x, |x| m.mul(x, slope)) })
 }
 
 fn logit(c: &Call) -> Answer {
@@ -222,6 +233,8 @@ fn logit(c: &Call) -> Answer {
     float(c, |m, x| {
         let x = eps.map_or(x, |eps| x.max(m.constant(eps)).min(m.sub(Bound::ONE, m.constant(eps))));
         let rest = m.sub(Bound::ONE, x);
-        m.log(m.div(x, rest))
+        // The difference of two logarithms is as usual as the logarithm of the quotient.
+        let of_rest = m.log(rest).hull(m.monotonic(x.neg(), (-1.0, INF), libm::log1p));
+        m.log(m.div(x, rest)).hull(m.wide().sub(m.log(x), of_rest))
     })
 }

@@ -77,6 +77,8 @@ pub struct Failure {
     pub plain: bool,
     /// It is a refusal by a delegate's exporter.
     pub fails_to_lower: bool,
+    /// The line of a profile that would accept it, once that has been looked for.
+    pub accepted_by: Option<String>,
     pub evidence: Option<Box<Evidence>>,
     pub digest: WrongValues,
 }
@@ -118,6 +120,7 @@ impl Failure {
             stderr: String::new(),
             plain: true,
             fails_to_lower: false,
+            accepted_by: None,
             evidence: None,
             digest: WrongValues::default(),
         }

@@ -108,6 +108,9 @@ pub struct Entry {
     /// It is a refusal by a delegate's exporter.
     #[serde(default)]
     pub fails_to_lower: bool,
+    /// The line of a profile that would accept it, if it is only a loss of accuracy.
+    #[serde(default)]
+    pub accepted_by: Option<String>,
     /// How PyTorch itself gets such calls wrong, if it is known to. The oracle then speaks for the mathematics.
     pub pytorch_bug: Option<String>,
     pub exportable: Exportable,
@@ -148,6 +151,7 @@ impl Entry {
             stderr: failure.stderr,
             plain: failure.plain,
             fails_to_lower: failure.fails_to_lower,
+            accepted_by: failure.accepted_by,
             invalid_call: failing.is_some_and(|failing| failing.case.expects_error()),
             pytorch_bug: failing.and_then(|failing| failing.forecast.dispute).map(Into::into),
             exportable,

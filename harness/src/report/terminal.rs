@@ -33,6 +33,13 @@ impl Entry {
         {
             writeln!(f, "     {label:6} {}", printable(text))?;
         }
+        if let Some(line) = &self.accepted_by {
+            writeln!(
+                f,
+                "     hint   only inexact: `{}` in [profile] would accept it",
+                printable(line)
+            )?;
+        }
         let lines: Vec<_> =
             self.fixture.lines().skip(1).filter(|line| !line.starts_with('#')).collect();
         if with_fixture && lines.len() <= MOST_FIXTURE_LINES {

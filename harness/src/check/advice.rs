@@ -1,0 +1,73 @@
+//! Finds the line of a profile that would accept a failure which is only a loss of accuracy.
+
+use anyhow::Result;
+
+use super::Checker;
+use crate::bound::{Numerics, Precision};
+use crate::oracle::judge::judge_under;
+use crate::oracle::{Failing, Problem, Symptom, Verdict};
+
+/// Each line that could be added to a profile, with what it makes of it. The narrowest come first.
+fn liberties(base: Numerics) -> Vec<(String, Numerics)> {
+    let mut lines = vec![
+        ("flush_to_zero = true".into(), Numerics { flush_to_zero: true, ..base }),
+        ("inexact_sums = true".into(), Numerics { inexact_sums: true, ..base }),
+    ];
+    // Beyond these, an error is no longer a matter of the last digits.
+    let powers = |most: u32| (0..=most).map(|exponent| f64::from(1 << exponent));
+    lines.extend(powers(4).map(|it| {
+        (
+            format!("division_ulps = {it}"),
+            Numerics { division_ulps: it.max(base.division_ulps), ..base },
+        )
+    }));
+    lines.extend(
+        powers(12)
+            .filter(|&it| it > base.function_ulps)
+            .map(|it| (format!("function_ulps = {it}"), Numerics { function_ulps: it, ..base })),
+    );
+    lines.extend([1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3].map(|it: f64| {
+        let function_absolute_error = it.max(base.function_absolute_error);
+        (format!("function_absolute_error = {it:e}"), Numerics { function_absolute_error, ..base })
+    }));
+    lines.extend([
+        (
+            "transformed_convolution = true".into(),
+            Numerics { transformed_convolution: true, ..base },
+        ),
+        ("narrow_sums = true".into(), Numerics { narrow_sums: true, ..base }),
+        ("precision = \"f16\"".into(), Numerics { precision: Precision::F16, ..base }),
+    ]);
+    lines
+}
+
+impl Checker {
+    /// The narrowest line under which the failure passes, and none of the `others` like it fails.
+    pub fn accepting_line(
+        &mut self,
+        failing: &Failing,
+        others: impl Iterator<Item = Problem>,
+    ) -> Result<Option<String>> {
+        let Failing { case, forecast, failure } = failing;
+        if failure.symptom != Symptom::Value || case.expects_error() {
+            return Ok(None);
+        }
+        let mut lines = liberties(self.expectations.profile);
+        let timeout = self.limits.timeout;
+        let outputs = self.execute(case, timeout)?.reply.executions;
+        let base = self.expectations.profile;
+        let verdict = |numerics| judge_under(numerics, case, forecast, &outputs);
+        let fails_again = matches!(verdict(base), Verdict::Fail(_));
+        lines.retain(|(_, numerics)| fails_again && verdict(*numerics) == Verdict::Pass);
+        if lines.is_empty() {
+            return Ok(None);
+        }
+        for Problem { case, forecast } in others.filter(|other| other.case.nodes.len() == 1) {
+            let outputs = self.execute(&case, timeout)?.reply.executions;
+            lines.retain(|(_, numerics)| {
+                !matches!(judge_under(*numerics, &case, &forecast, &outputs), Verdict::Fail(_))
+            });
+        }
+        Ok(lines.into_iter().next().map(|(line, _)| line))
+    }
+}
