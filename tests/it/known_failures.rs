@@ -152,3 +152,12 @@ fn a_comparison_of_the_same_cases_sees_a_few_more_failures_and_no_loss_in_a_fix(
     sandbox.opgauge("compare a.json b.json").exits(1);
     sandbox.opgauge("compare b.json c.json").exits(0);
 }
+
+#[test]
+fn a_run_says_when_the_record_is_of_other_cases() {
+    const NOTE: &str = "recorded on other cases";
+    let sandbox = Sandbox::with_plugin();
+    sandbox.with_bugs("nan", &format!("{RUN} --update")).exits(0);
+    assert!(!sandbox.with_bugs("nan", RUN).exits(0).stderr.contains(NOTE));
+    assert!(sandbox.with_bugs("nan", &format!("{RUN} --seed 2")).exits(0).stderr.contains(NOTE));
+}

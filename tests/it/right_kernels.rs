@@ -73,6 +73,9 @@ fn a_loss_of_accuracy_names_the_line_that_accepts_it(
     let mut lines = findings(&report).iter().filter_map(|it| it["accepted_by"].as_str());
     let line = lines.find(|line| line.starts_with(key)).unwrap_or_else(|| panic!("{report:#}"));
     assert!(
+        sandbox.opgauge("merge r.json").exits(1).stdout.contains(&format!("`{line}` in [profile]"))
+    );
+    assert!(
         count(&run(&sandbox, algorithm, operator, line), "fail") * 10 <= count(&report, "fail")
     );
 }
