@@ -12,7 +12,9 @@ CASES = 200_000
 def ours() -> float:
     backend = "--backend", "executorch", "--python", python()
     operators = "add.out,mul.out,sub.out,maximum.out"
-    return CASES / report("run", *backend, "--ops", operators, "--jobs", "1", "--cases", str(CASES))[1].seconds
+    # As small as the peer's. `large_case` measures the others.
+    options = "--ops", operators, "--max-elements", "1000", "--jobs", "1", "--cases", str(CASES)
+    return CASES / report("run", *backend, *options)[1].seconds
 
 
 def peer() -> float:

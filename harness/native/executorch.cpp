@@ -8,6 +8,7 @@
 #include <executorch/extension/memory_allocator/malloc_memory_allocator.h>
 #include <executorch/extension/threadpool/threadpool_guard.h>
 #include <executorch/runtime/backend/interface.h>
+#include <executorch/runtime/core/exec_aten/util/scalar_type_util.h>
 #include <executorch/runtime/executor/method.h>
 #include <executorch/runtime/executor/program.h>
 #include <executorch/runtime/kernel/operator_registry.h>
@@ -44,7 +45,7 @@ using Bytes = std::string_view;
 enum Code : int32_t { kShutdown = 1, kInit = 2, kCall = 3, kReturn = 4, kException = 5, kGetGlobal = 9 };
 enum Tag : int32_t { kNone = 0, kInt = 1, kPointer = 4, kText = 8, kBytes = 9, kOwnedText = 65, kOwnedBytes = 66 };
 enum Function : uint64_t { kDescribe = 1, kRun, kRenew };
-enum RequestTag : uint32_t { kProgram = 1, kProgramPath, kWeights, kWeightsPath, kMethod, kInputs, kPoison, kTiming = 32 };
+enum RequestTag : uint32_t { kProgram = 1, kProgramPath, kWeights, kWeightsPath, kMethod, kInputs, kPoison, kFence = 10, kTiming = 32 };
 enum ReplyTag : uint32_t { kOutputs = 1, kNotLoaded, kRefused, kUnsupported, kMemory, kDied, kCause, kSeconds = 32 };
 // Exit codes by which the child tells its parent that it ended on purpose.
 enum Status : int { kFinished = 90, kRenewed };
@@ -107,6 +108,56 @@ class Fenced {
   size_t capacity_ = 0;
 };
 
+// How the harness has the inputs placed.
+struct Fence {
+  enum Side : uint32_t { kNeither, kBefore, kAfter } side;
+  uint32_t padding;
+};
+
+// An input's own memory, next to pages that cannot be read.
+class Guarded {
+ public:
+  Guarded(size_t size, size_t alignment, Fence fence, uint8_t fill) {
+    const size_t page = sysconf(_SC_PAGESIZE), padding = (fence.padding + alignment - 1) / alignment * alignment;
+    const size_t open = ((size + padding) / page + (fence.side == Fence::kNeither ? 3 : 1)) * page;
+    void* mapping = mmap(nullptr, open + 2 * kGuard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) return;
+    mapping_ = static_cast<uint8_t*>(mapping);
+    span_ = open + 2 * kGuard;
+    if (mprotect(mapping_ + kGuard, open, PROT_READ | PROT_WRITE) != 0) return;
+    std::memset(mapping_ + kGuard, fill, open);
+    const size_t offsets[] = {page + alignment, padding, open - padding - size};
+    start = mapping_ + kGuard + offsets[fence.side % 3];
+  }
+  Guarded(const Guarded&) = delete;
+  ~Guarded() {
+    if (mapping_) munmap(mapping_, span_);
+  }
+
+  // Null if there was no memory.
+  uint8_t* start = nullptr;
+
+ private:
+  static constexpr size_t kGuard = 1 << 20;
+  uint8_t* mapping_ = nullptr;
+  size_t span_ = 0;
+};
+
+// Scratch that is not cleared. Its low bytes differ from the arena's, so that copies of it do not look unwritten.
+class Scratch : public ext::MallocMemoryAllocator {
+ public:
+  explicit Scratch(std::optional<uint8_t> poison) : poison_(poison) {}
+
+  void* allocate(size_t size, size_t alignment = kDefaultAlignment) override {
+    auto* block = static_cast<uint8_t*>(MallocMemoryAllocator::allocate(size, alignment));
+    for (size_t at = 0; block && poison_ && at < size; at++) block[at] = at % 2 ? *poison_ : *poison_ ^ 6;
+    return block;
+  }
+
+ private:
+  std::optional<uint8_t> poison_;
+};
+
 // Ends a request early.
 struct Stop {
   ReplyTag tag;
@@ -149,6 +200,7 @@ struct Request {
   std::string method = "forward";
   std::vector<Bytes> executions;
   std::optional<uint8_t> poison;
+  std::optional<Fence> fence;
   std::optional<Timing> timing;
 };
 
@@ -169,6 +221,7 @@ Request parse_request(Bytes bytes) {
     if (tag == kMethod) request.method = contents;
     if (tag == kInputs) request.executions.push_back(contents);
     if (tag == kPoison) request.poison = contents[0];
+    if (tag == kFence) request.fence = take<Fence>(contents);
     if (tag == kTiming) request.timing = take<Timing>(contents);
   }
   return request;
@@ -199,6 +252,26 @@ struct Input {
     return Tensor(&impl.emplace(dtype, sizes.size(), sizes.data(), data.data(), order.data(), strides.data()));
   }
 
+  // For a planned input, this replaces the memory that `set_input` copies it into.
+  void move_behind(Fence fence, uint8_t fill, const Tensor& planned) {
+    const size_t size = impl->nbytes(), element = et::elementSize(dtype);
+    guarded.emplace(size, et::isComplexType(dtype) ? element / 2 : element, fence, fill);
+    if (!guarded->start) check(et::Error::MemoryAllocationFailed, kNotLoaded, " for an input");
+    moved = planned.unsafeGetTensorImpl();
+    home = moved->mutable_data();
+    moved->set_data(guarded->start);
+  }
+
+  // The harness looks for changes to an input where it was planned.
+  void move_back() {
+    if (!moved) return;
+    std::memcpy(home, guarded->start, impl->nbytes());
+    moved->set_data(home);
+  }
+
+  decltype(std::declval<Tensor>().unsafeGetTensorImpl()) moved = nullptr;
+  void* home = nullptr;
+  std::optional<Guarded> guarded;
   ScalarType dtype;
   std::vector<int32_t> sizes, strides;
   std::vector<uint8_t> order;
@@ -218,18 +291,22 @@ void put_output(std::string& out, const et::EValue& value) {
   out.append(tensor.const_data_ptr<char>(), tensor.nbytes());
 }
 
-std::string execute(et::Method& method, Bytes wire) {
+std::string execute(et::Method& method, Bytes wire, std::optional<Fence> fence = {}, uint8_t fill = 0) {
   std::deque<Input> inputs;
   const et::MethodMeta meta = method.method_meta();
   for (size_t index = 0; index < method.inputs_size(); index++) {
     const et::Tag tag = *meta.input_tag(index);
     const bool is_passed = tag == et::Tag::Tensor || tag == et::Tag::Int || tag == et::Tag::Double || tag == et::Tag::Bool;
     const et::EValue value = is_passed ? inputs.emplace_back(wire).as(tag) : method.get_input(index);
+    if (fence && tag == et::Tag::Tensor && value.toTensor().nbytes() > 0 && meta.input_tensor_meta(index)->is_memory_planned()) {
+      inputs.back().move_behind(*fence, fill, method.get_input(index).toTensor());
+    }
     check(method.set_input(value, index), kRefused, " setting an input");
   }
   check(method.execute(), kRefused, "");
   std::string outputs;
   for (size_t index = 0; index < method.outputs_size(); index++) put_output(outputs, method.get_output(index));
+  for (Input& input : inputs) input.move_back();
   return outputs;
 }
 
@@ -272,7 +349,8 @@ void carry_out(const Request& request, std::string& reply) {
     arenas.emplace_back(blocks.filled(size, request.poison.value_or(0)), size);
   }
   et::HierarchicalAllocator planned({arenas.data(), arenas.size()});
-  ext::MallocMemoryAllocator lasting, temporary;
+  ext::MallocMemoryAllocator lasting;
+  Scratch temporary(request.poison);
   et::MemoryManager memory(&lasting, &planned, &temporary);
   auto method = program->load_method(request.method.c_str(), &memory, nullptr, weights ? &*weights : nullptr);
   check(method.error(), kNotLoaded, " loading the method");
@@ -282,7 +360,9 @@ void carry_out(const Request& request, std::string& reply) {
     const size_t size = output.toTensor().nbytes();
     check(method->set_output_data_ptr(blocks.filled(size), size, index), kNotLoaded, " giving an output memory");
   }
-  for (Bytes inputs : request.executions) put_section(reply, kOutputs, execute(*method, inputs));
+  for (Bytes inputs : request.executions) {
+    put_section(reply, kOutputs, execute(*method, inputs, request.fence, request.poison.value_or(0)));
+  }
   if (request.timing && !request.executions.empty()) {
     put_section(reply, kSeconds, time_executions(*method, request.executions[0], *request.timing));
   }

@@ -24,6 +24,8 @@ mod tools;
 mod trace;
 
 pub use cli::main;
+#[doc(hidden)]
+pub use support::memory::Allocator;
 
 /// Settings for a property test that tries the same cases on every run.
 #[cfg(test)]

@@ -104,7 +104,7 @@ impl Tests {
         self
     }
 
-    /// How long one case may take before it counts as a hang; 30 seconds by default.
+    /// How long a small case may take before it counts as a hang; 30 seconds by default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
         self
@@ -219,11 +219,14 @@ impl Subject {
             }),
             Test::Operator(operator) => {
                 let suite = Suite { operators: vec![operator], seed: self.settings.seed };
+                let intake = checker.intake.clone();
                 let is_unjudged = |index| {
-                    let Problem { case, forecast } = suite.case(index);
+                    let (_, Problem { case, forecast }) = intake.case(&suite, index);
                     checker.try_case(&case, &forecast).is_ok_and(|verdict| !verdict.is_judged())
                 };
-                !self.is_required(operator) && (0..self.settings.cases).all(is_unjudged)
+                !self.is_required(operator)
+                    && (intake.skip_operator(&suite, 0).is_some()
+                        || (0..self.settings.cases).all(is_unjudged))
             }
         });
         Ok(skips.collect())

@@ -92,13 +92,15 @@ impl LoadedMethod {
         Ok(())
     }
 
-    pub fn outputs(&self) -> Result<Vec<Tensor>> {
+    pub fn outputs(&mut self) -> Result<Vec<Tensor>> {
         let plan = &self.plan;
         let outputs = plan.passed(&plan.outputs).map(|(index, value)| match value {
             Value::Tensor(_) => self.method.output(index),
             _ => self.method.scalar_output(index).map(Tensor::from),
         });
-        outputs.collect()
+        let outputs = outputs.collect();
+        self.method.return_inputs();
+        outputs
     }
 }
 

@@ -23,6 +23,7 @@ macro_rules! dtypes {
             }
 
             /// Bytes in one element.
+            #[inline]
             pub const fn size(self) -> usize {
                 match self { $(Self::$dtype => size_of::<$rust>()),* }
             }
@@ -65,11 +66,13 @@ impl DType {
     }
 
     /// Whether this is a real floating-point type.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
     /// Whether this is a complex type.
+    #[inline]
     pub const fn is_complex(self) -> bool {
         matches!(self, Self::C64 | Self::C128)
     }

@@ -48,6 +48,7 @@ pub mod trace {
 }
 
 pub mod worker {
+    pub use crate::memory::{Fence, Side};
     pub use crate::worker::message::{Cause, File, PTE, Reply, Request, Stop};
     pub use crate::worker::{DESCRIBE, OPEN, PROTOCOL, RENEW, RUN, profile, run};
 }

@@ -13,10 +13,37 @@ const ARENA_ALIGNMENT: usize = 64;
 /// Zeroed, aligned bytes whose address never changes.
 #[derive(Debug)]
 pub(crate) struct Arena {
-    allocation: NonNull<u8>,
-    layout: Layout,
+    backing: Backing,
     start: NonNull<u8>,
     len: usize,
+}
+
+#[derive(Debug)]
+enum Backing {
+    Heap(NonNull<u8>, Layout),
+    /// It is only kept.
+    #[cfg(all(feature = "process", unix))]
+    Mapped(#[allow(dead_code)] memmap2::MmapMut),
+}
+
+/// How the harness has a method's inputs placed: each in memory of its own, as a caller's would be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fence {
+    /// Where it lies next to pages that cannot be read.
+    pub side: Side,
+    /// The bytes that can be read between it and them.
+    pub padding: u32,
+}
+
+/// A side of an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// It starts one element into a page.
+    Neither,
+    /// Before its first element.
+    Before,
+    /// After its last element.
+    After,
 }
 
 // SAFETY: an arena owns its allocation, as a `Vec<u8>` does.
@@ -39,7 +66,44 @@ impl Arena {
         let gap = allocation.addr().get().wrapping_neg() % ARENA_ALIGNMENT;
         // SAFETY: the gap is smaller than the padding.
         let start = unsafe { allocation.add(gap) };
-        Ok(Self { allocation, layout, start, len })
+        Ok(Self { backing: Backing::Heap(allocation, layout), start, len })
+    }
+
+    /// Bytes between guard pages, aligned only to `alignment`, with `fill` in and around them.
+    #[cfg(all(feature = "process", unix))]
+    pub fn fenced(len: usize, alignment: usize, fence: Fence, fill: u8) -> Result<Self> {
+        const GUARD: usize = 1 << 20;
+        let failed = |why: std::io::Error| {
+            error!(MemoryAllocationFailed, "could not map {len} bytes: {why}")
+        };
+        let (page, padding) =
+            (rustix::param::page_size(), (fence.padding as usize).next_multiple_of(alignment));
+        let margin = if fence.side == Side::Neither { page } else { padding };
+        let open = (len + margin + Self::SLACK).next_multiple_of(page)
+            + if fence.side == Side::Neither { page } else { 0 };
+        let mut mapping = memmap2::MmapMut::map_anon(open + 2 * GUARD).map_err(failed)?;
+        mapping[GUARD..][..open].fill(fill);
+        let offset = match fence.side {
+            Side::Neither => page + alignment,
+            Side::Before => padding,
+            Side::After => open - padding - len,
+        };
+        let base = mapping.as_mut_ptr();
+        for guard in [0, GUARD + open] {
+            // SAFETY: the pages are part of the mapping, and nothing of ours reads them from here on.
+            if unsafe { libc::mprotect(base.add(guard).cast(), GUARD, libc::PROT_NONE) } != 0 {
+                return Err(failed(std::io::Error::last_os_error()));
+            }
+        }
+        let start =
+            NonNull::new(base.wrapping_add(GUARD + offset)).expect("a mapping is not at zero");
+        Ok(Self { backing: Backing::Mapped(mapping), start, len })
+    }
+
+    /// Without an operating system there are no guard pages.
+    #[cfg(not(all(feature = "process", unix)))]
+    pub fn fenced(len: usize, _: usize, _: Fence, _: u8) -> Result<Self> {
+        Self::new(len)
     }
 
     pub fn start(&self) -> NonNull<u8> {
@@ -61,8 +125,14 @@ impl AsRef<[u8]> for Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout.
-        unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) }
+        match self.backing {
+            // SAFETY: `new` allocated it with this layout.
+            Backing::Heap(allocation, layout) => unsafe {
+                alloc::dealloc(allocation.as_ptr(), layout)
+            },
+            #[cfg(all(feature = "process", unix))]
+            Backing::Mapped(_) => {}
+        }
     }
 }
 

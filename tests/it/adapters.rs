@@ -271,7 +271,8 @@ if "MENDED" not in os.environ:
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
 fn a_delegate_is_told_what_fails_to_lower_and_what_is_wrong() {
     let sandbox = Sandbox::new();
-    let scope = "version = 1\n[scope]\ndtypes = [\"f32\", \"i32\"]\nwithout = [\"empty tensor\", \"several operators\"]\n";
+    let scope = "version = 1\n[scope]\ndtypes = [\"f32\", \"i32\"]\nwithout = [\"empty tensor\", \"several operators\"]\n\
+                 layouts = [\"row_major\"]\npadding = 16\n[profile]\nflush_to_zero = true\nany_zero_sign = true\n";
     sandbox.write("flawed.py", FLAWED_PARTITIONER).write("scope.toml", scope);
     let backend = "--backend delegate:flawed.py";
     let run = format!(

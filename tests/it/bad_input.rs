@@ -99,6 +99,16 @@ fn weights_that_are_cut_or_foreign() {
 #[case("neg.out(x)", "isnan.out(x)", "3:12: y is declared as f32[2], but the call gives bool[2]")]
 #[case("neg.out(x)", "flip.out(x, [3])", "3:12: the call is invalid: a dimension is out of range")]
 #[case("output y\nexpect y = [-1, -2]\n", "", "4:1: the fixture has no \"output\" line")]
+#[case("[1, 2]", "draw(normel)", "2:23: unknown class of values \"normel\"; did you mean")]
+#[case("[1, 2]", "draw(ints(3, 1))", "2:27: a range is two numbers, the lesser first")]
+#[case("[1, 2]", "draw(reals(0, inf))", "2:23: this range is too wide")]
+#[case("[1, 2]", "draw(unit, seed=1, seed=2)", "2:37: argument \"seed\" is given twice")]
+#[case("[1, 2]", "draw(peak, period=0)", "2:36: expected a whole number from 1 to")]
+#[case("[1, 2]", "draw(unit, strides=[1,1])", "2:29: strides needs one number for each")]
+#[case("output y", "output y\nmemory guard", "5:8: unknown setting of memory \"guard\"")]
+#[case("output y", "output y\nmemory sliced, strided", "5:16: this contradicts an earlier")]
+#[case("output y", "output y\nmemory reloaded", "5:8: reloaded needs a const")]
+#[case("output y", "output y\nmemory in_place(y)", "5:8: in_place needs one valid")]
 fn a_mistyped_fixture(#[case] right: &str, #[case] wrong: &str, #[case] message: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("good.case", NEGATE).write("typo.case", NEGATE.replacen(right, wrong, 1));

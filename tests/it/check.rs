@@ -102,8 +102,8 @@ fn a_fixture_may_reach_its_limits_but_not_pass_them() {
     sandbox.write("a.case", chain(4096)).opgauge("check a.case").exits(0);
     sandbox.write("a.case", chain(4097)).opgauge("check a.case").complains(&["at most 4096"]);
     let large = "opgauge 1\ninput x f32[500000] = fill(1)\ny f32[500000] = neg.out(x)\noutput y";
-    sandbox.write("a.case", format!("{large}{}", ", y".repeat(10)));
-    sandbox.opgauge("check a.case").complains(&["a.case:4:", "at most 4194304 elements"]);
+    sandbox.write("a.case", format!("{large}{}", ", y".repeat(40)));
+    sandbox.opgauge("check a.case").complains(&["a.case:4:", "at most 16777216 elements"]);
 }
 
 #[test]

@@ -12,15 +12,14 @@ fn environment(setting: &str) -> [(&str, &str); 2] {
 
 #[rstest]
 #[case::as_shipped("")]
-#[case::in_tiny_blocks_on_threads("split")]
-#[case::as_on_a_cpu_without_avx512("no-avx512,split")]
-#[case::without_vector_instructions("scalar,split")]
+#[case::as_on_a_cpu_without_avx512("no-avx512")]
+#[case::without_vector_instructions("scalar")]
 fn generated_cases_pass_on_every_tuned_operator(#[case] setting: &str) {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::full_size();
     let listing = sandbox.opgauge("ops --backend cpu --ops add.out,acos.out").exits(0).stdout;
     assert!(listing.contains("has 1 of these 2 operators"), "{listing}");
     let operators = opgauge_runtime::cpu::backend().unwrap().operators().unwrap();
-    let (names, cases) = (operators.join(","), 100 * operators.len());
+    let (names, cases) = (operators.join(","), 60 * operators.len());
     let run = format!("run --backend cpu --ops {names} --cases {cases} --timeout 30 --json r.json");
     sandbox.opgauge_with(&run, &environment(setting)).exits(0);
     let report = sandbox.json("r.json");

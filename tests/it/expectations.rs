@@ -5,7 +5,7 @@ use rstest::rstest;
 use crate::support::{Sandbox, count, findings, floats, tensor_file};
 
 const RUN: &str =
-    "run --backend faulty --ops flip,add.out,sum.IntList_out,mm,gelu,cat --cases 6000";
+    "run --backend faulty --ops flip,add.out,sum.IntList_out,mm,gelu,cat --cases 3000";
 
 /// A backend that answers every program with one `f32`.
 fn answering(sandbox: &Sandbox, value: f32) {
@@ -62,14 +62,14 @@ fn an_update_keeps_what_a_person_wrote(#[case] newline: &str) {
 #[case::layouts("layouts = ['row_major']")]
 #[case::traits("without = ['channels-last input', 'channels_last output']")]
 #[case::rank("max_rank = 1")]
-fn cases_out_of_scope_are_unsupported(#[case] limit: &str) {
+fn cases_out_of_scope_are_replaced(#[case] limit: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("e.toml", format!("[scope]\n{limit}\n"));
     sandbox
         .opgauge("run --backend faulty --ops flip --cases 1000 --expect e.toml --json r.json")
         .exits(0);
     let report = sandbox.json("r.json");
-    assert!(count(&report, "unsupported") > 100 && count(&report, "pass") > 50);
+    assert_eq!(count(&report, "pass"), 1000);
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn a_file_as_people_write_it_means_the_same_as_a_clean_one() {
         (report["dtypes"].clone(), report["known"][0]["cases"].as_u64().unwrap())
     });
     assert_eq!(clean, messy);
-    assert!(clean.1 > 0 && clean.0["aten::flip.out"]["i8"]["pass"] == 0);
+    assert!(clean.1 > 0 && clean.0["aten::flip.out"]["i8"].is_null());
 }
 
 #[rstest]
@@ -171,7 +171,7 @@ fn a_loose_profile_still_passes_right_kernels_and_finds_planted_bugs() {
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
 fn executorch_is_green_with_its_file_and_red_without_one_entry() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::full_size();
     let run = "run --backend executorch --cases 20000 --json r.json --expect";
     sandbox.opgauge(&format!("{run} @tests/executorch.toml")).exits(0);
     let written =

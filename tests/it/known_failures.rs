@@ -23,10 +23,13 @@ fn a_second_bug_of_an_operator_turns_the_recorded_run_red(
     const BUGS: [&str; 9] =
         ["tail", "six", "nan", "infinity", "large", "rank", "long", "digits", "layout"];
     let (sandbox, run) =
-        (Sandbox::with_plugin(), RUN.replace("neg", operator).replace("2000", "600"));
+        (Sandbox::with_plugin(), RUN.replace("neg", operator).replace("2000", "250"));
     let mut hidden = Vec::new();
     for first in BUGS {
-        sandbox.write("e.toml", "").with_bugs(first, &format!("{run} --update")).exits(0);
+        sandbox
+            .write("e.toml", "[scope]\ndtypes = ['f32']\n")
+            .with_bugs(first, &format!("{run} --update"))
+            .exits(0);
         assert!(sandbox.read("e.toml").contains("[[known]]"), "{first} was not found");
         sandbox.with_bugs(first, &run).exits(0);
         // Six elements are all tail, so that pair is the same kernel as the first bug alone.

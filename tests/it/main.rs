@@ -28,9 +28,9 @@ mod reports;
 mod right_kernels;
 mod rpc;
 mod run;
-
 mod starters;
 mod support;
 mod trace;
+mod tuned_kernels;
 mod webgpu;
 mod workers;

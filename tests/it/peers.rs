@@ -20,11 +20,15 @@ fn fixtures_in(folder: &str) -> u64 {
     std::fs::read_dir(repository(folder)).unwrap().count() as u64
 }
 
-#[test]
+#[rstest::rstest]
+#[case::small(Sandbox::new(), 150_000)]
+#[case::of_all_sizes(Sandbox::full_size(), 30_000)]
 #[ignore = "needs PyTorch; ci/peers runs it"]
-fn pytorch_gives_no_finding_but_its_own_known_bugs() {
-    let sandbox = Sandbox::new();
-    sandbox.opgauge("run --backend torch --cases 200000 --json run.json").exits(1);
+fn pytorch_gives_no_finding_but_its_own_known_bugs(#[case] sandbox: Sandbox, #[case] cases: u64) {
+    // PyTorch has other bugs with each instruction set, and the list is whole only for this one.
+    let avx2 = [("ONEDNN_MAX_CPU_ISA", "AVX2"), ("ATEN_CPU_CAPABILITY", "avx2")];
+    let run = format!("run --backend torch --cases {cases} --json run.json");
+    sandbox.opgauge_with(&run, &avx2).exits(1);
     let report = sandbox.json("run.json");
     let listed = std::fs::read_to_string(repository("docs/pytorch-bugs.md")).unwrap();
     for finding in findings(&report) {
@@ -32,7 +36,7 @@ fn pytorch_gives_no_finding_but_its_own_known_bugs() {
             text(finding, "operator").trim_start_matches("aten::").split('.').next().unwrap();
         assert!(finding["pytorch_bug"].is_string() && listed.contains(operator), "{finding:#}");
     }
-    assert!(count(&report, "undecided") < 200_000 / 50 && count(&report, "unsupported") == 0);
+    assert!(count(&report, "undecided") < cases / 200 && count(&report, "unsupported") == 0);
 }
 
 #[test]
@@ -126,7 +130,7 @@ fn known_failures_of_executorch_are_found_and_reproduce_without_opgauge() {
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
 fn the_default_run_finds_grave_bugs_in_many_operators_of_executorch() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::full_size();
     sandbox.opgauge("run --backend executorch --json run.json").exits(1);
     let report = sandbox.json("run.json");
     let is_grave = |finding: &&serde_json::Value| {

@@ -35,8 +35,8 @@ fn the_example_gives_its_three_findings_and_passes_once_mended() {
 
     sandbox.write("k.c", EXAMPLE.replace("#define BUGS 1", "#define BUGS 0")).opgauge(run).exits(0);
     let report = sandbox.json("r.json");
-    let lacking = &report["operators"]["aten::sin.out"];
-    assert!(count(&report, "pass") > 150 && lacking["pass"] == 0 && lacking["unsupported"] == 300);
+    assert!(count(&report, "pass") > 150);
+    assert_eq!(report["unjudged"]["aten::sin.out"]["kind"], "missing");
 }
 
 #[test]

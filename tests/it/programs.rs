@@ -85,6 +85,14 @@ fn a_mutable_buffer_starts_from_its_stored_value_and_persists() {
 }
 
 #[test]
+fn an_in_place_call_may_return_its_argument_as_another_value() {
+    let mut method = forward("returned");
+    for _ in 0..2 {
+        assert_eq!(call(&mut method, &[floats(&[2], &[5.0, 7.0])]), [30.0, 10.0, 14.0, 42.0]);
+    }
+}
+
+#[test]
 fn dynamic_sizes_and_numbers_flow_through_a_method() {
     let mut method = forward("numbers");
     for rows in [3, 8, 1] {

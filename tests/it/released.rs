@@ -108,7 +108,7 @@ fn an_expectation_file_keeps_its_scope_its_profile_and_its_known_failures() {
     assert_keeps(&sandbox.json("reports/shard-1.json")["profile"], &report["profile"], "profile");
     assert_eq!(standings(&report)[0], "failing");
     let passes = |dtype: &str| &report["dtypes"]["aten::sqrt.out"][dtype]["pass"];
-    assert!(passes("f32") != 0 && passes("f64") == 0, "{report:#}");
+    assert!(passes("f32").as_u64() > Some(0) && passes("f64").is_null(), "{report:#}");
 }
 
 #[test]
@@ -140,11 +140,20 @@ fn the_python_starter_runs() {
     Starter::read(&starter("python")).follow();
 }
 
-/// Its first finding takes a minute, and its checks meet the same failure.
+/// It needs two of the changelog's steps: XNNPACK's `neg` of 0 is 0, and its `exp` has a bug that is not listed.
 #[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
 fn the_delegate_starter_runs() {
-    Starter::read(&starter("delegate")).check();
+    let sandbox = starter("delegate");
+    let declared = sandbox.read("mine/expect.toml");
+    sandbox.write(
+        "mine/expect.toml",
+        declared.replace("[profile]\n", "[profile]\nany_zero_sign = true\n"),
+    );
+    let mut starter = Starter::read(&sandbox);
+    starter.checks[1] += " --max-elements 256 --update";
+    starter.check();
+    assert!(sandbox.read("mine/expect.toml").contains("NaN is lost"));
 }
 
 #[test]

@@ -15,8 +15,20 @@ fn sandbox() -> Sandbox {
 }
 
 fn run(sandbox: &Sandbox, algorithm: &str, operator: &str, profile: &str) -> Value {
+    run_cases(sandbox, algorithm, operator, profile, 300)
+}
+
+fn run_cases(
+    sandbox: &Sandbox,
+    algorithm: &str,
+    operator: &str,
+    profile: &str,
+    cases: u64,
+) -> Value {
     sandbox.write("e.toml", format!("{SCOPE}[profile]\n{profile}\n"));
-    let options = "--backend plugin:k.so --cases 1000 --jobs 1 --expect e.toml --json r.json";
+    let options = format!(
+        "--backend plugin:k.so --cases {cases} --max-elements 5000 --jobs 1 --expect e.toml --json r.json"
+    );
     let ran = sandbox
         .opgauge_with(&format!("run --ops {operator} {options}"), &[("ALGORITHM", algorithm)]);
     assert!(ran.code < 2, "{algorithm}: {}", ran.stderr);
@@ -54,7 +66,7 @@ fn a_formula_that_cancels_is_a_finding_that_no_line_accepts(
     #[case] algorithm: &str,
     #[case] operator: &str,
 ) {
-    let report = run(&sandbox(), algorithm, operator, "");
+    let report = run_cases(&sandbox(), algorithm, operator, "", 2000);
     assert!(findings(&report).iter().any(|it| it["accepted_by"].is_null()), "{report:#}");
 }
 

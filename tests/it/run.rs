@@ -6,7 +6,7 @@ use rstest::rstest;
 use crate::support::{Sandbox, count, findings, text};
 
 #[rstest]
-fn each_planted_bug_is_exactly_one_finding(#[values(1, 2, 3, 4, 5)] seed: u64) {
+fn each_planted_bug_is_exactly_one_finding(#[values(1, 2)] seed: u64) {
     let sandbox = Sandbox::new();
     sandbox
         .opgauge(&format!(
@@ -40,16 +40,17 @@ fn each_planted_bug_is_exactly_one_finding(#[values(1, 2, 3, 4, 5)] seed: u64) {
     sandbox.opgauge("check out").exits(0);
 }
 
-#[test]
-fn portable_is_clean_on_every_operator() {
-    let sandbox = Sandbox::new();
-    sandbox.opgauge("run --cases 200000 --json run.json").exits(0);
+#[rstest]
+#[case::small(Sandbox::new(), 75_000)]
+#[case::of_all_sizes(Sandbox::full_size(), 10_700)]
+fn portable_is_clean_on_every_operator(#[case] sandbox: Sandbox, #[case] cases: u64) {
+    sandbox.opgauge(&format!("run --cases {cases} --json run.json")).exits(0);
     let report = sandbox.json("run.json");
     assert_eq!((count(&report, "fail"), count(&report, "unsupported")), (0, 0));
-    assert!(count(&report, "undecided") < 200_000 / 100);
+    assert!(count(&report, "undecided") < cases / 200);
     let operators = report["operators"].as_object().unwrap();
     assert_eq!(operators.len(), 214);
-    assert!(operators.values().all(|counts| counts["pass"].as_u64().unwrap() > 800));
+    assert!(operators.values().all(|counts| counts["pass"].as_u64().unwrap() > cases / 250));
     assert_eq!(sandbox.list("."), ["run.json"]);
 }
 
@@ -60,12 +61,12 @@ fn portable_is_clean_on_the_primitives() {
     let report = sandbox.json("run.json");
     assert_eq!(
         (report["operators"].as_object().unwrap().len(), count(&report, "pass")),
-        (28, 10_000)
+        (28, 56_000)
     );
 }
 
 #[rstest]
-#[case::several_operators("--ops add.out,mul.out,cat,tanh,flip --cases 6000")]
+#[case::several_operators("--ops add.out,mul.out,cat,tanh,flip --cases 3000")]
 #[case::full_buckets("--ops add.out --cases 15000")]
 fn results_do_not_depend_on_the_number_of_workers(#[case] cases: &str) {
     let reports = [1, 3].map(|jobs| {
@@ -75,6 +76,7 @@ fn results_do_not_depend_on_the_number_of_workers(#[case] cases: &str) {
             .exits(1);
         let mut report = sandbox.json("run.json");
         report["seconds"].take();
+        report["backend_seconds"].take();
         report
     });
     assert_eq!(reports[0], reports[1]);

@@ -67,7 +67,9 @@ impl<'a> Starter<'a> {
     pub fn follow(&self) {
         self.build();
         let found = shell(self.sandbox, &self.find).exits(1).stdout;
-        assert!(found.contains("gives a wrong value") && found.contains("NaN"), "{found}");
+        // XNNPACK's `exp` fails on ordinary numbers too, and that finding takes in the lost NaN.
+        let is_expected = found.contains("NaN") || found.contains("y[0] is inf");
+        assert!(found.contains("gives a wrong value") && is_expected, "{found}");
         self.check();
     }
 }

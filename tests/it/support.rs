@@ -41,7 +41,11 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
 }
 
 /// An empty folder in which to run the command.
-pub struct Sandbox(TempDir);
+pub struct Sandbox {
+    folder: TempDir,
+    /// What `run` and `gen` get as `--max-elements`, unless the test gives that itself.
+    max_elements: Option<usize>,
+}
 
 pub struct Ran {
     pub code: i32,
@@ -68,12 +72,18 @@ impl Ran {
 }
 
 impl Sandbox {
+    /// Its generated cases are small, which makes them ten times as quick.
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { max_elements: Some(256), ..Self::full_size() }
+    }
+
+    /// Its generated cases have all the sizes that users get.
+    pub fn full_size() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), max_elements: None }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
@@ -125,13 +135,17 @@ impl Sandbox {
     }
 
     pub fn opgauge_with(&self, arguments: &str, environment: &[(&str, &str)]) -> Ran {
+        let generates = arguments.starts_with("run ") || arguments.starts_with("gen ");
+        let limit =
+            self.max_elements.filter(|_| generates && !arguments.contains("--max-elements"));
         let arguments = arguments
             .split(' ')
             .map(|word| word.strip_prefix('@').map_or_else(|| word.into(), repository));
         let mut command = Command::new(OPGAUGE);
         command
             .args(arguments)
-            .current_dir(&self.0)
+            .args(limit.map(|most| format!("--max-elements={most}")))
+            .current_dir(&self.folder)
             .env("OPGAUGE_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
         let output = command.envs(environment.iter().copied()).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();

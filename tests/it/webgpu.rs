@@ -147,7 +147,7 @@ fn the_page_outlives_kernels_that_crash_or_hang() {
     }
 }
 
-/// Sizes that generated cases do not reach: rows of workgroups, many passes, and sums longer than a shader may loop.
+/// Sizes that generated cases seldom reach: rows of workgroups, many passes, and sums longer than a shader may loop.
 const LARGE: [&str; 6] = [
     "input x f32[70001,1,1] = ramp(0)\ny f32[70001,1,1] = bmm.out(x, x)",
     "input x i32[3,300000] = ramp(-7)\ny i64[3] = sum.IntList_out(x, [1], false, none)",
@@ -164,7 +164,7 @@ const LARGE: [&str; 6] = [
 #[ignore = "needs the feature webgpu, a Vulkan driver, Chromium and TVM; ci/wasm runs it"]
 fn webgpu_passes_generated_and_large_cases_and_can_be_timed(#[case] start: fn() -> Home) {
     let home = start();
-    let report = home.assert_five_thousand_pass("webgpu", 10_500);
+    let report = home.assert_five_thousand_pass("webgpu", 7_000);
     let passes =
         |name: &str| report["operators"][format!("aten::{name}")]["pass"].as_u64().unwrap();
     for name in

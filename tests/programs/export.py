@@ -1,8 +1,10 @@
 """Exports the programs in `features/`, each of which uses one part of the file format.
 
 Run it with an interpreter that has ExecuTorch 1.6: `python tests/programs/export.py`.
+With ExecuTorch 1.0 it exports only `returned`, which later releases plan in another way.
 """
 
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
@@ -40,7 +42,16 @@ def save(name, programs, partitioners=None, **config):
     (FOLDER / f"{name}.pte").write_bytes(program)
 
 
+def put(x):
+    y = torch.cat([x, x]) * 3
+    y[torch.arange(1, 3)] = x
+    return y + y
+
+
 def main():
+    if version("executorch").startswith("1.0"):
+        save("returned", export(Function(put), (torch.ones(2),)), run_reinplace_pass=True)
+        return
     pair = torch.ones(2, 2), torch.ones(2, 2)
     add = Function(torch.add)
     save("add", export(add, pair))

@@ -24,8 +24,10 @@ use remote::Remote;
 pub use runner::{Description, Export, Runner};
 pub use spec::{Capabilities, Spec};
 
+use crate::case::Case;
 use crate::expect::Expectations;
 use crate::format::pte::Model;
+use crate::oracle::Forecast;
 use crate::support::threads::cores;
 
 /// Limits on one request to a backend.
@@ -33,6 +35,16 @@ use crate::support::threads::cores;
 pub struct Limits {
     pub timeout: Duration,
     pub memory: u64,
+}
+
+impl Limits {
+    /// The timeout is for a small case. A larger one gets it once more for each half a million
+    /// elements, or four million multiplications.
+    pub fn timeout_for(self, case: &Case, forecast: &Forecast) -> Duration {
+        let work =
+            case.elements().saturating_mul(case.steps.len()).saturating_add(forecast.work / 8);
+        self.timeout.saturating_mul(u32::try_from(1 + (work >> 19)).unwrap_or(u32::MAX))
+    }
 }
 
 /// The programs on this machine that a backend may need.

@@ -24,6 +24,8 @@ const OTHER_NAMES: [&str; 10] = [
 ];
 /// The cases that are exported together. More would save little, and fail together more often.
 const EXPORTED_TOGETHER: usize = 24;
+/// Its `XNN_EXTRA_BYTES`.
+const XNNPACK_PADDING: u32 = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Spec {
@@ -42,7 +44,7 @@ pub enum Spec {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
-    /// How long one generated case may take unless the user says otherwise.
+    /// How long one small case may take unless the user says otherwise.
     pub timeout: Duration,
     /// Its profile, unless an expectation file changes that.
     pub numerics: Numerics,
@@ -51,6 +53,8 @@ pub struct Capabilities {
     /// It is PyTorch, whose known bugs the oracle marks.
     pub is_reference: bool,
     pub uses_python: bool,
+    /// The bytes after an input that it may read, unless an expectation file says otherwise.
+    pub padding: u32,
     /// How many programs [`Runner::prepare`](super::Runner::prepare) should get at once.
     pub batch_size: usize,
 }
@@ -123,6 +127,7 @@ impl Spec {
         };
         Capabilities {
             uses_python,
+            padding: if *self.innermost() == Self::Xnnpack { XNNPACK_PADDING } else { 0 },
             // A command or a device may be slow for any reason.
             timeout: timeout.unwrap_or(Duration::from_secs(30)),
             numerics: if is_wgsl { Numerics::WGSL } else { Numerics::STRICT },

@@ -68,7 +68,7 @@ impl Arith {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn round_down(self, value: f64) -> f64 {
         let nearest = value as f32;
         let below = match f64::from(nearest) {
@@ -90,8 +90,31 @@ impl Arith {
     }
 
     /// A function of two values that is monotonic in each. It gives its `f64` result and whether that is exact.
-    #[inline]
+    #[inline(always)]
     fn corners(self, a: Bound, b: Bound, function: impl Fn(f64, f64) -> (f64, bool)) -> Bound {
+        // Most steps take two known values to one between neighbouring normal floats.
+        let are_known = a.lo == a.hi && b.lo == b.hi && !a.nan && !b.nan;
+        if are_known && self.storage == float::F32 && !self.numerics.loosens() {
+            let (value, exact) = function(a.lo, b.lo);
+            let nearest = value as f32;
+            if nearest.is_normal()
+                && nearest.abs() < f32::MAX
+                && (exact || value != f64::from(nearest))
+            {
+                let (near, far) = (f64::from(nearest).abs(), value.abs());
+                let other = (nearest.to_bits() + u32::from(near < far)) - u32::from(near > far);
+                let [one, other] = [f64::from(nearest), f32::from_bits(other).into()];
+                return Bound::range(
+                    if one < other { one } else { other },
+                    if one < other { other } else { one },
+                );
+            }
+        }
+        self.any_corners(a, b, function)
+    }
+
+    #[inline(never)]
+    fn any_corners(self, a: Bound, b: Bound, function: impl Fn(f64, f64) -> (f64, bool)) -> Bound {
         if !a.has_numbers() || !b.has_numbers() {
             return Bound::NAN;
         }
@@ -112,17 +135,17 @@ impl Arith {
         self.rounded(result.or_nan(a.nan || b.nan))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(self, a: Bound, b: Bound) -> Bound {
         self.corners(a, b, |x, y| (x + y, (x + y) - x == y && (x + y) - y == x))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn sub(self, a: Bound, b: Bound) -> Bound {
         self.add(a, b.neg())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn mul(self, a: Bound, b: Bound) -> Bound {
         let product = self.corners(a, b, |x, y| (x * y, is_exact_product(x, y, x * y)));
         let meets = |zero: Bound, infinite: Bound| zero.contains(0.0) && infinite.has_infinity();

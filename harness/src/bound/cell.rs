@@ -1,12 +1,9 @@
 //! What the oracle accepts for one element, and how it changes with the dtype.
 
 use super::Bound;
+use crate::tensor::Number;
 use crate::tensor::dtype::{DType, int_range, is_integral, wrap};
 use crate::tensor::float::{self, Format};
-use crate::tensor::{Array, Number};
-
-/// A tensor of acceptable values.
-pub type Accepted = Array<Cell>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell {
@@ -113,22 +110,21 @@ impl Cell {
         }
     }
 
-    /// An oracle's result as a tensor of `dtype` holds it. The sign of a zero is not judged.
-    #[inline]
+    /// An oracle's result as a tensor of `dtype` holds it.
+    #[inline(always)]
     pub fn stored_as(self, dtype: DType) -> Self {
         match self {
             Self::Int(value) if is_integral(dtype) => Self::Int(wrap(value, dtype)),
             Self::Real(_) if is_integral(dtype) => self,
             Self::Any => self,
-            _ => {
-                let Bound { lo, hi, nan } = rounded(self.real(), Format::of(dtype));
-                Self::Real(Bound {
-                    lo: if lo == 0.0 { -0.0 } else { lo },
-                    hi: if hi == 0.0 { 0.0 } else { hi },
-                    nan,
-                })
-            }
+            _ => Self::Real(rounded(self.real(), Format::of(dtype))),
         }
+    }
+
+    /// Whether it has a zero of this sign, given that it has a zero at all.
+    pub fn allows_sign(self, zero: f64) -> bool {
+        let Bound { lo, hi, .. } = self.real();
+        if zero.is_sign_negative() { lo.is_sign_negative() } else { hi.is_sign_positive() }
     }
 
     /// Whether so much is accepted that a pass says nothing: a range wider than half its own
@@ -164,17 +160,11 @@ impl Cell {
 }
 
 /// Rounding to sixteen bits may pass through `f32`.
-#[inline]
+#[inline(always)]
 fn rounded(bound: Bound, format: Format) -> Bound {
     let direct = bound.map(|end| format.round(end));
     if format.precision >= float::F32.precision {
         return direct;
     }
     direct.hull(bound.map(|end| format.round(float::F32.round(end))))
-}
-
-impl From<&Array> for Accepted {
-    fn from(array: &Array) -> Self {
-        array.map(array.dtype, Cell::from)
-    }
 }

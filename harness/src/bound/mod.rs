@@ -2,14 +2,16 @@
 
 mod arith;
 mod cell;
+mod cells;
 mod numerics;
 mod sum;
 pub mod wgsl;
 
 pub use arith::Arith;
-pub use cell::{Accepted, Cell};
+pub use cell::Cell;
+pub use cells::{Accepted, Cells};
 pub use numerics::{Numerics, Precision};
-pub use sum::Sum;
+pub use sum::{Sum, Totals};
 
 /// A closed range of the extended reals, and perhaps NaN. Negative zero sorts below zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,6 +102,12 @@ impl Bound {
     #[inline]
     pub fn or_nan(self, nan: bool) -> Self {
         Self { nan: self.nan || nan, ..self }
+    }
+
+    /// With both zeros, if it has either.
+    #[inline]
+    pub fn either_zero(self) -> Self {
+        Self { lo: if self.lo == 0.0 { -0.0 } else { self.lo }, hi: self.hi + 0.0, nan: self.nan }
     }
 
     /// The numbers that lie in `lo..=hi`, without NaN.

@@ -28,6 +28,8 @@ pub struct Numerics {
     pub transformed_convolution: bool,
     /// A subnormal operand or result may become zero.
     pub flush_to_zero: bool,
+    /// A zero may have either sign.
+    pub any_zero_sign: bool,
     /// Whatever depends on a NaN or an infinity may be anything.
     pub finite_only: bool,
     /// Each elementary function may be as inaccurate as WGSL lets its built-in one be.
@@ -60,6 +62,7 @@ impl Numerics {
         inexact_sums: false,
         transformed_convolution: false,
         flush_to_zero: false,
+        any_zero_sign: false,
         finite_only: false,
         wgsl_functions: false,
     };
@@ -67,6 +70,11 @@ impl Numerics {
     /// WGSL's rules, except that infinities and NaNs are demanded, which it lets a device ignore.
     pub const WGSL: Self =
         Self { division_ulps: 2.5, flush_to_zero: true, wgsl_functions: true, ..Self::STRICT };
+
+    /// Fast maths and WGSL both leave the sign of zero open.
+    pub fn signs_zeros(self) -> bool {
+        !(self.any_zero_sign || self.finite_only || self.wgsl_functions)
+    }
 
     /// Whether `loosen` changes anything.
     #[inline]

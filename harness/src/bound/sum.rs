@@ -3,11 +3,29 @@
 use super::{Arith, Bound, Numerics};
 use crate::tensor::float::{self, Format};
 
+/// Adding a zero does not round. This many are counted all the same, for a kernel's steps around the sum.
+const COUNTED_ZEROS: u32 = 8;
+
+/// What matrix products tell of many finite terms at once.
+pub struct Totals {
+    /// No more terms than this, and no more that are other than zero than `nonzero`.
+    pub terms: u32,
+    pub nonzero: u32,
+    /// The exact sum is within `radius` of `middle`, but for the rounding of a sum of doubles.
+    pub middle: f64,
+    pub radius: f64,
+    /// The most that the terms' absolute values come to.
+    pub magnitude: f64,
+    pub are_whole: bool,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Sum {
     format: Format,
     flushes: bool,
     terms: u32,
+    nonzero: u32,
+    is_inexact: bool,
     /// Totals of the finite terms' ends.
     lo: f64,
     hi: f64,
@@ -27,20 +45,22 @@ impl Sum {
             format,
             flushes: numerics.flush_to_zero,
             terms: 0,
+            nonzero: 0,
+            is_inexact: numerics.inexact_sums,
             lo: 0.0,
             hi: 0.0,
             positive: 0.0,
             negative: 0.0,
-            whole_numbers: !numerics.inexact_sums,
+            whole_numbers: true,
             unbounded: Bound::NOTHING,
             certainly_nan: false,
             certainly_infinite: None,
         }
     }
 
-    /// For algorithms that round even on whole numbers, such as a running mean.
+    /// For algorithms that round even on whole numbers and zeros, such as a running mean.
     pub fn inexact(self) -> Self {
-        Self { whole_numbers: false, ..self }
+        Self { is_inexact: true, ..self }
     }
 
     #[inline]
@@ -61,11 +81,24 @@ impl Sum {
     #[inline]
     fn add_finite(&mut self, lo: f64, hi: f64) {
         self.terms += 1;
+        self.nonzero += u32::from(lo != 0.0 || hi != 0.0);
         self.lo += lo;
         self.hi += hi;
         self.positive += if hi > 0.0 { hi } else { 0.0 };
         self.negative -= if lo < 0.0 { lo } else { 0.0 };
         self.whole_numbers = self.whole_numbers && lo == hi && lo == (lo as i64) as f64;
+    }
+
+    #[inline]
+    pub fn add_totals(&mut self, totals: Totals) {
+        let Totals { terms, nonzero, middle, radius, magnitude, are_whole } = totals;
+        self.terms += terms;
+        self.nonzero += nonzero;
+        self.lo += middle - radius;
+        self.hi += middle + radius;
+        self.positive += 0.5 * (magnitude + middle + radius);
+        self.negative += 0.5 * (magnitude - middle + radius);
+        self.whole_numbers &= are_whole;
     }
 
     /// The product's own rounding is in the total's bound.
@@ -91,6 +124,7 @@ impl Sum {
         self.positive + self.negative
     }
 
+    #[inline]
     pub fn total(&self) -> Bound {
         if self.certainly_nan {
             return Bound::NAN;
@@ -112,7 +146,8 @@ impl Sum {
 
     /// The total of a kernel that rounds its partial sums to `format` this many times.
     pub fn total_in_parts(&self, format: Format, roundings: usize) -> Bound {
-        let in_parts = Self { format, terms: roundings as u32, ..*self }.total();
+        let in_parts =
+            Self { format, terms: roundings as u32, nonzero: roundings as u32, ..*self }.total();
         if format == self.format {
             self.total()
         } else {
@@ -121,11 +156,16 @@ impl Sum {
     }
 
     /// `((1 + u)^n - 1) * sum(abs(terms))`, and `n` underflows. Whole numbers that fit the significand add exactly.
+    #[inline]
     fn error(&self) -> f64 {
-        if self.whole_numbers && self.magnitude() * self.format.roundoff() <= 1.0 {
+        if self.whole_numbers
+            && !self.is_inexact
+            && self.magnitude() * self.format.roundoff() <= 1.0
+        {
             return 0.0;
         }
-        let terms = f64::from(self.terms);
+        let rounding = if self.is_inexact { self.terms } else { self.nonzero + COUNTED_ZEROS };
+        let terms = f64::from(rounding.min(self.terms));
         // The oracle's own sum rounds too.
         let growth = terms * (self.format.roundoff() + 2.0 * float::F64.roundoff());
         let relative = if growth < 0.5 { growth / (1.0 - growth) } else { libm::expm1(growth) };

@@ -1,8 +1,11 @@
 //! Changes to the shape of a case. They leave its results to be declared again by `Forecast::fit`.
 
 use super::{Arg, Case, Kind, Role, Source, TensorId};
-use crate::tensor::dtype::{DType, part_dtype, parts};
-use crate::tensor::{Array, Number, Order, Shape, flatten, row_major};
+use crate::tensor::dtype::{DType, parts};
+use crate::tensor::{
+    Array, Class, Drawn, Elements, MOST_LISTED, Number, Order, Shape, element_count, flatten,
+    row_major,
+};
 
 /// A number that takes part in a case's shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,10 +110,13 @@ impl Case {
     /// Brings every position below `limit`.
     pub fn wrap_indices(&mut self, limit: i64) {
         for id in self.index_tensors() {
-            for number in self.contents_mut(id).into_iter().flat_map(|contents| &mut contents.data)
-            {
-                if let Number::Int(position) = number {
-                    *position %= limit.max(1);
+            for contents in self.contents_mut(id) {
+                match contents.drawn() {
+                    Some(_) => redraw(contents, Class::Ints(0, limit.max(1) - 1)),
+                    None => contents.rewrite(|_, number| match number {
+                        Number::Int(position) => Number::Int(position % limit.max(1)),
+                        real => real,
+                    }),
                 }
             }
         }
@@ -132,6 +138,11 @@ impl Case {
         let order = others.map(|&other| other - u8::from(usize::from(other) > dim)).collect();
         self.reshape(id, order, |contents| {
             let mut thinner = resized(contents, dim, 1, Keep::Start);
+            if let Some(mut drawn) = thinner.drawn().cloned() {
+                drawn.shape.remove(dim);
+                drawn.strides.remove(dim);
+                return Array::from_drawn(thinner.dtype, drawn);
+            }
             thinner.shape.remove(dim);
             thinner
         });
@@ -141,6 +152,23 @@ impl Case {
     pub fn broadcast(&mut self, id: TensorId, shape: &[usize]) {
         let order = Some(self.tensors[id].order.clone()).filter(|order| order.len() == shape.len());
         self.reshape(id, order.unwrap_or_else(|| row_major(shape.len())), |contents| {
+            if let Some(own) = contents
+                .data
+                .drawn()
+                .filter(|it| it.shape == contents.shape && element_count(shape) > MOST_LISTED)
+            {
+                let strides = own
+                    .strides
+                    .iter()
+                    .zip(&own.shape)
+                    .map(|(&stride, &size)| if size == 1 { 0 } else { stride });
+                let strides =
+                    std::iter::repeat_n(0, shape.len() - own.shape.len()).chain(strides).collect();
+                return Array::from_drawn(
+                    contents.dtype,
+                    Drawn { shape: shape.into(), strides, ..own.clone() },
+                );
+            }
             let mut wider = Array {
                 shape: Shape::from_elem(1, shape.len() - contents.rank()),
                 ..contents.clone()
@@ -157,11 +185,15 @@ impl Case {
     pub fn retype(&mut self, id: TensorId, dtype: DType) {
         self.tensors[id].dtype = dtype;
         for contents in self.contents_mut(id) {
-            let elements = contents.data.chunks(parts(contents.dtype));
-            let numbers = elements
-                .flat_map(|old| old.iter().copied().chain([Number::Int(0)]).take(parts(dtype)));
-            contents.data = numbers.map(|number| number.stored_as(part_dtype(dtype))).collect();
-            contents.dtype = dtype;
+            let (old, own_parts) = (&*contents, parts(contents.dtype));
+            let part = |at: usize| match (at / parts(dtype), at % parts(dtype)) {
+                (element, part) if part < own_parts => old.data.get(element * own_parts + part),
+                _ => Number::Int(0),
+            };
+            *contents = match old.drawn() {
+                Some(drawn) => Array::from_drawn(dtype, drawn.clone()),
+                None => Array::new(dtype, &old.shape, (0..old.len() * parts(dtype)).map(part)),
+            };
         }
     }
 
@@ -215,19 +247,28 @@ impl Case {
     }
 }
 
-/// An array with another size in one dimension. It grows by repeating itself, or with ones if it is empty.
+/// Gives long, drawn contents another class. Others stay as they are.
+pub fn redraw(contents: &mut Array, class: Class) {
+    if let Some(old) = contents.drawn() {
+        let drawn = Drawn { nonzero: old.nonzero, ..Drawn::new(class, old.seed, &old.shape) };
+        *contents = Array::from_drawn(contents.dtype, drawn);
+    }
+}
+
+/// An array with another size in one dimension. A drawn one grows by drawing on, any other by
+/// repeating itself, and an empty one with ones.
 pub fn resized(array: &Array, dim: usize, size: usize, keep: Keep) -> Array {
     let (mut shape, old) = (array.shape.clone(), array.shape[dim]);
     shape[dim] = size;
     if array.is_empty() {
-        let one = Number::Int(1).stored_as(part_dtype(array.dtype));
-        return Array {
-            dtype: array.dtype,
-            data: vec![one; shape.iter().product::<usize>() * parts(array.dtype)],
-            shape,
-        };
+        let count = element_count(&shape) * parts(array.dtype);
+        return Array::new(array.dtype, &shape, std::iter::repeat_n(Number::Int(1), count));
     }
     let skipped = if keep == Keep::End { old.saturating_sub(size) } else { 0 };
+    if let Some(drawn) = array.drawn() {
+        let start = drawn.start + skipped * drawn.strides[dim];
+        return Array::from_drawn(array.dtype, Drawn { shape, start, ..drawn.clone() });
+    }
     array.rearranged(&shape, |index| {
         let mut source = Shape::from(index);
         source[dim] = (source[dim] + skipped) % old;

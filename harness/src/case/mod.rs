@@ -2,11 +2,14 @@
 
 mod edit;
 mod lex;
+mod memory;
 mod parse;
 mod print;
+mod recipe;
 mod signature;
 
-pub use edit::{Keep, Knob, resized};
+pub use edit::{Keep, Knob, redraw, resized};
+pub use memory::{Memory, Placement, Poison, View};
 pub use parse::{MAX_FIXTURE_BYTES, parse};
 pub use print::ramp;
 pub use signature::{Kind, Parameter, Results, Role, Set, Signature};
@@ -29,6 +32,7 @@ pub struct Case {
     pub outputs: Vec<TensorId>,
     /// Executions of one loaded method; at least one.
     pub steps: Vec<Step>,
+    pub memory: Memory,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -207,6 +211,16 @@ impl Case {
         shape.is_empty() && matches!(source, Source::Result) && self.nodes.iter().any(gives)
     }
 
+    /// The elements of all its tensors.
+    pub fn elements(&self) -> usize {
+        self.tensors.iter().map(|it| element_count(&it.shape)).fold(0, usize::saturating_add)
+    }
+
+    /// The elements of its largest tensor.
+    pub fn largest(&self) -> usize {
+        self.tensors.iter().map(|tensor| element_count(&tensor.shape)).max().unwrap_or(0)
+    }
+
     pub fn expects_error(&self) -> bool {
         self.steps.iter().any(|step| step.expects_error)
     }
@@ -270,6 +284,10 @@ impl Case {
             node.results.iter_mut().for_each(|id| *id = new_id(*id));
         }
         self.outputs.iter_mut().for_each(|id| *id = new_id(*id));
+        if let Placement::InPlace(id) = self.memory.placement {
+            self.memory.placement =
+                if used[id] { Placement::InPlace(new_id(id)) } else { Placement::Planned };
+        }
         let mut kept = used.iter();
         self.tensors.retain(|_| kept.next() == Some(&true));
     }

@@ -6,9 +6,10 @@ use opgauge_runtime::MAX_RANK;
 
 use super::lex::{Lexer, Position, SyntaxError, Token};
 use super::print::{VERSION, ramp};
+use super::recipe::{choice, recipe};
 use super::{
-    Arg, Case, Declared, Kind, MAX_ELEMENTS, Node, Parameter, Results, Signature, Source, Step,
-    TensorId,
+    Arg, Case, Declared, Kind, MAX_ELEMENTS, Node, Parameter, Placement, Poison, Results,
+    Signature, Source, Step, TensorId,
 };
 use crate::support::text::suggestion;
 use crate::tensor::dtype::{self, ALL, DType, int_range, is_integral, parts};
@@ -17,7 +18,7 @@ use crate::tensor::{Array, Number, Order, Shape, Typed, channels_last, element_c
 /// The largest fixture file that is read.
 pub const MAX_FIXTURE_BYTES: u64 = 16 << 20;
 /// The most elements that a fixture's tensors may have together, over all its steps.
-const MAX_FIXTURE_ELEMENTS: usize = 1 << 22;
+const MAX_FIXTURE_ELEMENTS: usize = 1 << 24;
 /// The most tensors in a fixture; likewise calls, outputs and steps.
 const MAX_ITEMS: usize = 4096;
 const KEYWORDS: [&str; 6] = ["input", "const", "state", "output", "expect", "step"];
@@ -39,6 +40,7 @@ pub fn parse(text: &str, operators: Lookup) -> Parsed<(Case, Vec<Position>)> {
         outputs: HashSet::new(),
         calls: Vec::new(),
         elements: 0,
+        memory_at: Position::default(),
     };
     parser.file()?;
     Ok((parser.case, parser.calls))
@@ -52,6 +54,8 @@ struct Parser<'a> {
     outputs: HashSet<TensorId>,
     calls: Vec<Position>,
     elements: usize,
+    /// Of the last setting of memory.
+    memory_at: Position,
 }
 
 impl<'a> Parser<'a> {
@@ -76,7 +80,7 @@ impl<'a> Parser<'a> {
         match (self.case.nodes.is_empty(), self.case.outputs.is_empty()) {
             (true, _) => self.lexer.position.error("the fixture calls no operator"),
             (_, true) => self.lexer.position.error("the fixture has no \"output\" line"),
-            _ => Ok(()),
+            _ => self.check_memory(),
         }
     }
 
@@ -91,7 +95,11 @@ impl<'a> Parser<'a> {
         if !KEYWORDS.contains(&word) {
             let declares =
                 matches!(self.lexer.second(), Token::Word(next) if dtype::parse(next).is_some());
-            let misspelt = suggestion(word, KEYWORDS);
+            // It is no keyword, so that a tensor may have this name.
+            if word == "memory" && !declares {
+                return self.memory();
+            }
+            let misspelt = suggestion(word, KEYWORDS.into_iter().chain(["memory"]));
             if !declares && self.lexer.second() != Token::Mark('(') && !misspelt.is_empty() {
                 return position.error(format!("unknown statement {}{misspelt}", self.lexer.token));
             }
@@ -128,7 +136,7 @@ impl<'a> Parser<'a> {
             return position
                 .error(format!("a fixture may have at most {MAX_FIXTURE_ELEMENTS} elements"));
         }
-        let Case { tensors, nodes, outputs, steps } = &self.case;
+        let Case { tensors, nodes, outputs, steps, .. } = &self.case;
         if tensors.len().max(nodes.len()).max(outputs.len()).max(steps.len()) > MAX_ITEMS {
             return position.error(format!(
                 "a fixture may have at most {MAX_ITEMS} tensors, calls, outputs or steps"
@@ -180,6 +188,63 @@ impl<'a> Parser<'a> {
                 return Ok(());
             }
         }
+    }
+
+    fn memory(&mut self) -> Parsed<()> {
+        enum Setting {
+            Placed(Placement),
+            Poisoned(Poison),
+            InPlace,
+            Reloaded,
+        }
+        loop {
+            self.lexer.advance();
+            let position = self.lexer.position;
+            let placements = Placement::NAMED.map(|(name, it)| (name, Setting::Placed(it)));
+            let poisons = Poison::NAMED.map(|(name, it)| (name, Setting::Poisoned(it)));
+            let others = [("in_place", Setting::InPlace), ("reloaded", Setting::Reloaded)];
+            let settings = placements.into_iter().chain(poisons).chain(others);
+            let before = self.case.memory;
+            match choice(&mut self.lexer, "setting of memory", settings.collect())? {
+                Setting::Placed(placement) => self.case.memory.placement = placement,
+                Setting::Poisoned(poison) => self.case.memory.poison = poison,
+                Setting::Reloaded => self.case.memory.reloaded = true,
+                Setting::InPlace => {
+                    self.lexer.expect('(')?;
+                    let input = tensor(&mut self.lexer, &self.names)?;
+                    self.lexer.expect(')')?;
+                    self.case.memory.placement = Placement::InPlace(input);
+                }
+            }
+            let now = self.case.memory;
+            if (before.placement != Placement::default() && before.placement != now.placement)
+                || (before.poison != Poison::default() && before.poison != now.poison)
+            {
+                return position.error("this contradicts an earlier setting of memory");
+            }
+            self.memory_at = position;
+            if self.lexer.token != Token::Mark(',') {
+                return Ok(());
+            }
+            if matches!(self.lexer.second(), Token::Newline | Token::End) {
+                self.lexer.advance();
+                return Ok(());
+            }
+        }
+    }
+
+    /// A setting that has no effect would make a test that checks less than it says.
+    fn check_memory(&self) -> Parsed<()> {
+        let (asked, effective) = (self.case.memory, self.case.memory_in_effect());
+        let why = match asked.placement {
+            _ if asked.reloaded != effective.reloaded => "reloaded needs a const of a float dtype",
+            placement if placement == effective.placement => return Ok(()),
+            Placement::InPlace(_) => {
+                "in_place needs one valid, elementwise call, and a static input of its result's type"
+            }
+            _ => "this placement needs an input with elements, and no call that changes an input",
+        };
+        self.memory_at.error(why)
     }
 
     fn expectation(&mut self) -> Parsed<()> {
@@ -277,6 +342,9 @@ impl<'a> Parser<'a> {
             self.spend(position, count)?;
         }
         let data = match self.lexer.token {
+            Token::Word("draw") => {
+                return Ok(Array::from_drawn(dtype, recipe(&mut self.lexer, &shape)?));
+            }
             Token::Word(pattern @ ("fill" | "ramp")) => {
                 self.lexer.advance();
                 self.lexer.expect('(')?;
@@ -289,7 +357,11 @@ impl<'a> Parser<'a> {
                 }
             }
             Token::Mark('[') => self.lexer.list(BRACKETS, |lexer| element(lexer, dtype))?,
-            _ => return self.lexer.unexpected("a list of values, fill(...) or ramp(...)"),
+            _ => {
+                return self
+                    .lexer
+                    .unexpected("a list of values, fill(...), ramp(...) or draw(...)");
+            }
         };
         if data.len() != count {
             return position.error(format!(
@@ -298,7 +370,7 @@ impl<'a> Parser<'a> {
                 data.len()
             ));
         }
-        Ok(Array { dtype, shape, data })
+        Ok(Array::new(dtype, &shape, data))
     }
 
     fn node(&mut self) -> Parsed<()> {
@@ -408,7 +480,7 @@ fn shape(lexer: &mut Lexer) -> Parsed<Shape> {
     Ok(sizes.into())
 }
 
-fn flag(word: &str) -> Option<bool> {
+pub(super) fn flag(word: &str) -> Option<bool> {
     word.to_ascii_lowercase().parse().ok()
 }
 

@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use super::{Arg, Case, Kind, Node, Parameter, Source, Step, TensorId};
+use super::{Arg, Case, Kind, Memory, Node, Parameter, Placement, Poison, Source, Step, TensorId};
 use crate::tensor::dtype::DType;
-use crate::tensor::{Array, Layout, Number, Typed, bracketed};
+use crate::tensor::{Array, Class, Drawn, Elements, Layout, Number, Typed, bracketed};
 
 /// The version of the fixture format.
 pub const VERSION: u32 = 1;
@@ -54,6 +54,29 @@ impl Case {
     }
 }
 
+fn name_of<T: PartialEq>(value: T, named: &[(&str, T)]) -> Option<String> {
+    named.iter().find(|(_, other)| *other == value).map(|(name, _)| (*name).into())
+}
+
+/// The arguments of `draw`, less those that have their defaults.
+fn recipe(drawn: &Drawn) -> String {
+    let Drawn { class, nonzero, seed, period, shape, start, strides } = drawn;
+    let class_text = match *class {
+        Class::Ints(lo, hi) => Some(format!("ints({lo}, {hi})")),
+        Class::Reals(lo, hi) => Some(format!("reals({lo:?}, {hi:?})")),
+        named => name_of(named, &Class::NAMED),
+    };
+    let arguments = [
+        class_text,
+        Some(format!("seed={seed}")),
+        nonzero.then(|| "nonzero=true".into()),
+        (*period != class.usual_period(shape)).then(|| format!("period={period}")),
+        (*start != 0).then(|| format!("start={start}")),
+        (!drawn.is_dense()).then(|| format!("strides={}", bracketed(strides))),
+    ];
+    arguments.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
 struct Printer<'a> {
     case: &'a Case,
     names: Vec<String>,
@@ -81,6 +104,7 @@ impl Printer<'_> {
             )?;
         }
         writeln!(text, "output {}", self.joined(&case.outputs, |id| self.names[id].clone()))?;
+        self.memory(text)?;
         self.expectations(text, &case.steps[0])?;
         for step in &case.steps[1..] {
             writeln!(text, "step")?;
@@ -90,6 +114,18 @@ impl Printer<'_> {
             self.expectations(text, step)?;
         }
         Ok(())
+    }
+
+    fn memory(&self, text: &mut String) -> std::fmt::Result {
+        let Memory { placement, poison, reloaded } = self.case.memory_in_effect();
+        let placement = match placement {
+            Placement::InPlace(id) => Some(format!("in_place({})", self.names[id])),
+            other => name_of(other, &Placement::NAMED),
+        };
+        let words =
+            [placement, name_of(poison, &Poison::NAMED), reloaded.then(|| "reloaded".into())];
+        let words: Vec<_> = words.into_iter().flatten().collect();
+        if words.is_empty() { Ok(()) } else { writeln!(text, "memory {}", words.join(", ")) }
     }
 
     fn expectations(&self, text: &mut String, step: &Step) -> std::fmt::Result {
@@ -121,11 +157,16 @@ impl Printer<'_> {
         } else {
             format!("sized{} ", bracketed(shape))
         };
+        if let Some(drawn) = contents.drawn() {
+            return format!("{sizes}draw({})", recipe(drawn));
+        }
         let text = |number: Number| number.text(*dtype);
+        let data: Vec<_> = data.iter().collect();
         if data.len() > 3 && data.iter().all(|number| *number == data[0]) {
             return format!("{sizes}fill({})", text(data[0]));
         }
-        if data.len() > 8 && ramp(data[0], *dtype).zip(data).all(|(step, number)| step == *number) {
+        if data.len() > 8 && ramp(data[0], *dtype).zip(&data).all(|(step, number)| step == *number)
+        {
             return format!("{sizes}ramp({})", text(data[0]));
         }
         let lines: Vec<_> =

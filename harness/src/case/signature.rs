@@ -121,6 +121,10 @@ pub struct Signature {
     pub computes: bool,
     /// Its operands are matched element by element, so unequal shapes mean broadcasting.
     pub broadcasts: bool,
+    /// Each element of its result comes from those at the same place, so it may work in place.
+    pub is_elementwise: bool,
+    /// The sign of each zero that it gives is defined.
+    pub is_signed: bool,
     /// Its results are drawn at random.
     pub is_random: bool,
     /// ExecuTorch's exporter decomposes or replaces it.
@@ -136,7 +140,8 @@ impl PartialEq for Signature {
 impl Signature {
     /// Reads a line as `ops/signatures.txt` has them.
     pub fn parse(line: &'static str, set: Set, index: usize) -> Option<Self> {
-        const FACTS: [&str; 4] = ["computes", "broadcasts", "random", "rewritten"];
+        const FACTS: [&str; 6] =
+            ["computes", "broadcasts", "elementwise", "signed", "random", "rewritten"];
         let (call, outcome) = line.split_once(" -> ")?;
         let mut outcome = outcome.split(' ');
         let results = match outcome.next()? {
@@ -149,7 +154,8 @@ impl Signature {
         };
         let facts: Vec<_> =
             outcome.map(|fact| FACTS.contains(&fact).then_some(fact)).collect::<Option<_>>()?;
-        let [computes, broadcasts, is_random, is_rewritten] = FACTS.map(|it| facts.contains(&it));
+        let [computes, broadcasts, is_elementwise, is_signed, is_random, is_rewritten] =
+            FACTS.map(|it| facts.contains(&it));
         let mut words = call.split(' ');
         let name = words.next()?;
         let short_name = name.split_once("::")?.1;
@@ -163,6 +169,8 @@ impl Signature {
             results,
             computes,
             broadcasts,
+            is_elementwise,
+            is_signed,
             is_random,
             is_rewritten,
         })

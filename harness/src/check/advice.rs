@@ -41,6 +41,21 @@ fn liberties(base: Numerics) -> Vec<(String, Numerics)> {
     lines
 }
 
+/// One that takes the liberties of all those lines.
+fn loosest(base: Numerics) -> Numerics {
+    Numerics {
+        flush_to_zero: true,
+        inexact_sums: true,
+        transformed_convolution: true,
+        narrow_sums: true,
+        precision: if base.precision == Precision::F32 { Precision::F16 } else { base.precision },
+        division_ulps: base.division_ulps.max(16.0),
+        function_ulps: base.function_ulps.max(4096.0),
+        function_absolute_error: base.function_absolute_error.max(1e-3),
+        ..base
+    }
+}
+
 impl Checker {
     /// The narrowest line under which the failure passes, and none of the `others` like it fails.
     pub fn accepting_line(
@@ -49,21 +64,26 @@ impl Checker {
         others: impl Iterator<Item = Problem>,
     ) -> Result<Option<String>> {
         let Failing { case, forecast, failure } = failing;
+        if failure.symptom == Symptom::ZeroSign {
+            return Ok(Some("any_zero_sign = true".into()));
+        }
         if failure.symptom != Symptom::Value || case.expects_error() {
             return Ok(None);
         }
         let mut lines = liberties(self.expectations.profile);
-        let timeout = self.limits.timeout;
+        let timeout = self.limits.timeout_for(case, forecast);
         let outputs = self.execute(case, timeout)?.reply.executions;
         let base = self.expectations.profile;
         let verdict = |numerics| judge_under(numerics, case, forecast, &outputs);
-        let fails_again = matches!(verdict(base), Verdict::Fail(_));
-        lines.retain(|(_, numerics)| fails_again && verdict(*numerics) == Verdict::Pass);
+        let fails = |numerics| matches!(verdict(numerics), Verdict::Fail(_));
+        let is_inexact = fails(base) && !fails(loosest(base));
+        lines.retain(|(_, numerics)| is_inexact && verdict(*numerics) == Verdict::Pass);
         if lines.is_empty() {
             return Ok(None);
         }
         for Problem { case, forecast } in others.filter(|other| other.case.nodes.len() == 1) {
-            let outputs = self.execute(&case, timeout)?.reply.executions;
+            let outputs =
+                self.execute(&case, self.limits.timeout_for(&case, &forecast))?.reply.executions;
             lines.retain(|(_, numerics)| {
                 !matches!(judge_under(*numerics, &case, &forecast, &outputs), Verdict::Fail(_))
             });

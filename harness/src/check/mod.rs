@@ -1,6 +1,7 @@
 //! Runs one case on a backend and says what came of it.
 
 mod advice;
+mod intake;
 mod isolate;
 #[cfg(test)]
 mod oracle_tests;
@@ -9,26 +10,31 @@ mod symptom;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use opgauge_runtime::internal::worker::{PTE, Reply, Request, Stop};
+pub use intake::Intake;
+use opgauge_runtime::internal::worker::{Fence, PTE, Reply, Request, Side, Stop};
 use opgauge_runtime::{OwnKernels, Tensor};
 pub use stored::{Checked, SEVERAL, Stored};
 pub use symptom::{model_failure, verdict_if_stopped};
 
 use crate::backend::{Capabilities, Export, Limits, Runner, Target};
-use crate::case::{Case, Source, TensorId};
+use crate::case::{Case, Placement, Source, TensorId};
 use crate::expect::Expectations;
-use crate::format::pte::{Poison, Pte};
+use crate::format::pte::{Pte, StoredPoison};
 use crate::format::{self, Format};
 use crate::ops::Context;
 use crate::oracle::judge::judge_under;
 use crate::oracle::{Failure, Forecast, Skip, Symptom, Verdict, invalidity};
-use crate::tensor::POISON;
 
 /// Once an operator is known to hang, its cases wait only this share of the timeout.
 const IMPATIENCE: u32 = 20;
+/// Whole pages of padding, which move a guard page away from an input and leave its alignment as it is.
+const FAR: u32 = 1 << 20;
+
+/// A case of more elements is exported alone.
+const MOST_BATCHED: usize = 1 << 16;
 
 /// One runner, and what it takes to put cases to it.
 pub struct Checker {
@@ -36,10 +42,13 @@ pub struct Checker {
     pub capabilities: Capabilities,
     pub limits: Limits,
     pub expectations: Arc<Expectations>,
+    pub intake: Intake,
+    /// How long it has waited for the backend to start and to answer.
+    pub waited: Duration,
     /// The program has just run on other values, and passed in its batch or else runs alone now.
     pub trusts_batch: bool,
     /// Whether the programs that it runs have their poison stored in them.
-    pub poison: Poison,
+    pub poison: StoredPoison,
     /// Until a `.pte` program has run, it is open whether the backend loads stored poison.
     may_omit_poison: bool,
     format: Box<dyn Format>,
@@ -62,6 +71,7 @@ type Ran = (Verdict, Vec<Vec<Tensor>>);
 
 impl Checker {
     pub fn start(backend: &Target, limits: Limits) -> Result<Self> {
+        let start = Instant::now();
         let runner = backend.start()?;
         let known = |name| Some((name == PTE, format::named(name)?));
         let (is_pte, format) =
@@ -69,12 +79,17 @@ impl Checker {
                 format!("backend {} takes no format that opgauge writes", backend.name)
             })?;
         Ok(Self {
+            intake: Intake {
+                description: runner.description().clone().into(),
+                expectations: backend.expectations.clone(),
+            },
+            waited: start.elapsed(),
             runner,
             capabilities: backend.capabilities,
             limits,
             expectations: backend.expectations.clone(),
             trusts_batch: false,
-            poison: Poison::Stored,
+            poison: StoredPoison::Included,
             may_omit_poison: is_pte,
             format,
             export: Export::Batched,
@@ -83,26 +98,15 @@ impl Checker {
         })
     }
 
-    /// Why the case is not put to the backend, if it is not.
-    pub fn skip(&self, case: &Case) -> Option<Verdict> {
-        let mut names = case.nodes.iter().map(|node| node.operator.name);
-        match names.find(|name| !self.runner.description().has(name)) {
-            Some(name) => {
-                Some(Verdict::Unsupported(Skip::Missing, format!("the backend lacks {name}")))
-            }
-            None => Some(Verdict::Unsupported(
-                Skip::OutOfScope,
-                self.expectations.scope.excludes(case)?,
-            )),
-        }
-    }
-
     /// Has a backend that exports its programs do so for these cases together.
     pub fn prepare<'a>(&mut self, cases: impl Iterator<Item = &'a Case>) -> Result<()> {
         let mut programs = Vec::new();
         let mut format = PTE;
         for case in cases.filter(|case| {
-            self.capabilities.exports() && self.expectations.scope.excludes(case).is_none()
+            // Each case of a batch runs all of the others too.
+            self.capabilities.exports()
+                && case.elements() <= MOST_BATCHED
+                && self.expectations.scope.excludes(case).is_none()
         }) {
             let exposed = (!case.is_exposed()).then(|| case.exposed());
             for case in [case].into_iter().chain(&exposed) {
@@ -117,7 +121,7 @@ impl Checker {
     /// A graph runs twice: exposed, so that each node is judged alone, and then as it stands, so
     /// that fusion and the reuse of memory happen.
     pub fn try_case(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
-        if let Some(skipped) = self.skip(case) {
+        if let Some(skipped) = self.intake.skip(case) {
             return Ok(skipped);
         }
         if case.is_exposed() {
@@ -167,21 +171,22 @@ impl Checker {
         };
         let may_be_unloaded = is_refusal(&ran) || (case.expects_error() && ran.0 == Verdict::Pass);
         if self.may_omit_poison && may_be_unloaded {
-            let stored = std::mem::replace(&mut self.format, Box::new(Pte::new(Poison::Omitted)));
+            let stored =
+                std::mem::replace(&mut self.format, Box::new(Pte::new(StoredPoison::Omitted)));
             let plain = self.run_once(case, forecast)?;
             if !plain.1.is_empty() || (matches!(plain.0, Verdict::Fail(_)) && !is_refusal(&plain)) {
                 ran = plain;
-                self.poison = Poison::Omitted;
+                self.poison = StoredPoison::Omitted;
             } else {
                 self.format = stored;
             }
         }
-        self.may_omit_poison &= ran.1.is_empty() && self.poison == Poison::Stored;
+        self.may_omit_poison &= ran.1.is_empty() && self.poison == StoredPoison::Included;
         if !ran.1.is_empty() {
             self.working.extend(case.nodes.iter().map(|node| node.operator.index));
         }
         let has_state = || case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
-        if self.poison == Poison::Omitted && is_refusal(&ran) && has_state() {
+        if self.poison == StoredPoison::Omitted && is_refusal(&ran) && has_state() {
             let why = "the backend loads no program whose buffers have initial data";
             ran.0 = Verdict::Unsupported(Skip::Declined, why.into());
         }
@@ -189,19 +194,43 @@ impl Checker {
     }
 
     fn run_once(&mut self, case: &Case, forecast: &Forecast) -> Result<Ran> {
-        let execution = self.execute_patiently(case)?;
+        let timeout = self.limits.timeout_for(case, forecast);
+        // Another export would give the weights another address.
+        if case.memory_in_effect().reloaded && !self.capabilities.exports() {
+            let before = self.execute_patiently(&case.with_other_weights(), timeout)?;
+            before.stray.inspect(|_| self.runner.renew());
+        }
+        let execution = self.execute_patiently(case, timeout)?;
         // One of PyTorch's known bugs damages its heap, which would be blamed on a later case.
         if execution.stray.is_some()
             || (forecast.dispute.is_some() && self.capabilities.is_reference)
         {
             self.runner.renew();
         }
-        Ok((self.verdict_on(case, forecast, &execution), execution.reply.executions))
+        let mut verdict = self.verdict_on(case, forecast, &execution);
+        if let Verdict::Fail(failure @ Failure { symptom: Symptom::Crash, .. }) = &mut verdict
+            && let Some(detail) = self.overread(case, timeout)?
+        {
+            (failure.symptom, failure.detail) = (Symptom::Overread, detail.into());
+        }
+        Ok((verdict, execution.reply.executions))
+    }
+
+    /// Describes a crash that does not happen when the guard pages are far from the inputs.
+    fn overread(&mut self, case: &Case, timeout: Duration) -> Result<Option<&'static str>> {
+        let detail = match case.memory_in_effect().placement {
+            Placement::GuardAfter => {
+                "it touched the guard page after an input; `padding` in [scope] declares bytes that may be read there"
+            }
+            Placement::GuardBefore => "it touched the guard page before an input",
+            _ => return Ok(None),
+        };
+        let stop = self.execute_padded(case, timeout, FAR)?.reply.stop;
+        Ok((!matches!(stop, Some(Stop::Crashed(_)))).then_some(detail))
     }
 
     /// The first time that an operator gives no answer, the machine may only have stalled.
-    fn execute_patiently(&mut self, case: &Case) -> Result<Execution> {
-        let timeout = self.limits.timeout;
+    fn execute_patiently(&mut self, case: &Case, timeout: Duration) -> Result<Execution> {
         if case.nodes.iter().any(|node| self.hanging.contains(&node.operator.index)) {
             return self.execute(case, timeout / IMPATIENCE);
         }
@@ -218,18 +247,37 @@ impl Checker {
 
     /// Lowers the case, runs its steps, and looks at the guards around its tensors.
     pub fn execute(&mut self, case: &Case, timeout: Duration) -> Result<Execution> {
+        self.execute_padded(case, timeout, 0)
+    }
+
+    fn execute_padded(
+        &mut self,
+        case: &Case,
+        timeout: Duration,
+        further: u32,
+    ) -> Result<Execution> {
+        let declared = self.expectations.scope.padding.unwrap_or(self.capabilities.padding);
+        let fence = match case.memory_in_effect().placement {
+            Placement::GuardAfter => Some(Fence { side: Side::After, padding: declared + further }),
+            Placement::GuardBefore => Some(Fence { side: Side::Before, padding: further }),
+            Placement::Unaligned => Some(Fence { side: Side::Neither, padding: 0 }),
+            _ => None,
+        };
         let inputs: Vec<_> = (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
         let lowered = match self.format.lower(case) {
             Ok(lowered) => lowered,
             Err(why) => return Ok(Execution { reply: Stop::Unsupported(why).into(), stray: None }),
         };
         let request = Request {
-            poison: Some(POISON),
+            poison: Some(case.memory.poison as u8),
+            fence,
             own_kernels: OwnKernels::All,
             memory_limit: self.limits.memory,
             ..lowered.request(&inputs)
         };
+        let start = Instant::now();
         let reply = self.runner.run_as(self.export, &request, timeout)?;
+        self.waited += start.elapsed();
         let stray = match (&reply.stop, &reply.memory, &lowered.memory, inputs.last()) {
             (None, Some(arena), Some(plan), Some(last)) => plan.stray_write(case, arena, last),
             _ => None,

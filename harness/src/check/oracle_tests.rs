@@ -14,9 +14,10 @@ use crate::support::rng::Rng;
 use crate::tensor::dtype::{ALL, DType, is_integral, part_dtype};
 use crate::tensor::{Array, Number, element_count, row_major};
 
-fn cases_of(operator: &'static Signature, count: u64) -> impl Iterator<Item = Problem> {
+fn cases_of(operator: &'static Signature, count: usize) -> impl Iterator<Item = Problem> {
     let suite = Suite { operators: vec![operator], seed: 1 };
-    (0..count).map(move |index| suite.case(index))
+    let indices: Vec<_> = suite.small_indices().take(count).collect();
+    indices.into_iter().map(move |index| suite.case(index))
 }
 
 const RECORDED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/pytorch-answers.txt");
@@ -64,8 +65,7 @@ fn a_factor_may_underflow_when_it_is_scaled_first() {
     let problem = fixture::from_text(&text).unwrap();
     // PyTorch gives the first.
     for (answer, is_right) in [(0.0, true), (1.1920929e-7f32, true), (1e-6, false)] {
-        let data = vec![Number::Real(answer.into())];
-        let answers = [Array { dtype: DType::F32, shape: [1, 1][..].into(), data }];
+        let answers = [Array::new(DType::F32, &[1, 1], [Number::Real(answer.into())])];
         assert_eq!(verdict_on(&problem, &answers) == Verdict::Pass, is_right);
     }
 }
@@ -85,7 +85,7 @@ fn only_a_subnormal_bf16_factor_may_count_as_zero(
         format!("input a {dtype}[1,1,1] = [{factor:e}]\ninput b {dtype}[1,1,1] = [1e38]");
     let text = format!("opgauge 1\n{operands}\ny {dtype}[1,1,1] = {call}\noutput y");
     let problem = fixture::from_text(&text).unwrap();
-    let zero = Array { data: vec![Number::Real(0.0)], ..problem.case.steps[0].inputs[0].clone() };
+    let zero = Array::new(problem.case.tensors[0].dtype, &[1, 1, 1], [Number::Real(0.0)]);
     assert_eq!(!matches!(verdict_on(&problem, &[zero]), Verdict::Fail(_)), is_right);
 }
 
@@ -106,13 +106,13 @@ fn the_oracle_rejects_those_answers_once_they_are_a_little_off() {
     for (problem, mut answers) in recorded() {
         let dtype = part_dtype(answers[0].dtype);
         let off = 64.0 * crate::tensor::float::Format::of(dtype).roundoff().max(1e-5);
-        for number in &mut answers[0].data {
+        answers[0].rewrite(|_, number| {
             let value = if number.to_f64().is_finite() { number.to_f64() } else { 0.0 };
-            *number = match *number {
+            match number {
                 Number::Int(whole) if is_integral(dtype) => Number::Int(whole ^ 1),
-                _ => Number::Real(value + off * value.abs().max(1.0)).stored_as(dtype),
-            };
-        }
+                _ => Number::Real(value + off * value.abs().max(1.0)),
+            }
+        });
         rejected += usize::from(matches!(verdict_on(&problem, &answers), Verdict::Fail(_)));
         all += 1;
     }
@@ -137,11 +137,8 @@ fn random_operators_are_judged_by_their_moments() {
             "opgauge 1\ny f64[2000] = {operator}.out([2000])\noutput y"
         ))
         .unwrap();
-        let samples = Array {
-            dtype: DType::F64,
-            shape: [2000][..].into(),
-            data: (0..2000).map(|_| Number::Real(sample(&mut rng))).collect(),
-        };
+        let samples =
+            Array::new(DType::F64, &[2000], (0..2000).map(|_| Number::Real(sample(&mut rng))));
         assert_eq!(verdict_on(&problem, &[samples]) == Verdict::Pass, is_right);
     }
 }

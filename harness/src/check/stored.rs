@@ -8,7 +8,7 @@ use opgauge_runtime::OwnKernels;
 
 use super::{Checker, verdict_if_stopped};
 use crate::backend::Limits;
-use crate::case::Signature;
+use crate::case::{Poison, Signature};
 use crate::format::folder;
 use crate::format::pte::Model;
 use crate::generate::Suite;
@@ -48,6 +48,14 @@ impl Stored {
         let fixture = Some(path.join(folder::FIXTURE)).filter(|path| path.exists());
         let fixture = fixture.map(|path| fixture::read(&path)).transpose()?;
         Ok(Self { program: Some((model, expected)), fixture })
+    }
+
+    /// Finds what is wrong with its files, and gives the operators of its fixture.
+    pub fn preview(path: &Path, memory_limit: u64) -> Result<Vec<&'static Signature>> {
+        if path.is_dir() {
+            return Ok(Self::read(path, memory_limit)?.operators().collect());
+        }
+        Ok(fixture::preview(path)?.nodes.iter().map(|node| node.operator).collect())
     }
 
     pub fn fixture(&self) -> Option<&Problem> {
@@ -112,7 +120,7 @@ impl Stored {
 fn runs_anything(checker: &mut Checker, operator: &'static Signature) -> Result<bool> {
     let suite = Suite { operators: vec![operator], seed: 1 };
     let scope = checker.expectations.scope.clone();
-    let calls = (0..1000).map(|index| suite.first_call(index));
+    let calls = suite.small_indices().take(1000).map(|index| suite.first_call(index));
     for Problem { case, forecast } in
         calls.filter(|it| scope.excludes(&it.case).is_none()).take(CONTROLS)
     {
@@ -160,9 +168,12 @@ fn run_program(
             )));
         };
         let got = Array::from_tensor(&file::storable(got)?);
-        if let Err(Mismatch { symptom, detail, evidence, .. }) =
-            compare_plainly(|| format!("output {position}"), &Array::from_tensor(expected), &got)
-        {
+        if let Err(Mismatch { symptom, detail, evidence, .. }) = compare_plainly(
+            || format!("output {position}"),
+            &Array::from_tensor(expected),
+            &got,
+            Poison::default(),
+        ) {
             return Ok(Verdict::Fail(Failure { evidence, ..fail(symptom, detail) }));
         }
     }

@@ -35,10 +35,11 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Status> {
     let (start, paths, program_limits) =
         (Instant::now(), discover(&arguments.paths)?, arguments.limits.or_timeout(PROGRAM_TIMEOUT));
+    crate::support::memory::keep_large_blocks();
     // Every file is read once before anything runs, so that a bad one costs no time and leaves no partial report.
     let mut operators = Vec::new();
     for path in &paths {
-        operators.extend(Stored::read(path, program_limits.memory)?.operators());
+        operators.extend(Stored::preview(path, program_limits.memory)?);
     }
     operators.sort_by_key(|operator| operator.index);
     operators.dedup();
@@ -104,6 +105,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         });
         report.required.extend(required.map(|required| (operator.clone(), required)));
     }
+    report.backend_seconds = checker.waited.as_secs_f64();
     report.known = excuses.known.entries();
     report.finish(start.elapsed().as_secs_f64());
     conclude(&report, &arguments.report.files, Ok(()))

@@ -12,10 +12,10 @@ use crate::backend::Spec;
 use crate::case::Signature;
 use crate::generate::Suite;
 use crate::tensor::Layout;
-use crate::tensor::dtype::{ALL, DType};
+use crate::tensor::dtype::{ALL, DTypes};
 
 /// Enough of an operator's cases to meet each layout in each dtype.
-const SAMPLE: u64 = 600;
+const SAMPLE: usize = 600;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,30 +25,19 @@ pub struct Arguments {
     suite: SuiteOptions,
 }
 
-/// For each dtype, the letters of the layouts that an operator's first cases have.
-fn coverage(operator: &'static Signature, seed: u64) -> Vec<(DType, String)> {
+/// For each dtype that an operator's first cases have, the letters of their layouts.
+fn coverage(operator: &'static Signature, seed: u64) -> Vec<String> {
     let suite = Suite { operators: vec![operator], seed };
-    let mut seen: Vec<_> = ALL.iter().map(|dtype| (dtype, [false; 3])).collect();
-    for case in (0..SAMPLE).map(|index| suite.first_call(index).case) {
-        let dtype = case.nodes[0].subject().map(|id| case.tensors[id].dtype);
-        let Some((_, layouts)) = seen.iter_mut().find(|(known, _)| Some(*known) == dtype) else {
-            continue;
-        };
-        for order in case.tensors.iter().map(|tensor| &tensor.order) {
-            layouts[Layout::of(order) as usize] = true;
+    let (mut dtypes, mut letters) = (DTypes::default(), ['-'; 3]);
+    for case in suite.small_indices().take(SAMPLE).map(|index| suite.first_call(index).case) {
+        let subject = case.nodes[0].subject();
+        dtypes = subject.map_or(dtypes, |id| dtypes.with(case.tensors[id].dtype));
+        for layout in case.tensors.iter().map(|tensor| Layout::of(&tensor.order) as usize) {
+            letters[layout] = ['r', 'c', 'p'][layout];
         }
     }
-    let letters = |layouts: [bool; 3]| {
-        layouts
-            .iter()
-            .zip("rcp".chars())
-            .map(|(&seen, letter)| if seen { letter } else { '-' })
-            .collect()
-    };
-    seen.into_iter()
-        .map(|(dtype, layouts)| {
-            (dtype, if layouts == [false; 3] { ".".into() } else { letters(layouts) })
-        })
+    ALL.iter()
+        .map(|it| if dtypes.contains(it) { String::from_iter(letters) } else { ".".into() })
         .collect()
 }
 
@@ -62,7 +51,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         write!(text, "\n{:width$}", operator.name)?;
         coverage(operator, suite.seed)
             .iter()
-            .try_for_each(|(_, letters)| write!(text, " {letters:>4}"))?;
+            .try_for_each(|letters| write!(text, " {letters:>4}"))?;
         text +=
             if runner.description().has(operator.name) { "" } else { "  missing from the backend" };
     }

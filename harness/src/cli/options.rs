@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use clap::builder::RangedU64ValueParser;
 
 use crate::backend::{Limits, Target, Tools};
 use crate::findings::Exporter;
@@ -15,7 +16,6 @@ use crate::support::files;
 
 /// How long a stored program, which may be a whole model, may take unless the user says otherwise.
 pub const PROGRAM_TIMEOUT: Duration = Duration::from_secs(120);
-pub const DEFAULT_CASES: u64 = 10_000;
 
 #[derive(Args)]
 pub struct BackendOptions {
@@ -125,8 +125,8 @@ impl ReportOptions {
 
 #[derive(Args)]
 pub struct LimitOptions {
-    /// How long one case may take before it counts as a hang [default: 1 to 30, by backend; 120 for
-    /// a program file]
+    /// How long a small case may take before it counts as a hang; a large one gets more [default: 1
+    /// to 30, by backend; 120 for a program file]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
     /// The most memory that a program may ask for, in bytes or with K, M or G
@@ -148,6 +148,13 @@ pub struct SuiteOptions {
     /// With the operators, it fixes every case
     #[arg(long, default_value_t = 1, value_name = "S")]
     seed: u64,
+}
+
+#[derive(Args)]
+pub struct SizeOptions {
+    /// No tensor of a generated case is larger [default: about 2 million]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub max_elements: Option<usize>,
 }
 
 impl SuiteOptions {

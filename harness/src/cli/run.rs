@@ -1,15 +1,17 @@
 //! `opgauge run`
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Args, value_parser};
 
 use super::options::{
-    BackendOptions, DEFAULT_CASES, LimitOptions, ReportOptions, SuiteOptions, seconds,
+    BackendOptions, LimitOptions, ReportOptions, SizeOptions, SuiteOptions, seconds,
 };
 use super::{Status, conclude, print, progress_bar};
+use crate::generate::MOST_CASES;
 use crate::report::{Kind, Report};
 use crate::run::{Budget, Progress, Run, Shard, update};
 use crate::support::text::note;
@@ -21,8 +23,11 @@ pub struct Arguments {
     backend: BackendOptions,
     #[command(flatten)]
     suite: SuiteOptions,
-    /// How many cases to run, over all the operators [default: 10000]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 62))]
+    #[command(flatten)]
+    size: SizeOptions,
+    /// How many cases to run, in the backend's scope and over all its operators [default: 2000 for
+    /// each, or as many as 30 seconds allow]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MOST_CASES))]
     cases: Option<u64>,
     /// Run for this long instead, shrinking included
     #[arg(long, conflicts_with = "cases", value_name = "SECONDS", value_parser = seconds)]
@@ -62,6 +67,9 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     if arguments.suite.is_default() {
         suite.operators.extend(backend.expectations.scope.beyond_default.iter());
     }
+    if let Some(most) = arguments.size.max_elements {
+        Arc::make_mut(&mut backend.expectations).scope.limit_elements(most);
+    }
     let before = backend.expectations.clone();
     if !arguments.update && before.records_other_cases(&suite) {
         note(
@@ -77,7 +85,9 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         suite: &suite,
         budget: arguments
             .time
-            .map_or(Budget::Cases(arguments.cases.unwrap_or(DEFAULT_CASES)), Budget::Time),
+            .map(Budget::Time)
+            .or(arguments.cases.map(Budget::Cases))
+            .unwrap_or(Budget::Usual),
         keeps_log: arguments.update,
         shard: arguments.shard.unwrap_or_default(),
         jobs: backend.jobs(arguments.jobs.map(usize::from))?,

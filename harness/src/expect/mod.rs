@@ -64,7 +64,7 @@ impl Expectations {
 
     /// Whether the file has known failures, and no record of how they fail on this suite's cases.
     pub fn records_other_cases(&self, suite: &Suite) -> bool {
-        let calls = RunKey::new(suite, self.profile, 0).calls;
+        let calls = RunKey::new(suite, self, 0).calls;
         let mut runs = self.recorded.values().filter_map(|record| record.run);
         self.known.iter().any(|known| known.fails.is_some()) && !runs.any(|run| run.calls == calls)
     }

@@ -1,7 +1,7 @@
 //! Reads an expectation file. Each error starts with the file's name and a line.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
@@ -24,6 +24,9 @@ use crate::tensor::dtype::{self, ALL, DTypes};
 const MOST_ULPS: f64 = 1e6;
 /// With more, half of all results would be undecided.
 const MOST_ABSOLUTE_ERROR: f64 = 0.1;
+
+/// In bytes.
+const MOST_PADDING: i64 = 1 << 20;
 
 /// The file's text, without a byte-order mark.
 pub fn text(path: &Path) -> Result<String> {
@@ -140,6 +143,17 @@ impl<'a> Field<'a> {
             .ok_or_else(|| self.wants(&format!("a number from 0 to {most}")))
     }
 
+    fn whole(&self, range: RangeInclusive<i64>) -> Result<i64> {
+        let is_whole = |number: &f64| number.fract() == 0.0;
+        let number =
+            self.item.as_integer().or(self.item.as_float().filter(is_whole).map(|it| it as i64));
+        let most = Some(range.end()).filter(|&&most| most < i64::MAX);
+        let end = most.map_or(" up".into(), |most| format!(" to {most}"));
+        number
+            .filter(|number| range.contains(number))
+            .ok_or_else(|| self.wants(&format!("a whole number from {}{end}", range.start())))
+    }
+
     fn text<T>(&self, read: impl Fn(&str) -> Result<T, String>) -> Result<T> {
         let text = self.item.as_str().ok_or_else(|| self.wants("text in quotes"))?;
         read(text.trim()).map_err(|why| self.source.error(self.at.clone(), why))
@@ -178,7 +192,16 @@ fn dtype(name: &str) -> Result<dtype::DType, String> {
 fn scope(table: &Field) -> Result<Scope> {
     let (mut scope, mut excepted, mut spelt) = (Scope::default(), Vec::new(), Vec::new());
     let operators = |field: &Field| field.list(Suite::matching).map(|lists| lists.concat());
-    let keys = ["operators", "except", "dtypes", "layouts", "max_rank", "without"];
+    let keys = [
+        "operators",
+        "except",
+        "dtypes",
+        "layouts",
+        "max_rank",
+        "max_elements",
+        "padding",
+        "without",
+    ];
     for field in table.fields(&keys)? {
         match field.name {
             "operators" => {
@@ -197,6 +220,8 @@ fn scope(table: &Field) -> Result<Scope> {
                 scope.layouts = Some(field.list(layout)?);
             }
             "max_rank" => scope.max_rank = Some(field.number(255.0)? as usize),
+            "max_elements" => scope.max_elements = Some(field.whole(1..=i64::MAX)? as usize),
+            "padding" => scope.padding = Some(field.whole(0..=MOST_PADDING)? as u32),
             _ => {
                 let traits = |text: &str| match condition::traits(text, None)? {
                     TraitSet::NONE => Err("an item of without names no trait".into()),
@@ -238,6 +263,7 @@ fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
         "inexact_sums",
         "transformed_convolution",
         "flush_to_zero",
+        "any_zero_sign",
         "finite_only",
         "wgsl_functions",
     ];
@@ -257,6 +283,7 @@ fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
             "narrow_sums" => profile.narrow_sums = field.flag()?,
             "inexact_sums" => profile.inexact_sums = field.flag()?,
             "flush_to_zero" => profile.flush_to_zero = field.flag()?,
+            "any_zero_sign" => profile.any_zero_sign = field.flag()?,
             "wgsl_functions" => profile.wgsl_functions = field.flag()?,
             _ => profile.finite_only = field.flag()?,
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::bound::Numerics;
+use super::Expectations;
 use crate::generate::{GENERATORS, Suite};
 use crate::oracle::Failure;
 use crate::oracle::traits::{CallTraits, INVALID};
@@ -31,7 +31,7 @@ pub struct Record {
 /// Tells whether two runs had the same cases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RunKey {
-    /// Of what fixes a single call: the generators and the seed.
+    /// Of what fixes a single call: the generators, the seed and the scope.
     pub calls: u32,
     pub profile: u16,
     /// Of the operators and the number of cases.
@@ -39,10 +39,14 @@ pub struct RunKey {
 }
 
 impl RunKey {
-    pub fn new(suite: &Suite, profile: Numerics, cases: u64) -> Self {
+    pub fn new(
+        suite: &Suite,
+        Expectations { scope, profile, .. }: &Expectations,
+        cases: u64,
+    ) -> Self {
         let operators: String = suite.operators.iter().map(|operator| operator.name).collect();
         Self {
-            calls: Rng::new(suite.seed, "", GENERATORS).next() as u32,
+            calls: Rng::new(suite.seed, "", GENERATORS ^ scope.digest()).next() as u32,
             profile: Rng::new(0, &profile.to_string(), 0).next() as u16,
             extent: Rng::new(0, &operators, cases).next() as u16,
         }

@@ -1,7 +1,10 @@
-//! The cases that a backend takes on. The rest are `unsupported`, and never reach it.
+//! The cases that a backend takes on. The rest never reach it.
+
+use indicatif::HumanCount;
 
 use crate::case::{Case, Signature};
 use crate::oracle::traits::{CallTraits, TraitSet};
+use crate::support::rng::Rng;
 use crate::tensor::Layout;
 use crate::tensor::dtype::{DType, DTypes};
 
@@ -17,11 +20,30 @@ pub struct Scope {
     pub dtypes: Option<DTypes>,
     pub layouts: Option<Vec<Layout>>,
     pub max_rank: Option<usize>,
+    /// Of each tensor.
+    pub max_elements: Option<usize>,
+    /// The bytes after an input that the backend may read.
+    pub padding: Option<u32>,
     /// A call is out of scope if it has all the traits of one of these.
     pub without: Vec<(TraitSet, String)>,
 }
 
 impl Scope {
+    /// Of what decides which of an operator's cases a run takes. It is 0 if that is all of them.
+    pub fn digest(&self) -> u64 {
+        let Self { dtypes, layouts, max_rank, max_elements, without, .. } = self;
+        let mut limits: Vec<_> = without.iter().map(|(_, text)| text.clone()).collect();
+        limits.extend(dtypes.map(|dtypes| dtypes.to_string()));
+        limits.extend(layouts.iter().flatten().map(|layout| format!("{layout:?}")));
+        limits.extend(max_rank.map(|most| format!("rank {most}")));
+        limits.extend(max_elements.map(|most| format!("elements {most}")));
+        limits.iter().fold(0, |digest, limit| digest.wrapping_add(Rng::new(0, limit, 0).next()))
+    }
+
+    pub fn limit_elements(&mut self, most: usize) {
+        self.max_elements = Some(self.max_elements.map_or(most, |own| own.min(most)));
+    }
+
     /// Why an operator is out of scope, if it is.
     pub fn excludes_operator(&self, operator: &Signature) -> Option<String> {
         let is_outside = self.operators.as_ref().is_some_and(|chosen| !chosen[operator.index]);
@@ -55,6 +77,10 @@ impl Scope {
         let mut tensors = case.tensors.iter();
         operator
             .or_else(|| tensors.find_map(|each| self.excludes_tensor(each.dtype, &each.order)))
+            .or_else(|| {
+                let most = self.max_elements.filter(|&most| case.largest() > most)?;
+                Some(outside(&format!("a tensor of over {} elements", HumanCount(most as u64))))
+            })
             .or_else(|| by_traits().map(|(_, name)| outside(name)))
     }
 }

@@ -1,11 +1,12 @@
 //! Takes one trait out of a case and leaves the rest, to see whether a failure needs it.
 
-use crate::case::{Arg, Case, Keep, Kind, Knob, Role, Source};
+use crate::case::{Arg, Case, Keep, Kind, Knob, Placement, Poison, Role, Source, redraw};
 use crate::oracle::condition::Alternative;
 use crate::oracle::traits::*;
 use crate::oracle::{Failing, Forecast, Problem};
-use crate::tensor::dtype::{DType, part_dtype};
-use crate::tensor::{Number, Shape, row_major};
+use crate::tensor::Elements;
+use crate::tensor::dtype::DType;
+use crate::tensor::{Class, Number, Shape, row_major};
 
 /// A valid case like the failing one, with no new trigger, for which `alternative` does not hold.
 pub fn ablate(failing: &Failing, alternative: Alternative) -> Option<Problem> {
@@ -52,6 +53,12 @@ fn remove(case: &mut Case, node: usize, member: TraitSet) -> Option<()> {
         EMPTY => resize(case, |size| size == 0, 2),
         SIZE_ONE => resize(case, |size| size == 1, 2),
         LONG | VERY_LONG => resize(case, |size| size > 2, 2),
+        _ if member.without_extent() == TraitSet::NONE => resize(case, |size| size > 2, 2),
+        GUARD_AFTER | GUARD_BEFORE | UNALIGNED | STRIDED | SLICED | IN_PLACE => {
+            case.memory.placement = Placement::Planned
+        }
+        NAN_POISON | NEGATIVE_POISON => case.memory.poison = Poison::default(),
+        RELOADED => case.memory.reloaded = false,
         RANK_ZERO => {
             for id in case.leaves() {
                 if case.tensors[id].shape.is_empty() {
@@ -75,10 +82,16 @@ fn remove(case: &mut Case, node: usize, member: TraitSet) -> Option<()> {
             let has = |number, dtype| value_traits(number, dtype).contains(member);
             for id in data {
                 let dtype = case.tensors[id].dtype;
-                let numbers = case.contents_mut(id).into_iter().flat_map(|it| &mut it.data);
-                numbers.filter(|number| has(**number, dtype)).for_each(|number| {
-                    *number = Number::Int(2).stored_as(part_dtype(dtype));
-                });
+                for contents in case.contents_mut(id) {
+                    // So that it stays one line of a fixture.
+                    if (NAN | INFINITY | HUGE | TINY).contains(member) {
+                        redraw(contents, Class::Normal);
+                    }
+                    if contents.data.iter().any(|number| has(number, dtype)) {
+                        contents
+                            .rewrite(|_, old| if has(old, dtype) { Number::Int(2) } else { old });
+                    }
+                }
             }
             replace_scalars(case, node, |arg| matches!(*arg, Arg::Number(it) if has(it, dtype)));
         }
@@ -125,7 +138,9 @@ mod tests {
     #[test]
     fn each_trait_of_any_case_is_taken_out_or_left_alone() {
         let (suite, mut removed) = (Suite::new(&[], 1).unwrap(), TraitSet::NONE);
-        for Problem { case, forecast } in (0..6000).map(|index| suite.case(index)) {
+        for Problem { case, forecast } in
+            suite.small_indices().take(6000).map(|index| suite.case(index))
+        {
             let failing =
                 Failing { case, forecast, failure: Failure::new(Symptom::Value, 0, "".into()) };
             for set in failing.traits().set.each() {

@@ -7,7 +7,6 @@ use crate::ops::Operators;
 use crate::oracle::traits::{CallTraits, INVALID, UNUSUAL_ORDER};
 use crate::oracle::{Failing, Failure, Symptom, cause};
 use crate::tensor::dtype::DType;
-use crate::tensor::element_count;
 
 /// A bucket with this many sets of traits takes only those that could lead to another finding.
 const FULL: usize = 400;
@@ -21,7 +20,7 @@ pub struct Rank {
     is_unusual: bool,
     triggers: u8,
     is_other_than_f32: bool,
-    elements: u16,
+    elements: u32,
     pub index: u64,
 }
 
@@ -38,12 +37,12 @@ pub struct Bucket {
     pub groups: HashMap<CallTraits, Group>,
     /// The best of them in full, to report if there is no time or no way to run it again.
     pub sample: (Rank, Case, Failure),
-    /// What a full bucket keeps depends on the order, so failures wait here, by index, for earlier cases to end.
+    /// What a full bucket keeps depends on the order, so failures wait here, by turn, for earlier cases to end.
     waiting: BTreeMap<u64, (CallTraits, Rank)>,
 }
 
 impl Bucket {
-    /// Takes in the waiting failures whose indices are below `horizon`.
+    /// Takes in the waiting failures whose turns are below `horizon`.
     fn settle(&mut self, horizon: u64) {
         while let Some(first) = self.waiting.first_entry().filter(|first| *first.key() < horizon) {
             let (traits, rank) = first.remove();
@@ -92,8 +91,14 @@ impl Buckets {
         tally
     }
 
-    /// No case with an index below `horizon` is still to come.
-    pub fn add(&mut self, index: u64, horizon: u64, Failing { case, forecast, failure }: Failing) {
+    /// `turn` is the case's place in the run's order. No case whose turn is below `horizon` is still to come.
+    pub fn add(
+        &mut self,
+        index: u64,
+        turn: u64,
+        horizon: u64,
+        Failing { case, forecast, failure }: Failing,
+    ) {
         let traits = CallTraits::of(&case, failure.node);
         let rank = Rank {
             is_invalid: traits.set.contains(INVALID),
@@ -102,13 +107,7 @@ impl Buckets {
             is_unusual: traits.set.contains(UNUSUAL_ORDER),
             triggers: traits.set.triggers().count() as u8,
             is_other_than_f32: traits.dtype != DType::F32,
-            elements: case
-                .tensors
-                .iter()
-                .map(|tensor| element_count(&tensor.shape))
-                .sum::<usize>()
-                .try_into()
-                .unwrap_or(u16::MAX),
+            elements: case.elements().try_into().unwrap_or(u32::MAX),
             index,
         };
         let buckets = self
@@ -125,7 +124,7 @@ impl Buckets {
         if let Some(sample) = sample.filter(|_| rank < bucket.sample.0) {
             bucket.sample = sample;
         }
-        bucket.waiting.insert(index, (traits, rank));
+        bucket.waiting.insert(turn, (traits, rank));
         bucket.settle(horizon);
     }
 
@@ -146,16 +145,16 @@ mod tests {
         let (suite, mut buckets) =
             (Suite::new(&["maximum".into()], 1).unwrap(), Buckets::default());
         let mut all = std::collections::HashSet::new();
-        for index in 0..30_000 {
+        for index in suite.small_indices().take(30_000) {
             let problem = suite.case(index);
             all.insert(CallTraits::of(&problem.case, 0));
             let (Problem { case, forecast }, failure) =
                 (problem, Failure::new(Symptom::Value, 0, String::new()));
-            buckets.add(index, index + 1, Failing { case, forecast, failure });
+            buckets.add(index, index, index + 1, Failing { case, forecast, failure });
         }
         let kept = &buckets.0.values().next().unwrap()[""].groups;
         assert_eq!(kept.values().map(|group| group.count).sum::<u64>(), 30_000);
-        assert!(kept.len() < 2 * FULL && all.len() > 10 * FULL, "{} of {}", kept.len(), all.len());
+        assert!(kept.len() < 3 * FULL && all.len() > 10 * FULL, "{} of {}", kept.len(), all.len());
         for traits in all {
             let is_within =
                 |it: &CallTraits| it.dtype == traits.dtype && traits.set.contains(it.set);

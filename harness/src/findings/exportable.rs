@@ -117,7 +117,9 @@ mod tests {
     fn the_rules_say_what_the_exporter_does() {
         let mut exporter = Exporter::start(&Tools::from_environment()).unwrap();
         let suite = Suite::new(&[], 1).unwrap();
-        let cases = (0..642)
+        let cases = suite
+            .small_indices()
+            .take(642)
             .map(|index| suite.first_call(index).case)
             .filter(|case| by_rule(case).0 == Exportable::Yes);
         let answers = cases.map(|case| (exporter.ask(&case).unwrap(), case));

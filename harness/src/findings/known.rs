@@ -21,7 +21,6 @@ use crate::oracle::condition::Condition;
 use crate::oracle::traits::CallTraits;
 use crate::oracle::{Failing, Problem, Symptom, Verdict, WrongValues};
 use crate::support::share::Share;
-use crate::tensor::element_count;
 
 /// A case may have the triggers of several entries, which are taken out one after another.
 const MOST_ABLATIONS: usize = 4;
@@ -245,7 +244,7 @@ impl<'a> KnownFailures<'a> {
             let is_recorded =
                 then.is_some_and(|&then| [now, Mark::ANY].contains(&then) || !has_same_profile);
             if ordinal < record.cases && !is_recorded {
-                let size = failing.case.tensors.iter().map(|it| element_count(&it.shape)).sum();
+                let size = failing.case.elements();
                 let rank = (now == Mark::SMALL, then.is_some(), size, index);
                 first.state().surprises.add(rank, failing);
             }
@@ -255,7 +254,7 @@ impl<'a> KnownFailures<'a> {
     /// What the file has recorded of the suite's cases of an operator, and whether under this profile.
     fn record(&self, suite: &Suite, operator: &Signature) -> Option<(&'a Failures, bool)> {
         let record = self.expectations.recorded.get(operator.name)?;
-        let key = RunKey::new(suite, self.expectations.profile, 0);
+        let key = RunKey::new(suite, self.expectations, 0);
         let run = record.run.filter(|run| run.calls == key.calls)?;
         Some((record.failed.as_ref()?, run.profile == key.profile))
     }

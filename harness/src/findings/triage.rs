@@ -15,8 +15,9 @@ use super::shrink::Shrinker;
 use super::{Finding, KnownFailures, Screened};
 use crate::check::Checker;
 use crate::generate::Suite;
+use crate::ops::Scale;
 use crate::oracle::condition::{Alternative, Condition};
-use crate::oracle::traits::CallTraits;
+use crate::oracle::traits::{CallTraits, OF_MEMORY, TraitSet};
 use crate::oracle::{Failing, Failure, Forecast, Problem, Symptom};
 use crate::support::interrupt::{self, Interrupted};
 
@@ -51,6 +52,7 @@ impl Triage<'_> {
         }
         for finding in findings.iter_mut().filter(|finding| finding.is_shrunk) {
             let own = samples.iter().filter(|(_, traits)| finding.condition.holds_for(*traits));
+            let own = own.filter(|(index, _)| self.suite.scale(*index) <= Scale::Tiled);
             let others = own.take(MOST_SAMPLES).map(|&(index, _)| self.suite.case(index));
             if !self.is_late() && self.lost.get().is_none() {
                 let line = self.checker.accepting_line(&finding.failing, others);
@@ -89,10 +91,12 @@ impl Triage<'_> {
             };
             // Circumstances that some failure with the same triggers lacks are not needed.
             let Alternative { set: needed, dtypes } = finding.condition.alternatives[0];
+            let triggers = |set: TraitSet| set.triggers().without(OF_MEMORY.without(needed));
             let peers = left.iter().map(|(other, _)| other).filter(|other| {
-                other.set.triggers() == needed.triggers() && dtypes.contains(other.dtype)
+                triggers(other.set) == needed.triggers() && dtypes.contains(other.dtype)
             });
-            let needed = peers.fold(needed, |needed, other| needed & other.set);
+            let needed =
+                peers.fold(needed, |needed, other| needed & other.set).with_thresholds_of(needed);
             finding.condition = Condition::new(needed, dtypes.with(traits.dtype));
             finding.cases = left
                 .extract_if(.., |(other, _)| {
@@ -152,11 +156,13 @@ impl Triage<'_> {
         else {
             return Ok(None);
         };
-        if may_shrink {
+        // A backend that keeps something from case to case can lead the first try astray.
+        for renews in [false, true].into_iter().filter(|_| may_shrink) {
             let is_listed = |failing: &Failing| self.listed.covers(failing);
-            let (shrunk, condition) =
-                Shrinker::new(self.checker, original.clone(), known, &is_listed, self.deadline)
-                    .shrink()?;
+            let mut shrinker =
+                Shrinker::new(self.checker, original.clone(), known, &is_listed, self.deadline);
+            shrinker.renews = renews;
+            let (shrunk, condition) = shrinker.shrink()?;
             // A fixture must fail on its own, whatever ran before it, and a hang must outlast the whole timeout.
             if let Some(failure) = self
                 .checker
@@ -177,7 +183,19 @@ impl Triage<'_> {
                 return Ok(None);
             }
         }
-        Ok(Some(self.as_it_came(original, index)))
+        // One run tells that most failures do not need the state of memory that they came in.
+        let mut plain =
+            Problem { case: original.case.clone(), forecast: original.forecast.clone() };
+        let mut failing = original;
+        if std::mem::take(&mut plain.case.memory) != Default::default()
+            && failing.failure.symptom != Symptom::Hang
+        {
+            let is_alike = |it: &Failing| {
+                it.failure.symptom == failing.failure.symptom && !self.listed.covers(it)
+            };
+            failing = self.checker.failing(plain)?.filter(is_alike).unwrap_or(failing);
+        }
+        Ok(Some(self.as_it_came(failing, index)))
     }
 
     /// Accounts for failures that a fresh worker does not repeat, and gives the finding that they went to.
@@ -200,8 +218,8 @@ impl Triage<'_> {
         }
         let index = group.best.index;
         for earlier in index.saturating_sub(PREDECESSORS)..index {
-            let Problem { case, forecast } = self.suite.case(earlier);
             if !self.is_late() {
+                let Problem { case, forecast } = self.suite.case(earlier);
                 self.checker.try_case(&case, &forecast)?;
             }
         }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::pte::{Model, Poison, Pte};
+use super::pte::{Model, Pte, StoredPoison};
 use crate::case::Case;
 use crate::oracle::{Forecast, fixture};
 use crate::support::files;
@@ -16,11 +16,14 @@ pub const INPUTS: &str = "inputs.safetensors";
 pub const EXPECTED: &str = "expected.safetensors";
 pub const FIXTURE: &str = "fixture.case";
 pub const SCRIPT: &str = "reproduce.py";
+/// What the script reads besides the inputs.
+pub const CONSTANTS: &str = "constants.safetensors";
 pub const NOTE: &str = "note.md";
 pub const TRACE: &str = "trace.bin";
 const OF_CASE: [&str; 4] = [PROGRAM, INPUTS, EXPECTED, FIXTURE];
 /// All that a finding's folder may have.
-pub const OF_FINDING: [&str; 7] = [PROGRAM, INPUTS, EXPECTED, FIXTURE, SCRIPT, NOTE, TRACE];
+pub const OF_FINDING: [&str; 8] =
+    [PROGRAM, INPUTS, EXPECTED, FIXTURE, SCRIPT, CONSTANTS, NOTE, TRACE];
 
 /// A folder's program with its inputs, and its recorded outputs if it has them.
 pub fn read(path: &Path, memory_limit: u64) -> Result<(Model, Option<file::Positioned>)> {
@@ -56,7 +59,7 @@ pub fn contents(
     forecast: &Forecast,
     step: usize,
     comment: &str,
-    poison: Poison,
+    poison: StoredPoison,
 ) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let encode = |arrays: &[Array]| {
         file::encode(
@@ -84,5 +87,9 @@ pub fn contents(
 /// Writes a case's first step as a folder that any runtime loads.
 pub fn write(path: &Path, case: &Case, forecast: &Forecast, comment: &str) -> Result<()> {
     check_replaceable(path)?;
-    files::write_folder(path, &contents(case, forecast, 0, comment, Poison::Omitted)?, &[EXPECTED])
+    files::write_folder(
+        path,
+        &contents(case, forecast, 0, comment, StoredPoison::Omitted)?,
+        &[EXPECTED],
+    )
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Format, Lowered};
-use crate::case::{Arg, Case, Node, Source};
+use crate::case::{Arg, Case, Memory, Node, Source, View};
 use crate::tensor::Number;
 
 pub const NAME: &str = "graph";
@@ -15,6 +15,7 @@ pub struct Graph(Vec<u8>);
 impl Graph {
     pub fn write(&mut self, case: &Case) -> &[u8] {
         let mut data = Vec::new();
+        let Memory { placement, poison, .. } = case.memory_in_effect();
         let tensors = case.tensors.iter().enumerate().map(|(id, tensor)| {
             let (source, contents) = match &tensor.source {
                 Source::Input => ("input", None),
@@ -25,10 +26,14 @@ impl Graph {
             };
             let offset = contents.map(|_| data.len());
             contents.inspect(|contents| contents.append_bytes(&tensor.order, &mut data));
-            json!({
+            let mut declared = json!({
                 "source": source, "dtype": tensor.dtype as u8, "sizes": tensor.shape[..],
                 "dim_order": tensor.order[..], "dynamic": tensor.dynamic, "offset": offset,
-            })
+            });
+            if let Some(View { offset, strides, len }) = tensor.view(placement) {
+                declared["view"] = json!({"offset": offset, "strides": strides[..], "elements": len, "poison": poison as u8});
+            }
+            declared
         });
         let tensors: Vec<_> = tensors.collect();
         let calls: Vec<_> = case.nodes.iter().map(call).collect();

@@ -1,33 +1,58 @@
 //! Turns a seed and a number into a case.
 
+mod draft;
 #[cfg(test)]
 mod tests;
 mod variation;
 
 use anyhow::{Result, anyhow};
 
-use crate::case::{Case, Node, Set, Signature, Step, TensorId};
-use crate::ops::{Context, Draw, Fill, Operator, Operators, Style};
-use crate::oracle::{Forecast, Problem, Values};
+use draft::{Draft, Unwanted};
+use variation::Base;
+
+use crate::case::{Case, Role, Set, Signature};
+use crate::ops::{Operators, Scale};
+use crate::oracle::Problem;
 use crate::support::rng::Rng;
 use crate::support::text::suggestion;
-use crate::tensor::Few;
-use crate::tensor::dtype::{DType, part_dtype};
 
 /// A digest of `snapshots/generators.snap`. What was recorded of other generators' cases does not apply.
-pub const GENERATORS: u64 = 2271173813473226075;
-/// Draws are filtered by the oracle; no operator comes near to needing this many.
-const MOST_ATTEMPTS: usize = 1000;
-/// A generated result may have this many elements, and one that other nodes read, the second number.
-const MOST_ELEMENTS: [usize; 2] = [20_000, 400];
-/// Strict, so that a seed means the same cases on every backend. Without the limit, the peak of memory
-/// would be that of the largest draft ever thrown away.
-const DRAFTING: Context = Context { element_limit: MOST_ELEMENTS[0], ..Context::STRICT };
-const MOST_NODES: usize = 30;
+pub const GENERATORS: u64 = 8891001891332299082;
+
 /// The bits of an index from here up count refills: the same case with other input values.
 const REFILL_BIT: u32 = 56;
 /// An index with this bit gives the same calls as a model would make them.
 const AS_LAYERS: u64 = 1 << (REFILL_BIT - 1);
+/// The ten bits from here up count stand-ins: other cases for the place of one that is out of scope.
+const STAND_IN_BIT: u32 = 45;
+const STAND_INS: u64 = 1000;
+/// The first stand-ins have the scale of their place, so that a narrow scope gets its share of large cases.
+const STAND_INS_TO_SCALE: u64 = 8;
+/// No run has more cases, so that an index has room for those bits.
+pub const MOST_CASES: u64 = 1 << 36;
+
+/// The cases that a backend takes.
+#[derive(Clone, Copy)]
+pub struct Admits<'a> {
+    /// Of each tensor.
+    pub max_elements: usize,
+    /// Whether it takes a case, or one that has begun so.
+    pub test: &'a dyn Fn(&Case) -> bool,
+}
+
+impl Admits<'_> {
+    pub fn up_to(max_elements: usize) -> Self {
+        Self { max_elements, test: &|_| true }
+    }
+
+    fn case(self, case: &Case) -> bool {
+        case.largest() <= self.max_elements && (self.test)(case)
+    }
+}
+
+/// The share of an operator's cases that has each scale. Each takes about as much time as the small ones together.
+const SCALES: [(f64, Scale); 3] =
+    [(0.0016, Scale::Huge), (0.02, Scale::Large), (0.14, Scale::Tiled)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
@@ -105,25 +130,69 @@ impl Suite {
 
     /// The operator that a case starts from, and which of its cases this is.
     pub fn place(&self, index: u64) -> (&'static Signature, u64) {
-        let (count, index) = (self.operators.len() as u64, index % AS_LAYERS);
+        let (count, index) = (self.operators.len() as u64, index % (1 << STAND_IN_BIT));
         (self.operators[(index % count) as usize], index / count)
     }
 
-    /// Whether the case is the same whatever other operators were chosen, and in every kind of run.
-    pub fn is_stable(&self, index: u64) -> bool {
-        let (operator, ordinal) = self.place(index);
-        index < AS_LAYERS
-            && Rng::new(self.seed, operator.name, ordinal).weighted(&FORMS) != Form::Graph
+    /// The position of a case's operator in a suite of this many.
+    pub fn position(index: u64, operators: usize) -> usize {
+        (index % (1 << STAND_IN_BIT) % operators as u64) as usize
     }
 
-    /// Such as `add.out/17`.
+    fn stand_in(index: u64) -> u64 {
+        (index % AS_LAYERS) >> STAND_IN_BIT
+    }
+
+    /// The stream that a case is drawn from, and its form, which is the first draw.
+    fn begin(&self, index: u64) -> (Rng, Form) {
+        let (operator, ordinal) = self.place(index);
+        let mut rng =
+            Rng::new(self.seed, operator.name, ordinal + (Self::stand_in(index) << STAND_IN_BIT));
+        let form = match (rng.weighted(&FORMS), self.scale(index)) {
+            (Form::Perturbed | Form::Invalid, Scale::Tiled | Scale::Large) | (_, Scale::Huge) => {
+                Form::Single
+            }
+            (form, _) => form,
+        };
+        (rng, form)
+    }
+
+    /// The large cases of an operator are evenly spaced, so that every run of some length has them.
+    pub fn scale(&self, index: u64) -> Scale {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        let (operator, ordinal) = self.place(index);
+        let turn = Self::stand_in(index).saturating_sub(STAND_INS_TO_SCALE - 1);
+        let start = Rng::new(!self.seed, operator.name, turn).next();
+        let mut point =
+            start.wrapping_add(ordinal.wrapping_mul(GOLDEN_RATIO)) as f64 / u64::MAX as f64;
+        // Only the count of its elements matters to a copy or an elementwise kernel; others have more paths.
+        if operator.computes && !operator.is_elementwise {
+            point /= 2.0;
+        }
+        let found = SCALES.iter().find(|(share, _)| {
+            point -= share;
+            point < 0.0
+        });
+        found.map_or(Scale::Small, |&(_, scale)| scale)
+    }
+
+    /// Whether the case has its place whatever other operators were chosen, and in every kind of run.
+    pub fn is_stable(&self, index: u64) -> bool {
+        let mut tried =
+            (0..=Self::stand_in(index)).map(|earlier| index - (earlier << STAND_IN_BIT));
+        index < AS_LAYERS && tried.all(|index| self.begin(index).1 != Form::Graph)
+    }
+
+    /// Such as `add.out/17`, or `add.out/17.2` for its second stand-in.
     pub fn id(&self, index: u64) -> String {
         let (operator, ordinal) = self.place(index);
-        let (name, form) = (operator.short_name, if index & AS_LAYERS == 0 { "" } else { "w" });
-        match index >> REFILL_BIT {
-            0 => format!("{name}/{ordinal}{form}"),
-            refill => format!("{name}/{ordinal}{form}+{refill}"),
-        }
+        let marked = |mark: &str, number: u64| {
+            if number == 0 { String::new() } else { format!("{mark}{number}") }
+        };
+        let (stand_in, refill) =
+            (marked(".", Self::stand_in(index)), marked("+", index >> REFILL_BIT));
+        let form = if index & AS_LAYERS == 0 { "" } else { "w" };
+        format!("{}/{ordinal}{stand_in}{form}{refill}", operator.short_name)
     }
 
     /// For half of all cases, the index of their form with weights and no side results. They are drawn,
@@ -135,48 +204,91 @@ impl Suite {
     /// Further cases with this one's program, and their indices.
     pub fn refills(&self, index: u64) -> impl Iterator<Item = (u64, Problem)> {
         let original = self.case(index).case;
-        let indices = (1..=variation::REFILLS).map(move |refill| index + (refill << REFILL_BIT));
+        let count = if self.scale(index) > Scale::Tiled { 0 } else { variation::REFILLS };
+        let indices = (1..=count).map(move |refill| index + (refill << REFILL_BIT));
         let refills = indices.map(|index| (index, self.case(index)));
         refills.filter(move |(_, refill)| refill.case != original)
     }
 
     pub fn case(&self, index: u64) -> Problem {
-        self.generate(index, |_| true)
+        self.any(index, |_| true)
     }
 
-    /// The case, or if it is not one valid execution, the call that it was made from.
-    pub fn one_execution(&self, index: u64) -> Problem {
-        self.generate(index, |form| matches!(form, Form::Perturbed | Form::Graph))
+    /// The case, or if `admits` turns it down, the first of its stand-ins that it takes. It gives the index too.
+    pub fn admitted(&self, index: u64, admits: Admits) -> Option<(u64, Problem)> {
+        self.first_admitted(index, |_| true, admits)
+    }
+
+    /// Whether an operator has any case that `admits` takes. It is known by its position.
+    pub fn has_admitted(&self, position: u64, admits: Admits) -> bool {
+        self.admitted(position + (STAND_INS_TO_SCALE << STAND_IN_BIT), admits).is_some()
+    }
+
+    /// Like `admitted`. In place of a case that is not one valid execution, it gives the call that it was made from.
+    pub fn one_execution(&self, index: u64, admits: Admits) -> Option<(u64, Problem)> {
+        self.first_admitted(index, |form| matches!(form, Form::Perturbed | Form::Graph), admits)
     }
 
     /// The call that the case starts from.
     pub fn first_call(&self, index: u64) -> Problem {
-        self.generate(index, |_| false)
+        self.any(index, |_| false)
     }
 
-    fn generate(&self, index: u64, allows: fn(Form) -> bool) -> Problem {
-        let (operator, ordinal) = self.place(index);
-        let mut rng = Rng::new(self.seed, operator.name, ordinal);
-        let form = rng.weighted(&FORMS);
-        let mut draft = Draft::first(&mut rng, operator, form);
+    /// The indices from 0 up whose cases are small, for those who want only examples.
+    pub fn small_indices(&self) -> impl Iterator<Item = u64> {
+        (0..).filter(|&index| self.scale(index) == Scale::Small)
+    }
+
+    fn any(&self, index: u64, allows: fn(Form) -> bool) -> Problem {
+        self.generate(index, allows, Admits::up_to(usize::MAX))
+            .ok()
+            .expect("nothing is turned down")
+    }
+
+    fn first_admitted(
+        &self,
+        index: u64,
+        allows: fn(Form) -> bool,
+        admits: Admits,
+    ) -> Option<(u64, Problem)> {
+        let indices =
+            (0..STAND_INS - Self::stand_in(index)).map(|further| index + (further << STAND_IN_BIT));
+        let mut fitting = indices.filter(|&it| self.scale(it).is_within(admits.max_elements));
+        fitting.find_map(|index| {
+            let problem = self.generate(index, allows, admits).ok()?;
+            admits.case(&problem.case).then_some((index, problem))
+        })
+    }
+
+    fn generate(
+        &self,
+        index: u64,
+        allows: fn(Form) -> bool,
+        admits: Admits,
+    ) -> Result<Problem, Unwanted> {
+        let (operator, (mut rng, form)) = (self.place(index).0, self.begin(index));
+        let mut draft = Draft::first(&mut rng, operator, form, self.scale(index), admits)?;
         if form == Form::Graph && allows(form) {
-            draft.grow(&mut rng, &self.operators);
+            draft.grow(&mut rng, &self.operators)?;
         }
-        let Draft { mut case, values, mut forecast, mut fills, .. } = draft;
+        let Draft { mut case, values, mut forecast, mut fills, scale, .. } = draft;
         case.outputs = case.sinks();
         variation::hide_side_results(&mut case, || rng.percent(30));
-        if index & AS_LAYERS != 0 {
+        let has_weights = operator.parameters.iter().any(|it| it.role == Role::Weight);
+        if (rng.percent(25) && has_weights) || index & AS_LAYERS != 0 {
             variation::make_layers(&mut case, &mut fills);
         }
+        variation::vary_memory(&mut rng, &mut case);
         forecast.add_step(&case, values);
-        let mut vary = |change: fn(&mut Rng, &Case, &[Fill]) -> Option<Problem>| {
-            (0..8).find_map(|_| change(&mut rng, &case, &fills))
+        let base = Base { case: &case, fills: &fills, context: scale.context() };
+        let mut vary = |change: fn(&mut Rng, &Base) -> Option<Problem>| {
+            (0..8).find_map(|_| change(&mut rng, &base))
         };
         let varied = match form {
             _ if !allows(form) => None,
             Form::Single | Form::Graph if index >> REFILL_BIT > 0 => {
                 let mut rng = Rng::new(self.seed, "refill", index);
-                variation::refilled(&mut rng, &case, &fills, index >> REFILL_BIT)
+                variation::refilled(&mut rng, &base, index >> REFILL_BIT)
             }
             Form::Single | Form::Graph => None,
             Form::Perturbed => vary(variation::perturbed),
@@ -184,146 +296,8 @@ impl Suite {
             Form::Dynamic => vary(variation::dynamic),
             Form::Invalid => vary(variation::invalid),
         };
-        varied.unwrap_or(Problem { case, forecast })
-    }
-}
-
-/// A case of one step that is still gaining nodes.
-struct Draft {
-    case: Case,
-    values: Values,
-    forecast: Forecast,
-    fills: Vec<Fill>,
-    style: Style,
-    /// The results that a further node may read.
-    pool: Vec<TensorId>,
-}
-
-impl Draft {
-    fn first(rng: &mut Rng, operator: &'static Signature, form: Form) -> Self {
-        let dtypes: Few<_> = Operator::of(operator)
-            .dtypes
-            .iter()
-            .map(|dtype| (weight(dtype, form), dtype))
-            .collect();
-        for _ in 0..MOST_ATTEMPTS {
-            let is_plain = form == Form::Invalid || (form == Form::Graph && rng.percent(85));
-            let style = if is_plain { Style::plain(rng) } else { Style::any(rng) };
-            let case = Case { steps: vec![Step::default()], ..Case::default() };
-            let mut draft = Self {
-                case,
-                values: Vec::new(),
-                forecast: Forecast::default(),
-                fills: Vec::new(),
-                style,
-                pool: Vec::new(),
-            };
-            let dtype = rng.weighted(&dtypes);
-            if draft.add(rng, operator, dtype) {
-                return draft;
-            }
-        }
-        panic!("the generator of {} gives no valid call", operator.name)
-    }
-
-    fn grow(&mut self, rng: &mut Rng, operators: &[&'static Signature]) {
-        let wanted = if rng.percent(15) { rng.size(2..=MOST_NODES) } else { rng.size(2..=5) };
-        for _ in 0..4 * wanted {
-            let Some(&newest) = self.pool.last().filter(|_| self.case.nodes.len() < wanted) else {
-                return;
-            };
-            let (operator, dtype) = (rng.pick(operators), self.case.tensors[newest].dtype);
-            if Operator::of(operator).dtypes.contains(dtype) {
-                self.add(rng, operator, dtype);
-            }
-        }
-    }
-
-    /// Draws one more call, and keeps it if it is valid and, in a graph, of use.
-    fn add(&mut self, rng: &mut Rng, operator: &'static Signature, dtype: DType) -> bool {
-        let (tensors, inputs, forecast) =
-            (self.case.tensors.len(), self.fills.len(), self.forecast.clone());
-        let Operator { definition, dtypes, .. } = Operator::of(operator);
-        let mut draw = Draw {
-            rng,
-            style: self.style,
-            case: &mut self.case,
-            fills: &mut self.fills,
-            pool: &self.pool,
-            dtypes: *dtypes,
-            dtype,
-            result_dtype: dtype,
-        };
-        let (args, result_dtype) = (definition.draw(&mut draw), draw.result_dtype);
-        for id in tensors..self.case.tensors.len() {
-            self.values.push(self.case.contents(id).first().map(|&contents| contents.into()));
-        }
-        self.case.nodes.push(Node { operator, args, results: Vec::new() });
-        if self.settle(rng, result_dtype) {
-            return true;
-        }
-        self.case.nodes.pop();
-        self.case.tensors.truncate(tensors);
-        self.case.steps[0].inputs.truncate(inputs);
-        self.values.truncate(tensors);
-        self.fills.truncate(inputs);
-        self.forecast = forecast;
-        false
-    }
-
-    fn settle(&mut self, rng: &mut Rng, result_dtype: DType) -> bool {
-        let position = self.case.nodes.len() - 1;
-        let node = &self.case.nodes[position];
-        // Changing a tensor in place would hide its earlier value from the judge.
-        let is_pure = node.written().next().is_none();
-        let is_joined = node.operands().any(|id| self.pool.contains(&id));
-        if position > 0 && !(is_pure && is_joined) {
-            return false;
-        }
-        let Ok(notes) = self.forecast.fit_node(
-            DRAFTING,
-            &mut self.case,
-            position,
-            &mut self.values,
-            result_dtype,
-            true,
-        ) else {
-            return false;
-        };
-        let (mut usable, is_primitive) =
-            (Few::new(), self.case.nodes[position].operator.is_primitive());
-        for &id in &self.case.nodes[position].results {
-            let (declared, value) = (
-                &mut self.case.tensors[id],
-                self.values[id].as_ref().expect("it was just evaluated"),
-            );
-            if value.len() > MOST_ELEMENTS[0] {
-                return false;
-            }
-            if notes.order.is_none() {
-                declared.order = self.style.order(rng, value.rank());
-            }
-            let undecided =
-                value.data.iter().filter(|cell| cell.is_undecided(part_dtype(value.dtype))).count();
-            if !declared.dynamic
-                && !is_primitive
-                && (1..=MOST_ELEMENTS[1]).contains(&value.len())
-                && 4 * undecided <= value.len()
-            {
-                usable.push(id);
-            }
-        }
-        self.pool.extend(usable.iter().rev());
-        position == 0 || !usable.is_empty()
-    }
-}
-
-/// `f32` matters most, and graphs are mostly made of it, as models are.
-fn weight(dtype: DType, form: Form) -> usize {
-    match dtype {
-        DType::F32 if form == Form::Graph => 40,
-        DType::F32 => 8,
-        DType::F16 | DType::BF16 | DType::I32 | DType::I64 => 3,
-        _ => 2,
+        let mut problem = varied.unwrap_or(Problem { case, forecast });
+        problem.case.memory = problem.case.memory_in_effect();
+        Ok(problem)
     }
 }

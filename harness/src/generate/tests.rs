@@ -3,30 +3,38 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::ops::Operators;
+use crate::ops::Operator;
 use crate::oracle::condition::{self, Condition};
-use crate::tensor::dtype::DTypes;
-
 use crate::oracle::traits::{self, CallTraits, TraitSet};
-
-use crate::oracle::fixture;
+use crate::oracle::{Forecast, fixture};
 use crate::support::rng::Rng;
+use crate::tensor::dtype::{DType, DTypes};
 
 fn suite(seed: u64) -> Suite {
     Suite::new(&[], seed).unwrap()
 }
 
-fn cases_of(operator: &'static Signature, count: u64) -> impl Iterator<Item = Problem> {
-    let suite = Suite { operators: vec![operator], seed: 1 };
-    (0..count).map(move |index| suite.case(index))
+/// The first index from this one on whose case has at most that scale.
+fn up_to(scale: Scale, suite: &Suite, index: u64) -> u64 {
+    (index..).find(|&index| suite.scale(index) <= scale).unwrap()
+}
+
+fn small_cases(suite: Suite, count: usize) -> impl Iterator<Item = Problem> {
+    let indices: Vec<_> = suite.small_indices().take(count).collect();
+    indices.into_iter().map(move |index| suite.case(index))
+}
+
+fn alone(operator: &'static Signature) -> Suite {
+    Suite { operators: vec![operator], seed: 1 }
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(10_000))]
+    #![proptest_config(crate::seeded(4_000))]
 
     #[test]
     fn a_fixture_reads_back_as_the_case_that_was_printed(seed: u64, index in 0..1u64 << 40) {
-        let Problem { case, forecast } = suite(seed).case(index);
+        let suite = suite(seed);
+        let Problem { case, forecast } = suite.case(up_to(Scale::Tiled, &suite, index));
         let text = fixture::to_text(&case, &forecast, "a comment\nof two lines");
         let read = fixture::from_text(&text).map_err(|error| TestCaseError::fail(format!("{error}\n{text}")))?;
         prop_assert_eq!(read.case.fixture("a comment\nof two lines"), text);
@@ -36,7 +44,7 @@ proptest! {
     #[test]
     fn a_mistyped_fixture_is_read_or_refused_with_its_place(index in 0..1u64 << 40, edits: [(prop::sample::Index, prop::sample::Index); 2]) {
         const WORDS: [&str; 14] = ["0", "1", "2", "-1", "7", "9223372036854775807", "-9223372036854775808", "4000000", "none", "[", "]", "c64", "bool", ""];
-        let text = suite(1).case(index).case.fixture("");
+        let text = suite(1).case(up_to(Scale::Small, &suite(1), index)).case.fixture("");
         let call = text.find("\ny").unwrap_or(0);
         let mut words: Vec<_> = text[call..].split_inclusive([',', '[', ']', '=', '(', ')', ' ']).map(String::from).collect();
         for (at, word) in edits {
@@ -52,11 +60,14 @@ proptest! {
 #[test]
 fn every_operator_meets_every_dtype_and_kind_of_input() {
     for operator in suite(1).operators {
-        let traits: Vec<_> =
-            cases_of(operator, 1500).map(|problem| CallTraits::of(&problem.case, 0)).collect();
+        let traits: Vec<_> = small_cases(alone(operator), 1500)
+            .map(|problem| CallTraits::of(&problem.case, 0))
+            .collect();
         let seen = traits.iter().fold(TraitSet::NONE, |seen, traits| seen | traits.set);
         let mut wanted = traits::REPEATED | traits::SIZE_ONE | traits::LONG;
-        if cases_of(operator, 1).any(|problem| problem.case.nodes[0].operands().next().is_some()) {
+        if small_cases(alone(operator), 1)
+            .any(|problem| problem.case.nodes[0].operands().next().is_some())
+        {
             wanted = wanted | traits::CONSTANT;
             if Operator::of(operator).dtypes.contains(DType::F32) {
                 wanted = wanted
@@ -84,7 +95,7 @@ fn every_operator_meets_every_dtype_and_kind_of_input() {
 #[test]
 fn a_case_made_into_layers_keeps_its_calls_and_its_answers() {
     let (suite, mut with_weights) = (suite(1), 0);
-    for index in 0..10_000 {
+    for index in suite.small_indices().take(10_000) {
         let (plain, layers) = (suite.first_call(index), suite.first_call(index | AS_LAYERS));
         assert_eq!(plain.case.nodes, layers.case.nodes);
         assert_eq!(Forecast::of(&layers.case).unwrap().steps, plain.forecast.steps);
@@ -99,7 +110,9 @@ fn a_case_made_into_layers_keeps_its_calls_and_its_answers() {
 #[test]
 fn the_cases_of_a_seed_do_not_drift() {
     let digests = Operators::table().iter().map(|operator| {
-        let text: String = cases_of(operator, 30).map(|problem| problem.case.fixture("")).collect();
+        let suite = alone(operator);
+        let indices = (0..30).map(|index| up_to(Scale::Large, &suite, index));
+        let text: String = indices.map(|index| suite.case(index).case.fixture("")).collect();
         format!("{:08x} {}\n", Rng::new(0, &text, 0).next() >> 32, operator.name)
     });
     let digests: String = digests.collect();
@@ -119,7 +132,7 @@ fn the_cases_of_a_seed_do_not_drift() {
 #[test]
 fn a_condition_read_from_its_text_holds_for_its_call_and_prints_the_same() {
     let suite = Suite::new(&[], 1).unwrap();
-    for case in (0..20_000).map(|index| suite.case(index).case) {
+    for case in (0..10_000).map(|index| suite.case(up_to(Scale::Tiled, &suite, index)).case) {
         let (traits, operator) = (CallTraits::of(&case, 0), case.nodes[0].operator);
         if !Operator::of(operator).dtypes.contains(traits.dtype) {
             continue;

@@ -2,21 +2,39 @@
 //!
 //! These know no operator. They change the call blindly, and the oracle says what has come of it.
 
-use super::{DRAFTING, MOST_ELEMENTS};
-use crate::case::{Arg, Case, Keep, Knob, Node, Results, Role, Source, Step, resized};
-use crate::ops::{CLASSES, Class, EDGES, Fill};
+use crate::case::{
+    Arg, Case, Keep, Knob, Node, Placement, Poison, Results, Role, Source, Step, resized,
+};
+use crate::ops::{CLASSES, Context, EDGES, Fill};
 use crate::oracle::{Forecast, Problem, invalidity};
 use crate::support::rng::Rng;
 use crate::tensor::dtype::{int_range, is_integral};
 use crate::tensor::float::Format;
-use crate::tensor::{Number, element_count};
+use crate::tensor::{Class, Elements, Number, element_count};
 
-fn fitted(mut case: Case) -> Option<Problem> {
-    let forecast = Forecast::fit_under(DRAFTING, &mut case).ok()?;
-    case.tensors
-        .iter()
-        .all(|tensor| element_count(&tensor.shape) <= MOST_ELEMENTS[0])
-        .then_some(Problem { case, forecast })
+/// A valid case of one step, to be varied.
+pub struct Base<'a> {
+    pub case: &'a Case,
+    /// How each input was filled.
+    pub fills: &'a [Fill],
+    /// The limits of its scale.
+    pub context: Context,
+}
+
+fn fitted(mut case: Case, context: Context) -> Option<Problem> {
+    let forecast = Forecast::fit_under(context, &mut case).ok()?;
+    (case.largest() <= context.element_limit).then_some(Problem { case, forecast })
+}
+
+/// Chooses the settings of memory that the oracle need not know.
+pub fn vary_memory(rng: &mut Rng, case: &mut Case) {
+    case.memory.poison =
+        rng.weighted(&[(50, Poison::Huge), (38, Poison::NaN), (12, Poison::Negative)]);
+    case.memory.reloaded = rng.percent(30);
+    let shareable: Vec<_> = case.inputs().filter(|&id| case.can_share(id)).collect();
+    if case.memory.placement == Placement::Planned && !shareable.is_empty() && rng.percent(15) {
+        case.memory.placement = Placement::InPlace(rng.pick(&shareable));
+    }
 }
 
 /// Models seldom use a call's further results, such as a pooling's indices, and some delegates take
@@ -55,19 +73,23 @@ fn fresh_step(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Step {
 pub const REFILLS: u64 = 2 * EDGES.len() as u64;
 
 /// The same program on new inputs, which hold another kind of data wherever any kind will do.
-pub fn refilled(rng: &mut Rng, case: &Case, fills: &[Fill], refill: u64) -> Option<Problem> {
+pub fn refilled(
+    rng: &mut Rng,
+    &Base { case, fills, context }: &Base,
+    refill: u64,
+) -> Option<Problem> {
     let edge = EDGES.get(refill as usize - 1);
-    let class = edge.map_or_else(|| rng.weighted(&CLASSES), |&edge| Class::Lone(edge));
+    let class = edge.map_or_else(|| rng.weighted(CLASSES), |&edge| Class::Lone(edge));
     let any = |fill: &Fill| {
         if matches!(fill, Fill::Class(_)) { Fill::Class(class) } else { fill.clone() }
     };
     let step = fresh_step(rng, case, &fills.iter().map(any).collect::<Vec<_>>());
     let case = Case { steps: vec![step], ..case.clone() };
-    Some(Problem { forecast: Forecast::under(DRAFTING, &case).ok()?, case })
+    Some(Problem { forecast: Forecast::under(context, &case).ok()?, case })
 }
 
 /// Several executions. Inputs that the call changes in place become state, which must persist.
-pub fn repeated(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Problem> {
+pub fn repeated(rng: &mut Rng, &Base { case, fills, context }: &Base) -> Option<Problem> {
     let mut varied = case.clone();
     varied.steps.extend((0..rng.size(1..=2)).map(|_| fresh_step(rng, case, fills)));
     for id in case.nodes[0].written() {
@@ -76,7 +98,7 @@ pub fn repeated(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Problem> {
             varied.steps.iter_mut().map(|step| step.inputs.remove(position)).collect();
         varied.tensors[id].source = Source::State(contents.swap_remove(0));
     }
-    fitted(varied)
+    fitted(varied, context)
 }
 
 /// Some of the knobs that share a value: the likeliest way to keep a call's shapes in agreement.
@@ -90,7 +112,7 @@ fn related(rng: &mut Rng, knobs: &[(Knob, i64)]) -> Option<(Vec<Knob>, i64)> {
 }
 
 /// One method run at its full size and at smaller ones, in any order.
-pub fn dynamic(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Problem> {
+pub fn dynamic(rng: &mut Rng, &Base { case, fills, context }: &Base) -> Option<Problem> {
     let inputs: Vec<_> = case.inputs().collect();
     let input_of = |knob: Knob| match knob {
         Knob::Size { tensor, dim } => {
@@ -109,12 +131,12 @@ pub fn dynamic(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Option<Problem> {
         varied.steps.push(step);
     }
     rng.shuffle(&mut varied.steps);
-    fitted(varied)
+    fitted(varied, context)
 }
 
 /// Reaches valid calls that the operator's generator does not think of. Shrinking makes the same
 /// kind of change, so these cases also keep the oracle's idea of a valid call honest.
-pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
+pub fn perturbed(rng: &mut Rng, &Base { case, context, .. }: &Base) -> Option<Problem> {
     let mut varied = case.clone();
     for _ in 0..rng.size(1..=2) {
         let (chosen, value) = related(rng, &varied.knobs())?;
@@ -128,12 +150,12 @@ pub fn perturbed(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
         let dim = varied.tensors[id].shape.iter().position(|&size| size == 1)?;
         varied.remove_dim(id, dim);
     }
-    fitted(varied)
+    fitted(varied, context)
 }
 
 /// A dimension out of range, an operand of the wrong size, or an argument, index or value out of range.
 /// The results stay declared as the valid call had them.
-pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
+pub fn invalid(rng: &mut Rng, &Base { case, context, .. }: &Base) -> Option<Problem> {
     let mut varied = case.clone();
     let node = &case.nodes[0];
     let value = node.operator.parameters.iter().position(|parameter| parameter.role == Role::Value);
@@ -183,12 +205,13 @@ pub fn invalid(rng: &mut Rng, case: &Case, _: &[Fill]) -> Option<Problem> {
             let beyond =
                 node.operands().map(|id| element_count(&case.tensors[id].shape) as i64).max()?
                     + rng.int(0..=3);
-            let positions = &mut varied.contents_mut(*case.index_tensors().first()?).pop()?.data;
-            let place = rng.below(positions.len());
-            *positions.get_mut(place)? = Number::Int(rng.pick(&[beyond, beyond, -beyond - 1]));
+            let positions = varied.contents_mut(*case.index_tensors().first()?).pop()?;
+            let (place, wrong) =
+                (rng.below(positions.data.len()), rng.pick(&[beyond, beyond, -beyond - 1]));
+            positions.rewrite(|at, old| if at == place { Number::Int(wrong) } else { old });
         }
     }
-    invalidity(DRAFTING, &varied)?;
+    invalidity(context, &varied)?;
     varied.steps[0].expects_error = true;
     Some(Problem { case: varied, forecast: Forecast::default() })
 }

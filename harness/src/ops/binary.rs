@@ -8,8 +8,9 @@ use super::draw::{ANY_RANK, Draw, Operand};
 use super::elementwise::to_float;
 use super::fill::Fill;
 use super::{Entry, args, complex, op};
-use crate::bound::{Accepted, Arith, Bound, Cell};
+use crate::bound::{Accepted, Arith, Bound, Cell, Cells};
 use crate::case::Arg;
+use crate::tensor::Elements;
 use crate::tensor::Number;
 use crate::tensor::dtype::{
     ALL, BITS, COMPLEX, DType, INTS, NUMBERS, REAL, int_range, is_integral,
@@ -181,7 +182,12 @@ fn arithmetic(
         return c.zip([a, b], dtype, |[a, b]| a.int().zip(b.int()).map(|(a, b)| int(a, b)).into());
     }
     let arith = c.arith(dtype);
-    c.zip([a, b], dtype, |[a, b]| real(arith, a.real(), b.real()).into())
+    c.zip(
+        [a, b],
+        dtype,
+        #[inline(always)]
+        |[a, b]| real(arith, a.real(), b.real()).into(),
+    )
 }
 
 fn add_tensors(c: &Call, sign: i64) -> Answer {
@@ -207,15 +213,17 @@ fn add(c: &Call, [first, second]: [usize; 2], sign: i64) -> Answer {
         .filter(|&alpha| fits(alpha, dtype))
         .ok_or(Rejection::Undefined("alpha does not fit the dtype"))?;
     let whole = Cell::from(alpha).cast(dtype).int().unwrap_or_default();
-    let scale = c.arith(dtype).rounded(Cell::from(alpha).real());
+    // A zero that was negated may have either sign.
+    let scale = c.arith(dtype).rounded(Cell::from(alpha).real()).either_zero();
     let operands = [&*c.promoted(first, dtype), &*c.promoted(second, dtype)];
-    arithmetic(
-        c,
-        operands,
-        dtype,
-        |a, b| a.wrapping_add(b.wrapping_mul(whole)),
-        |m, a, b| m.add(a, m.stored(m.mul(b, scale))),
-    )
+    let int = |a: i64, b: i64| a.wrapping_add(b.wrapping_mul(whole));
+    // Given values of the dtype go through those steps unchanged.
+    let is_given = matches!(operands[1].data, Cells::Exact(_));
+    match scale.point() {
+        Some(1.0) if is_given => arithmetic(c, operands, dtype, int, Arith::add),
+        Some(-1.0) if is_given => arithmetic(c, operands, dtype, int, Arith::sub),
+        _ => arithmetic(c, operands, dtype, int, |m, a, b| m.add(a, m.stored(m.mul(b, scale)))),
+    }
 }
 
 /// A scalar factor or divisor is not squeezed into a 16-bit type's range first.
@@ -233,7 +241,7 @@ fn mul(c: &Call) -> Answer {
 
 fn check_divisor(divisor: &Accepted) -> Checked<()> {
     defined(divisor.dtype != DType::Bool, "PyTorch does not divide bools")?;
-    let safe = |cell: &Cell| cell.int().is_some_and(|value| value != 0);
+    let safe = |cell: Cell| cell.int().is_some_and(|value| value != 0);
     defined(
         divisor.dtype.is_float() || divisor.data.iter().all(safe),
         "an integer is divided by zero",

@@ -7,10 +7,10 @@ use std::fmt;
 use opgauge_runtime::MAX_RANK;
 
 use crate::bound::{Accepted, Arith, Cell, Numerics};
-use crate::case::{Arg, Declared, MAX_ELEMENTS, TensorId};
+use crate::case::{Arg, Declared, MAX_ELEMENTS, Source, TensorId};
 use crate::tensor::dtype::{DType, REAL, int_range, is_integral};
 use crate::tensor::float::Format;
-use crate::tensor::{Array, Number, Order, Shape, element_count, for_each_index};
+use crate::tensor::{Array, Elements, Number, Order, Packed, Shape, element_count, for_each_index};
 
 /// Why a call has no right answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +54,8 @@ pub struct Notes {
     pub dispute: Option<&'static str>,
     /// Only the result's dtype and shape are specified.
     pub unspecified: bool,
+    /// What it costs beyond a pass over its tensors, in multiplications of a matrix product.
+    pub work: usize,
 }
 
 /// What an oracle's answers depend on besides the call.
@@ -62,10 +64,13 @@ pub struct Context {
     pub numerics: Numerics,
     /// A larger result is refused before it is made.
     pub element_limit: usize,
+    /// So is a call of more [work](Notes::work).
+    pub work_limit: usize,
 }
 
 impl Context {
-    pub const STRICT: Self = Self { numerics: Numerics::STRICT, element_limit: MAX_ELEMENTS };
+    pub const STRICT: Self =
+        Self { numerics: Numerics::STRICT, element_limit: MAX_ELEMENTS, work_limit: usize::MAX };
 }
 
 /// The arguments have the kinds that the signature names, so reading one as another kind is a bug.
@@ -73,6 +78,8 @@ pub struct Call<'a> {
     pub context: Context,
     pub args: &'a [Arg],
     pub declared: &'a [Declared],
+    /// The inputs are views of larger tensors.
+    pub has_views: bool,
     pub values: &'a [Option<Accepted>],
     /// Operands as a profile lets the backend take them. They stand in for those in `values`.
     pub loosened: &'a BTreeMap<TensorId, Accepted>,
@@ -108,6 +115,17 @@ impl<'a> Call<'a> {
         } else {
             self.wrong_kind(arg)
         }
+    }
+
+    /// Whether a tensor argument may be a view of a larger tensor.
+    pub fn is_view(&self, arg: usize) -> bool {
+        self.has_views
+            && self.args[arg].tensors().any(|id| self.declared[id].source == Source::Input)
+    }
+
+    /// In PyTorch's sense.
+    pub fn is_contiguous(&self, arg: usize) -> bool {
+        self.order(arg).is_sorted() && !self.is_view(arg)
     }
 
     /// Whether an operand's sizes may change between executions.
@@ -199,13 +217,13 @@ impl<'a> Call<'a> {
     }
 
     /// What the backend gave for a written tensor, if that is known and has the right length.
-    pub fn witness(&self, written: usize, len: usize) -> Option<&'a [Number]> {
+    pub fn witness(&self, written: usize, len: usize) -> Option<&'a Packed> {
         self.notes.borrow_mut().wants_witness = true;
         self.witnesses
             .get(written)
             .copied()
             .flatten()
-            .map(|array| &array.data[..])
+            .map(|array| &array.data)
             .filter(|data| data.len() == len)
     }
 
@@ -220,9 +238,10 @@ impl<'a> Call<'a> {
             .get(written)
             .copied()
             .flatten()
-            .and_then(|array| array.data.get(position))
+            .filter(|array| position < array.data.len())
         {
-            Some(&chosen) => {
+            Some(array) => {
+                let chosen = array.data.get(position);
                 answers.iter().copied().find(|answer| answer.contains(chosen)).unwrap_or(answers[0])
             }
             None => Cell::Any,
@@ -283,6 +302,13 @@ impl Call<'_> {
         )
     }
 
+    /// Counts `steps` of this much work each, before they are taken.
+    pub fn spend(&self, steps: usize, each: usize) -> Checked<()> {
+        let work = &mut self.notes.borrow_mut().work;
+        *work = work.saturating_add(steps.saturating_mul(each));
+        defined(*work <= self.context.work_limit, "the call is too much work")
+    }
+
     /// A tensor made one element at a time.
     #[inline]
     pub fn tabulate(
@@ -294,7 +320,7 @@ impl Call<'_> {
         self.affordable(shape)?;
         let mut data = Vec::with_capacity(element_count(shape));
         for_each_index(shape, |index| data.push(element(index)));
-        Ok(Array { dtype, shape: shape.into(), data })
+        Ok(Array { dtype, shape: shape.into(), data: data.into() })
     }
 
     /// The only result of a call that just moves elements: `source` maps an index to a position in `x`.

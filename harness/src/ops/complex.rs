@@ -6,6 +6,7 @@ use super::call::{Answer, Call, Rejection, broadcast_shape, fits, same_dtype};
 use super::resample::finite_point;
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
+use crate::tensor::Elements;
 use crate::tensor::dtype::part_dtype;
 use crate::tensor::{Array, Number, for_each_index};
 
@@ -30,12 +31,12 @@ fn zip(c: &Call, element: impl Fn(Arith, Parts, Parts) -> Option<[Bound; 2]>) ->
     for_each_index(&shape, |index| {
         let parts = |x: &Accepted| {
             let start = 2 * x.broadcast_position(index);
-            Some([finite_point(x.data[start])?, finite_point(x.data[start + 1])?])
+            Some([finite_point(x.data.get(start))?, finite_point(x.data.get(start + 1))?])
         };
         let result = parts(a).zip(parts(b)).and_then(|(a, b)| element(m, a, b));
         data.extend(result.map_or([Cell::Any; 2], |parts| parts.map(Cell::from)));
     });
-    Ok(vec![Array { dtype: a.dtype, shape, data }])
+    Ok(vec![Array { dtype: a.dtype, shape, data: data.into() }])
 }
 
 /// `a + sign * alpha * b`

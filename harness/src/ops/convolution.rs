@@ -2,14 +2,15 @@
 
 use super::call::{Answer, Call, Checked, defined, same_dtype, valid};
 use super::draw::{Draw, Operand};
-use super::matrix::{Dot, as_factor};
+use super::products::{ABSENT, Dot, Factor, Lines, for_each_dot};
+use super::scale;
 use super::{Entry, args, op};
 use crate::bound::Arith;
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, NUMBERS};
 use crate::tensor::float::Format;
-use crate::tensor::{Array, Layout, Shape, element_count, for_each_index};
+use crate::tensor::{Array, Elements, Layout, Shape, element_count, unflatten};
 
 pub const OPERATORS: &[Entry] = &[
     op("convolution.out", NUMBERS, draw_forward, forward),
@@ -40,33 +41,91 @@ impl Axis {
     }
 }
 
+/// The groups, and the filters in each.
+fn draw_groups(g: &mut Draw, channels: usize) -> (usize, usize) {
+    let divisors =
+        (1..=channels.clamp(1, g.limit(9, 64))).filter(|groups| channels.is_multiple_of(*groups));
+    let divisor = g.pick(&divisors.collect::<Vec<_>>());
+    if !g.style.is_large() {
+        return if g.flag() || divisor == 1 { (1, g.extent()) } else { (divisor, g.size(1..=2)) };
+    }
+    let (usual, any, multiplier) = (scale::channels(g), g.extent(), g.pick(&[1, 1, 1, 2]));
+    g.weighted(&[
+        (20, (1, usual)),
+        (27, (1, any)),
+        (13, (1, channels)),
+        (22, (channels, multiplier)),
+        (10, (divisor, channels / divisor)),
+        (8, (divisor, any.div_ceil(divisor))),
+    ])
+}
+
+/// One dimension's settings and kernel, as models have them: same padding, patches, wide dilations.
+fn draw_usual_axis(g: &mut Draw, dims: usize) -> (Axis, usize) {
+    // Libraries have kernels of their own for these sizes, strides and paddings.
+    if g.percent(50) {
+        let (kernel, stride, padding) = g.weighted(&[
+            (4, (1, 1, 0)),
+            (1, (1, 2, 0)),
+            (4, (3, 1, 1)),
+            (4, (3, 2, 1)),
+            (1, (3, 1, 0)),
+            (1, (3, 2, 0)),
+            (1, (5, 1, 2)),
+            (1, (5, 2, 2)),
+            (1, (7, 2, 3)),
+        ]);
+        return (Axis { stride, padding, dilation: 1, output_padding: 0 }, kernel);
+    }
+    let kernel = g.pick(match dims {
+        1 => &[1, 2, 3, 3, 4, 5, 7, 9, 10, 15, 31][..],
+        2 => &[1, 1, 1, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5, 7, 7, 11, 16],
+        _ => &[1, 2, 3, 3],
+    });
+    let is_patch = usize::is_multiple_of(kernel, 2) && g.percent(60);
+    let stride = if is_patch { kernel } else { g.weighted(&[(12, 1), (6, 2), (1, 3), (1, 4)]) };
+    let dilation = g.weighted(&[(24, 1), (3, 2), (1, 3), (1, 4), (1, 6), (1, 12)]);
+    let (same, any) = (dilation * (kernel - 1) / 2, g.size(0..=kernel));
+    let padding = g.weighted(&[(if is_patch { 1 } else { 12 }, same), (5, 0), (3, any)]);
+    (Axis { stride, padding, dilation, output_padding: 0 }, kernel)
+}
+
 /// The operands and the six arguments that follow them, and the shape of the result.
 fn draw_geometry(g: &mut Draw) -> (Operand, Operand, Vec<Arg>, Shape) {
+    g.leave_room();
     let x = g.subject(3..=5);
-    let (channels, transposed) = (x.size(1), g.percent(30));
-    let divisors: Vec<_> =
-        (1..=channels.clamp(1, 9)).filter(|groups| channels % groups == 0).collect();
-    let groups = if g.flag() { 1 } else { g.pick(&divisors) };
-    let filters = if groups == 1 { g.extent() } else { g.size(1..=2) };
-    let mut weight = Shape::from_slice(&if transposed {
-        [channels, filters]
-    } else {
-        [filters * groups, channels / groups]
-    });
-    let mut output = Shape::from_slice(&[x.size(0), filters * groups]);
-    let mut axes: Vec<Axis> = Vec::new();
-    let is_uniform = g.percent(35);
+    let (channels, transposed) = (x.size(1), g.chance(30, 15));
+    let (mut kernels, mut places, mut axes) = (Shape::new(), Shape::new(), Vec::<Axis>::new());
+    let is_usual = g.chance(40, 100);
+    let is_uniform = g.percent(if is_usual { 75 } else { 35 });
     for &size in &x.shape[2..] {
-        let (stride, dilation) = (g.pick(&[1, 1, 1, 2, 2, 3]), g.pick(&[1, 1, 1, 2, 3]));
-        let output_padding = if transposed { g.below(stride.max(dilation)) } else { 0 };
-        let fresh = Axis { stride, dilation, output_padding, padding: g.pick(&[0, 0, 1, 1, 2]) };
-        let axis = axes.first().copied().filter(|_| is_uniform).unwrap_or(fresh);
-        let room = if transposed { 3 } else { (size + 2 * axis.padding).div_ceil(axis.dilation) };
-        let kernel = g.size(1..=room.min(if x.rank() == 5 { 2 } else { 4 }));
-        weight.push(kernel);
-        output.push(axis.output_size(size, kernel, transposed).max(0) as usize);
+        let (mut axis, mut kernel) = if is_usual {
+            draw_usual_axis(g, x.rank() - 2)
+        } else {
+            let (stride, dilation) = (g.pick(&[1, 1, 1, 2, 2, 3]), g.pick(&[1, 1, 1, 2, 3]));
+            (Axis { stride, dilation, output_padding: 0, padding: g.pick(&[0, 0, 1, 1, 2]) }, 0)
+        };
+        axis.output_padding = if transposed { g.below(axis.stride.max(axis.dilation)) } else { 0 };
+        if is_uniform && !axes.is_empty() {
+            (axis, kernel) = (axes[0], kernels[0]);
+        }
+        if !is_usual {
+            let room =
+                if transposed { 3 } else { (size + 2 * axis.padding).div_ceil(axis.dilation) };
+            kernel = g.size(1..=room.min(if x.rank() == 5 { 2 } else { 4 }));
+        }
+        kernels.push(kernel);
+        places.push(axis.output_size(size, kernel, transposed).max(0) as usize);
         axes.push(axis);
     }
+    let (groups, filters) = draw_groups(g, channels);
+    let (terms, positions) =
+        (channels * element_count(&kernels), x.size(0) * element_count(&places));
+    let filters = g.fitting(filters, terms.max(positions * groups), terms * positions);
+    let sides =
+        if transposed { [channels, filters] } else { [filters * groups, channels / groups] };
+    let weight: Shape = sides.into_iter().chain(kernels).collect();
+    let output: Shape = [x.size(0), filters * groups].into_iter().chain(places).collect();
     // One number may stand for every dimension.
     axes.truncate(if is_uniform && g.style.odd { 1 } else { 3 });
     let list = |setting: fn(&Axis) -> usize| axes.iter().map(setting).collect::<Shape>();
@@ -183,60 +242,152 @@ impl Geometry {
 
     /// Whether the kernel slides past an element without any tap meeting it.
     fn skips_a_place(&self) -> bool {
-        let (near, far) = self.ends();
-        (2..).zip(&self.axes).any(|(dim, axis)| {
-            let meets = |place: usize, tap: usize| {
-                (place + axis.padding).checked_sub(tap * axis.dilation).is_some_and(|start| {
-                    start.is_multiple_of(axis.stride) && start / axis.stride < far[dim]
-                })
+        (0..self.axes.len()).any(|dim| {
+            let is_met = |place| {
+                (0..self.weight[dim + 2]).any(|tap| self.far_place(dim, place, tap).is_some())
             };
-            (0..near[dim]).any(|place| !(0..self.weight[dim]).any(|tap| meets(place, tap)))
+            !(0..self.ends().0[dim + 2]).all(is_met)
         })
     }
 
-    /// Visits the positions in the input, the weight and the output that each product joins.
-    fn for_each_product(&self, mut visit: impl FnMut([usize; 3])) {
+    /// The elements in one plane of the near end, of the weight and of the far end.
+    fn areas(&self) -> [usize; 3] {
         let (near, far) = self.ends();
-        let [near_area, kernel_area, far_area] =
-            [near, &self.weight, far].map(|shape| element_count(&shape[2..]));
-        let mut taps = Vec::new();
-        let mut far_position = 0;
-        for_each_index(&far[2..], |at| {
-            let mut kernel_position = 0;
-            for_each_index(&self.weight[2..], |offset| {
-                let near_position =
-                    self.axes.iter().enumerate().try_fold(0, |flat, (dim, axis)| {
-                        let place = (at[dim] * axis.stride + offset[dim] * axis.dilation)
-                            .checked_sub(axis.padding)?;
-                        (place < near[dim + 2]).then_some(flat * near[dim + 2] + place)
-                    });
-                taps.extend(
-                    near_position
-                        .map(|near_position| [near_position, kernel_position, far_position]),
-                );
-                kernel_position += 1;
-            });
-            far_position += 1;
-        });
-        for_each_index(&[far[0], far[1], self.weight[1]], |index| {
-            let (batch, filter, member) = (index[0], index[1], index[2]);
-            let channel = filter / (far[1] / self.groups) * self.weight[1] + member;
-            let near_start = (batch * near[1] + channel) * near_area;
-            let weight_start = (filter * self.weight[1] + member) * kernel_area;
-            let far_start = (batch * far[1] + filter) * far_area;
-            for tap in &taps {
-                let (near, weight, far) =
-                    (near_start + tap[0], weight_start + tap[1], far_start + tap[2]);
-                visit(if self.transposed { [far, weight, near] } else { [near, weight, far] });
-            }
-        });
+        [near, &self.weight, far].map(|shape| element_count(&shape[2..]))
     }
 
-    /// The filter that each element of the output belongs to.
-    fn filters(&self) -> impl Iterator<Item = usize> + '_ {
-        let area = element_count(&self.output[2..]);
-        (0..element_count(&self.output)).map(move |position| position / area % self.output[1])
+    /// The place in the near end that a tap meets when the kernel is at a place of the far end.
+    fn near_place(&self, dim: usize, far_place: usize, tap: usize) -> Option<usize> {
+        let Axis { stride, padding, dilation, .. } = self.axes[dim];
+        let place = (far_place * stride + tap * dilation).checked_sub(padding)?;
+        (place < self.ends().0[dim + 2]).then_some(place)
     }
+
+    /// The other way round.
+    fn far_place(&self, dim: usize, near_place: usize, tap: usize) -> Option<usize> {
+        let Axis { stride, padding, dilation, .. } = self.axes[dim];
+        let start = (near_place + padding).checked_sub(tap * dilation)?;
+        Some(start / stride)
+            .filter(|&place| place * stride == start && place < self.ends().1[dim + 2])
+    }
+
+    /// The sums for one end, from the other end and the weight.
+    fn slide(
+        &self,
+        c: &Call,
+        [source, weight]: [&Accepted; 2],
+        to_far: bool,
+        finish: Finish,
+    ) -> Checked<Accepted> {
+        let (near, far) = self.ends();
+        let (from, to) = if to_far { (near, far) } else { (far, near) };
+        let [from_area, to_area] = [from, to].map(|shape| element_count(&shape[2..]));
+        let (taps, sources, targets) =
+            (self.areas()[1], from[1] / self.groups, to[1] / self.groups);
+        // Gathering a term costs about as much as eight more filters.
+        c.spend(to[0] * to_area * self.groups, (targets + 8) * sources * taps)?;
+        let [source, weight] = [source, weight].map(|x| Factor::new(c, x));
+        let mut data = Vec::with_capacity(element_count(to));
+        data.resize(element_count(to), Cell::Any);
+        for group in 0..self.groups {
+            let kernels = |target: usize, terms: &mut Vec<_>| {
+                for own in 0..sources {
+                    let (filter, member, filters) =
+                        if to_far { (target, own, targets) } else { (own, target, sources) };
+                    terms.extend(
+                        (((group * filters + filter) * self.weight[1] + member) * taps..)
+                            .take(taps),
+                    );
+                }
+            };
+            let windows = |column: usize, terms: &mut Vec<_>| {
+                let at = unflatten(column % to_area, &to[2..]);
+                let window = combinations(&from[2..], &self.weight[2..], |dim, tap| match to_far {
+                    true => self.near_place(dim, at[dim], tap),
+                    false => self.far_place(dim, at[dim], tap),
+                });
+                let first = column / to_area * from[1] + group * sources;
+                (first..first + sources)
+                    .for_each(|plane| shifted(&window, plane * from_area, terms));
+            };
+            let lines = [
+                Lines { factor: &weight, count: targets, positions: &kernels },
+                Lines { factor: &source, count: to[0] * to_area, positions: &windows },
+            ];
+            for_each_dot(c, lines, sources * taps, &mut |target, column, dot| {
+                let channel = group * targets + target;
+                data[(column / to_area * to[1] + channel) * to_area + column % to_area] =
+                    finish(dot, channel);
+            })?;
+        }
+        Ok(Array { dtype: source.tensor.dtype, shape: to.clone(), data: data.into() })
+    }
+
+    /// The sums for the weight, from the near end and the far one.
+    fn correlate(&self, c: &Call, ends: [&Accepted; 2], finish: Finish) -> Checked<Accepted> {
+        let ((near, far), [near_area, taps, far_area]) = (self.ends(), self.areas());
+        let (filters, members) = (far[1] / self.groups, self.weight[1]);
+        c.spend(far[0] * far_area * self.groups, (filters + 8) * members * taps)?;
+        let [near_end, far_end] = ends.map(|x| Factor::new(c, x));
+        let mut data = vec![Cell::Any; element_count(&self.weight)];
+        for group in 0..self.groups {
+            let planes = |filter: usize, terms: &mut Vec<_>| {
+                for batch in 0..far[0] {
+                    terms.extend(
+                        ((batch * far[1] + group * filters + filter) * far_area..).take(far_area),
+                    );
+                }
+            };
+            let met = |column: usize, terms: &mut Vec<_>| {
+                let tap = unflatten(column % taps, &self.weight[2..]);
+                let places = combinations(&near[2..], &far[2..], |dim, at| {
+                    self.near_place(dim, at, tap[dim])
+                });
+                let channel = group * members + column / taps;
+                (0..far[0]).for_each(|batch| {
+                    shifted(&places, (batch * near[1] + channel) * near_area, terms)
+                });
+            };
+            let lines = [
+                Lines { factor: &far_end, count: filters, positions: &planes },
+                Lines { factor: &near_end, count: members * taps, positions: &met },
+            ];
+            for_each_dot(c, lines, far[0] * far_area, &mut |filter, column, dot| {
+                data[(group * filters + filter) * members * taps + column] = finish(dot, filter);
+            })?;
+        }
+        Ok(Array { dtype: ends[0].dtype, shape: self.weight.clone(), data: data.into() })
+    }
+}
+
+/// Makes an element of its sum and its channel.
+type Finish<'a> = &'a dyn Fn(Dot, usize) -> Cell;
+
+/// For each index of `counts`, in row-major order, the position in a plane that `place` gives along each dimension.
+fn combinations(
+    plane: &[usize],
+    counts: &[usize],
+    place: impl Fn(usize, usize) -> Option<usize>,
+) -> Vec<usize> {
+    let mut positions = vec![0; element_count(counts)];
+    let mut filled = 1;
+    for (dim, &count) in counts.iter().enumerate() {
+        // From the end, so that each outer position is read before it is overwritten.
+        for outer in (0..filled).rev() {
+            let start = Some(positions[outer]).filter(|&start| start != ABSENT);
+            for step in 0..count {
+                let position =
+                    start.zip(place(dim, step)).map(|(start, at)| start * plane[dim] + at);
+                positions[outer * count + step] = position.unwrap_or(ABSENT);
+            }
+        }
+        filled *= count;
+    }
+    positions
+}
+
+fn shifted(positions: &[usize], start: usize, terms: &mut Vec<usize>) {
+    terms.extend(positions.iter().map(|position| position.saturating_add(start)));
 }
 
 /// Where a sum is scattered or spans the batch, PyTorch adds its `parts` in the tensor's own format.
@@ -248,21 +399,18 @@ fn total(dot: &Dot, dtype: DType, parts: Option<usize>) -> Cell {
 }
 
 /// A kernel may multiply the padding's zeros by `factors`, or skip them. That shows if one is not finite.
-fn totals(dots: &[Dot], shape: &[usize], factors: &Accepted, parts: Option<usize>) -> Accepted {
-    let dtype = factors.dtype;
-    let may_spoil = dtype.is_float() && !factors.data.iter().all(|cell| cell.real().is_finite());
-    let data = dots
-        .iter()
-        .map(|dot| total(dot, dtype, parts))
-        .map(|cell| if may_spoil { cell.real().or_nan(true).into() } else { cell });
-    Array { dtype, shape: shape.into(), data: data.collect() }
+fn allow_padding(mut result: Accepted, factors: &Accepted) -> Accepted {
+    if factors.dtype.is_float() && !factors.data.iter().all(|cell| cell.real().is_finite()) {
+        result.data.to_mut().iter_mut().for_each(|cell| *cell = cell.real().or_nan(true).into());
+    }
+    result
 }
 
 /// PyTorch's bugs on a CPU with AVX-512. The first `activations` arguments are the input and any gradient.
 fn dispute_avx512(c: &Call, geometry: &Geometry, activations: usize) {
     let (dtype, is_backward) = (c.tensor(0).dtype, activations > 1);
     let operands = (0..activations).map(|arg| c.tensor(arg));
-    let mut cells = operands.filter(|x| is_backward || x.len() > 1).flat_map(|x| &x.data);
+    let mut cells = operands.filter(|x| is_backward || x.len() > 1).flat_map(|x| x.data.iter());
     c.dispute(
         dtype == DType::BF16 && !cells.all(|cell| cell.real().is_finite()),
         "with AVX-512, a bf16 value that is not finite turns results beside its own to NaN",
@@ -300,26 +448,23 @@ fn dispute_amx(c: &Call, geometry: &Geometry, has_bias: bool) {
 }
 
 fn forward(c: &Call) -> Answer {
-    let ([x, weight], bias) =
-        (&[0, 1].map(|arg| as_factor(c, c.tensor(arg))), c.optional(2, Call::tensor));
+    let (x, weight, bias) = (c.tensor(0), c.tensor(1), c.optional(2, Call::tensor));
     let geometry = Geometry::new(c, x, weight, 3)?;
-    dispute_amx(c, &geometry, bias.is_some());
-    dispute_avx512(c, &geometry, 1);
+
     same_dtype(x.dtype, bias)?;
     valid(
         bias.is_none_or(|bias| bias.shape[..] == geometry.output[1..2]),
         "the bias does not fit the filters",
     )?;
-    let mut dots = vec![Dot::new(c, x.dtype); element_count(&geometry.output)];
-    if let Some(bias) = bias {
-        dots.iter_mut()
-            .zip(geometry.filters())
-            .for_each(|(dot, filter)| dot.add(bias.data[filter]));
-    }
-    geometry
-        .for_each_product(|[from, tap, to]| dots[to].add_product(x.data[from], weight.data[tap]));
-    let parts = geometry.transposed.then(|| element_count(&weight.shape[2..]));
-    let mut result = totals(&dots, &geometry.output, weight, parts);
+    let parts = geometry.transposed.then(|| geometry.areas()[1]);
+    let finish = |mut dot: Dot, filter: usize| {
+        bias.inspect(|bias| dot.add(bias.data.get(filter)));
+        total(&dot, x.dtype, parts)
+    };
+    let mut result =
+        allow_padding(geometry.slide(c, [x, weight], !geometry.transposed, &finish)?, weight);
+    dispute_amx(c, &geometry, bias.is_some());
+    dispute_avx512(c, &geometry, 1);
     if c.context.numerics.transformed_convolution && x.dtype.is_float() {
         allow_transform(c.arith(x.dtype), &geometry, x, weight, &mut result);
     }
@@ -348,7 +493,7 @@ fn allow_transform(
     let peaks = planes(x, f64::max);
     let gains = planes(weight, |sum, size| sum + size);
     let [channels, filters] = [&x.shape, &geometry.output].map(|shape| shape[1] / geometry.groups);
-    let outputs = result.data.chunks_mut(element_count(&geometry.output[2..]));
+    let outputs = result.data.to_mut().chunks_mut(element_count(&geometry.output[2..]));
     for (plane, cells) in outputs.enumerate() {
         let (batch, filter) = (plane / geometry.output[1], plane % geometry.output[1]);
         let mut scale = 0.0;
@@ -374,10 +519,9 @@ fn allow_transform(
 }
 
 fn backward(c: &Call) -> Answer {
-    let ([gradient, x, weight], mask) =
-        (&[0, 1, 2].map(|arg| as_factor(c, c.tensor(arg))), c.flags(10));
+    let ([gradient, x, weight], mask) = ([0, 1, 2].map(|arg| c.tensor(arg)), c.flags(10));
     let (geometry, dtype) = (Geometry::new(c, x, weight, 4)?, x.dtype);
-    same_dtype(dtype, [&**gradient])?;
+    same_dtype(dtype, [gradient])?;
     let bias_shape = &geometry.output[1..2];
     let fits = gradient.shape == geometry.output && c.args[3] == Shape::from(bias_shape).into();
     defined(
@@ -399,42 +543,28 @@ fn backward(c: &Call) -> Answer {
     let is_ambiguous = (0..3).any(|arg| Layout::of(&c.order(arg)) == Layout::Permuted)
         && [x, weight].iter().any(|tensor| tensor.shape.contains(&1));
     c.dispute(is_ambiguous, "it can take permuted operands with dimensions of size 1 for channels-last, and then refuses its own buffer");
-    let [mut for_input, mut for_weight, mut for_bias] =
-        [x.len(), weight.len(), bias_shape[0]].map(|len| vec![Dot::new(c, dtype); len]);
-    geometry.for_each_product(|[from, tap, to]| {
-        for_input[from].add_product(gradient.data[to], weight.data[tap]);
-        for_weight[tap].add_product(gradient.data[to], x.data[from]);
-    });
-    // A plain sum has no factors to flush.
-    c.tensor(0)
-        .data
-        .iter()
-        .zip(geometry.filters())
-        .for_each(|(&cell, filter)| for_bias[filter].add(cell));
+    let (transposed, batches) = (geometry.transposed, Some(x.shape[0]));
+    let scattered = (!transposed).then(|| geometry.areas()[1]);
+    let for_input = geometry
+        .slide(c, [gradient, weight], transposed, &|dot, _| total(&dot, dtype, scattered))?;
+    let ends = if transposed { [gradient, x] } else { [x, gradient] };
+    let for_weight = geometry.correlate(c, ends, &|dot, _| total(&dot, dtype, batches))?;
+    let mut for_bias = vec![Dot::new(c, dtype); bias_shape[0]];
+    let area = element_count(&gradient.shape[2..]);
+    for (position, cell) in gradient.data.iter().enumerate() {
+        for_bias[position / area % bias_shape[0]].add(cell);
+    }
+    let for_bias = for_bias.iter().map(|dot| total(dot, dtype, batches)).collect();
     let mut results = vec![
-        totals(
-            &for_input,
-            &x.shape,
-            weight,
-            (!geometry.transposed).then(|| element_count(&weight.shape[2..])),
-        ),
-        totals(
-            &for_weight,
-            &weight.shape,
-            if geometry.transposed { x } else { gradient },
-            Some(x.shape[0]),
-        ),
-        Array {
-            dtype,
-            shape: bias_shape.into(),
-            data: for_bias.iter().map(|dot| total(dot, dtype, Some(x.shape[0]))).collect(),
-        },
+        allow_padding(for_input, weight),
+        allow_padding(for_weight, ends[1]),
+        Array { dtype, shape: bias_shape.into(), data: for_bias },
     ];
     // A gradient that was not asked for may hold anything.
     results
         .iter_mut()
         .zip(mask)
         .filter(|(_, wanted)| !**wanted)
-        .for_each(|(result, _)| result.data.fill(Cell::Any));
+        .for_each(|(result, _)| result.data.to_mut().fill(Cell::Any));
     Ok(results)
 }

@@ -139,7 +139,7 @@ fn draw_empty(g: &mut Draw, layout: fn(&mut Draw, usize) -> Arg) -> Vec<Arg> {
 
 /// `start`, `end` and `step`.
 fn draw_progression(g: &mut Draw, from_zero: bool) -> Vec<Arg> {
-    let count = g.shape(1..=1)[0].min(if g.dtype.size() == 1 { 40 } else { 900 }) as i64;
+    let count = g.shape(1..=1)[0].min(if g.dtype.size() == 1 { 40 } else { usize::MAX }) as i64;
     if is_integral(g.dtype) || g.percent(30) {
         let far = if g.style.odd && g.dtype.size() >= 4 {
             g.rng.pick(&[1 << 24, int_range(g.dtype).1 / 2])
@@ -207,7 +207,7 @@ fn in_order(c: &Call, arg: usize, results: Vec<crate::bound::Accepted>) -> Answe
 fn copy(c: &Call) -> Answer {
     let (x, source) = (c.tensor(0), c.cast(1, c.tensor(0).dtype));
     broadcasts_to(&source.shape, &x.shape)?;
-    Ok(vec![c.tabulate(x.dtype, &x.shape, |index| source.broadcast_at(index))?])
+    c.moved(&source, &x.shape, |index| source.broadcast_position(index))
 }
 
 fn full(c: &Call, shape: &[usize], value: Cell) -> Answer {

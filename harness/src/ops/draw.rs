@@ -4,12 +4,15 @@
 
 use std::ops::{Deref, DerefMut, RangeInclusive};
 
-use super::fill::{CLASSES, Class, Fill};
+use super::fill::{CLASSES, Fill, SHARP_CLASSES};
+use super::scale::{self, Scale};
 use crate::case::{Arg, Case, Declared, Source, TensorId};
 use crate::support::rng::Rng;
 use crate::tensor::dtype::{DType, DTypes, REAL, int_range, is_integral};
 use crate::tensor::float::Format;
-use crate::tensor::{Few, Number, Order, Shape, channels_last, element_count, row_major};
+use crate::tensor::{
+    Class, Elements, Few, Number, Order, Shape, channels_last, element_count, row_major,
+};
 
 pub const ANY_RANK: RangeInclusive<usize> = 0..=6;
 pub const SOME_RANK: RangeInclusive<usize> = 1..=6;
@@ -39,6 +42,8 @@ enum Sizes {
     Long,
     /// Every length up to a dozen, for windows and tiles.
     Roomy,
+    /// With the scale of the first operand.
+    Large(Scale),
 }
 
 /// The kinds of input that one case is made of.
@@ -46,7 +51,9 @@ enum Sizes {
 pub struct Style {
     layout: Layout,
     sizes: Sizes,
-    class: Class,
+    /// That of the whole case.
+    scale: Scale,
+    pub class: Class,
     /// Operands and scalars of other dtypes than the first operand.
     mixed_dtypes: bool,
     /// Some operands are weights in the program.
@@ -56,14 +63,20 @@ pub struct Style {
 }
 
 impl Style {
-    pub fn any(rng: &mut Rng) -> Self {
+    pub fn any(rng: &mut Rng, scale: Scale) -> Self {
+        if scale > Scale::Small && rng.percent(50) {
+            let odd = rng.percent(15);
+            return Self { odd, ..Self::plain(rng, scale) }.with_any_class(rng);
+        }
         let permuted = Layout::Permuted(rng.next());
+        // Transposed matrices are as usual in models as channels-last images.
+        let (usual, unusual) = if scale == Scale::Small { (64, 4) } else { (30, 9) };
         let layouts = [
-            (64, Layout::RowMajor),
+            (usual, Layout::RowMajor),
             (16, Layout::ChannelsLast),
             (12, Layout::Mixed),
-            (4, permuted),
-            (4, Layout::Scrambled),
+            (unusual, permuted),
+            (unusual, Layout::Scrambled),
         ];
         let sizes = [
             (50, Sizes::Ordinary),
@@ -75,26 +88,37 @@ impl Style {
         ];
         Self {
             layout: rng.weighted(&layouts),
-            sizes: rng.weighted(&sizes),
-            class: rng.weighted(&CLASSES),
+            sizes: if scale == Scale::Small { rng.weighted(&sizes) } else { Sizes::Large(scale) },
+            scale,
+            class: Class::Normal,
             mixed_dtypes: rng.percent(25),
             constants: rng.percent(15),
             odd: rng.percent(30),
         }
+        .with_any_class(rng)
     }
 
-    /// Ordinary inputs, for cases whose point is something else: a graph, or an invalid call.
-    pub fn plain(rng: &mut Rng) -> Self {
+    /// Ordinary inputs, for cases whose point is something else: a size, a graph, or an invalid call.
+    pub fn plain(rng: &mut Rng, scale: Scale) -> Self {
         let class =
             rng.pick(&[Class::Distinct, Class::Exact, Class::Normal, Class::Unit, Class::Positive]);
         Self {
             layout: Layout::RowMajor,
-            sizes: Sizes::Ordinary,
+            sizes: if scale == Scale::Small { Sizes::Ordinary } else { Sizes::Large(scale) },
+            scale,
             class,
             mixed_dtypes: false,
             constants: rng.flag(),
             odd: false,
         }
+    }
+
+    pub fn with_any_class(self, rng: &mut Rng) -> Self {
+        Self { class: rng.weighted(if self.is_large() { SHARP_CLASSES } else { CLASSES }), ..self }
+    }
+
+    pub fn is_large(&self) -> bool {
+        matches!(self.sizes, Sizes::Large(_))
     }
 
     /// The dimension order of one tensor.
@@ -181,12 +205,47 @@ impl Draw<'_> {
             Sizes::Empty if self.percent(20) => 0,
             Sizes::Vector if self.percent(30) => self.pick(&[7, 8, 9, 15, 16, 17]),
             Sizes::Roomy => self.size(2..=9),
+            Sizes::Large(_) => scale::extent(self.rng),
             _ => self.weighted(&[(1, 1), (6, 2), (6, 3), (3, 4), (1, 5)]),
         }
     }
 
+    /// A limit that keeps a small case small, or the other one in a large case.
+    pub fn limit(&self, small: usize, large: usize) -> usize {
+        if self.style.is_large() { large } else { small }
+    }
+
+    /// True with the first chance in a hundred if the case is small, and the second if it is large.
+    pub fn chance(&mut self, small: usize, large: usize) -> bool {
+        let chance = self.limit(small, large);
+        self.percent(chance)
+    }
+
+    /// An extent that multiplies the size of a result.
+    pub fn extent_within(&mut self, most_if_small: usize) -> usize {
+        self.extent().min(self.limit(most_if_small, usize::MAX))
+    }
+
+    /// For a call that may be far larger than its first operand: that is often drawn a scale smaller.
+    pub fn leave_room(&mut self) {
+        if let Sizes::Large(scale) = self.style.sizes
+            && self.percent(45)
+        {
+            self.style.sizes = Sizes::Large(scale.smaller());
+        }
+    }
+
+    /// Cuts down a count of parts that each have this many elements and multiplications, if a large case
+    /// has no room for them. Were such cases only drawn again, long operands would seldom be seen.
+    pub fn fitting(&mut self, count: usize, elements: usize, work: usize) -> usize {
+        let context = self.style.scale.context();
+        let room = (context.element_limit / elements.max(1)).min(context.work_limit / work.max(1));
+        if self.style.is_large() && count > room { self.size(1..=room / 2) } else { count }
+    }
+
     pub fn shape(&mut self, ranks: RangeInclusive<usize>) -> Shape {
         let weights = match self.style.layout {
+            Layout::RowMajor if self.style.is_large() => [0, 12, 32, 22, 38, 3, 1],
             Layout::RowMajor => [8, 20, 28, 20, 18, 4, 2],
             Layout::ChannelsLast | Layout::Mixed => [1, 1, 1, 1, 300, 50, 1],
             _ => [1, 1, 40, 40, 30, 6, 2],
@@ -194,6 +253,7 @@ impl Draw<'_> {
         let ranks: Few<_> = ranks.map(|rank| (weights[rank], rank)).collect();
         let rank = self.weighted(&ranks);
         let (typical, most) = match self.style.sizes {
+            Sizes::Large(scale) if rank > 0 => return scale.shape(self.rng, rank),
             Sizes::Roomy => (2..=12, 600),
             Sizes::Vector => (1..=3, 8),
             Sizes::Long => (1..=2, 3),
@@ -257,10 +317,18 @@ impl Draw<'_> {
 
     /// The kind of data for one more operand: mostly that of the case.
     pub fn class(&mut self) -> Class {
-        if !self.pool.is_empty() || self.percent(80) {
-            self.style.class
+        let own = self.style.class;
+        if !self.pool.is_empty() {
+            own
+        } else if let Some(rival) = rival(own).filter(|_| self.percent(35)) {
+            rival
+        } else if own.has_rows() && self.percent(65) {
+            // Two patterns would hide each other, as two sparse factors do.
+            self.pick(&[Class::Normal, Class::Exact])
+        } else if self.percent(80) {
+            own
         } else {
-            self.weighted(&CLASSES)
+            self.style.with_any_class(self.rng).class
         }
     }
 
@@ -314,6 +382,23 @@ impl Draw<'_> {
 
     /// A shape that broadcasts to `shape`.
     pub fn narrower(&mut self, shape: &[usize]) -> Shape {
+        // As in models: a value for each channel or feature, for each row, or for each plane.
+        if shape.len() > 1 && self.chance(20, 50) {
+            let (rank, any) = (shape.len(), self.below(shape.len()));
+            let kept = self.pick(&[
+                1..2,
+                1..2,
+                rank - 1..rank,
+                any..any + 1,
+                0..rank - 1,
+                0..2,
+                rank - 2..rank,
+            ]);
+            let skipped = if self.flag() { kept.start } else { 0 };
+            return (skipped..rank)
+                .map(|dim| if kept.contains(&dim) { shape[dim] } else { 1 })
+                .collect();
+        }
         let skipped = if self.percent(60) { 0 } else { self.size(0..=shape.len()) };
         let chance = self.pick(&[0, 0, 40, 100]);
         shape[skipped..].iter().map(|&size| if self.percent(chance) { 1 } else { size }).collect()
@@ -321,7 +406,7 @@ impl Draw<'_> {
 
     /// A shape that broadcasts with `shape`; either may be the one that grows.
     pub fn partner_shape(&mut self, shape: &[usize]) -> Shape {
-        if self.percent(45) {
+        if self.chance(45, 35) {
             return shape.into();
         }
         // The same elements under another rank: a kernel's test for "no broadcast" may pass it.
@@ -332,10 +417,10 @@ impl Draw<'_> {
         let mut partner = self.narrower(shape);
         for (size, &own) in partner.iter_mut().rev().zip(shape.iter().rev()) {
             if own == 1 && self.percent(40) {
-                *size = self.size(2..=3);
+                *size = if self.style.is_large() { self.extent() } else { self.size(2..=3) };
             }
         }
-        while partner.len() >= shape.len() && partner.len() < 6 && self.percent(35) {
+        while partner.len() >= shape.len() && partner.len() < 6 && self.chance(35, 10) {
             partner.insert(0, self.pick(&[1, 1, 2]));
         }
         partner
@@ -381,7 +466,7 @@ impl Draw<'_> {
             .contents(x.id)
             .first()
             .filter(|array| !array.is_empty())
-            .map(|array| self.rng.pick(&array.data));
+            .map(|array| array.data.get(self.rng.below(array.data.len())));
         match own.filter(|_| x.dtype != DType::Bool && self.percent(35)) {
             // As a person would type it, which is seldom the element's exact value.
             Some(Number::Real(value)) => {
@@ -429,6 +514,15 @@ impl Draw<'_> {
     /// A coefficient such as `alpha`: often the default, 1.
     pub fn coefficient(&mut self, dtype: DType) -> Arg {
         if self.percent(55) { 1.into() } else { self.scalar(dtype) }
+    }
+}
+
+/// Zeros and values that are not finite show most when they meet, as where a kernel skips zeros.
+fn rival(class: Class) -> Option<Class> {
+    match class {
+        Class::Rectified | Class::Ties => Some(Class::Needle),
+        Class::Needle => Some(Class::Rectified),
+        _ => None,
     }
 }
 

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use super::call::{Answer, Call, Checked, broadcast_shape};
-use crate::bound::{Accepted, Cell};
+use crate::bound::{Accepted, Cell, Cells};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, is_integral};
-use crate::tensor::{Array, Number, Shape};
+use crate::tensor::{Array, Elements, Number, Packed, Shape, element_count, for_each_offset};
 
 /// The smallest dtype that PyTorch makes two dtypes meet in.
 pub fn promote(a: DType, b: DType) -> DType {
@@ -32,7 +32,11 @@ impl<'a> Call<'a> {
             Arg::Number(Number::Real(_)) => DType::F64,
             _ => return Cow::Borrowed(self.tensor(arg)),
         };
-        Cow::Owned(Array { dtype, shape: Shape::new(), data: vec![self.number(arg).into()] })
+        Cow::Owned(Array {
+            dtype,
+            shape: Shape::new(),
+            data: Cells::Exact(Packed::new(dtype, [self.number(arg)])),
+        })
     }
 
     /// PyTorch's result type. Tensors with dimensions outrank those without, which outrank scalars;
@@ -93,9 +97,28 @@ impl<'a> Call<'a> {
         let shape: Checked<Shape> = operands
             .iter()
             .try_fold(Shape::new(), |shape, operand| broadcast_shape(&shape, &operand.shape));
-        let result = self.tabulate(dtype, &shape?, |index| {
-            element(operands.map(|operand| operand.broadcast_at(index)))
-        })?;
-        Ok(vec![result])
+        let shape = shape?;
+        self.affordable(&shape)?;
+        let strides = operands.map(|operand| operand.broadcast_strides(shape.len()));
+        let mut data = Vec::with_capacity(element_count(&shape));
+        let strides = strides.each_ref().map(|it| &it[..]);
+        // Given floats get a loop of their own, which need not ask each for its dtype.
+        let singles = operands.map(|operand| operand.data.singles().unwrap_or_default());
+        if singles.iter().all(|values| !values.is_empty()) {
+            for_each_offset(
+                &shape,
+                strides,
+                #[inline(always)]
+                |offsets| {
+                    let value = |at: usize| f64::from(f32::from_le_bytes(singles[at][offsets[at]]));
+                    data.push(element(std::array::from_fn(|at| Cell::Real(value(at).into()))));
+                },
+            );
+        } else {
+            for_each_offset(&shape, strides, |offsets| {
+                data.push(element(std::array::from_fn(|at| operands[at].data.get(offsets[at]))));
+            });
+        }
+        Ok(vec![Array { dtype, shape, data: data.into() }])
     }
 }

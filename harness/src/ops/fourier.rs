@@ -23,8 +23,10 @@ pub const OPERATORS: &[Entry] = &[
 const MOST_PRODUCTS: usize = 1 << 24;
 
 fn draw(g: &mut Draw) -> Vec<Arg> {
-    let x = g
-        .subject_with(1..=4, |_, shape| shape.iter_mut().for_each(|size| *size = (*size).min(130)));
+    g.leave_room();
+    let x = g.subject_with(1..=4, |g, shape| {
+        shape.iter_mut().for_each(|size| *size = (*size).min(g.limit(130, 1030)))
+    });
     let dims: Vec<_> = g.dims(x.rank()).into_iter().map(|dim| x.axis(dim) as i64).collect();
     args![x, dims, g.int(0..=2), g.percent(75)]
 }
@@ -47,6 +49,7 @@ fn transform(c: &Call) -> Answer {
         shape[dims[dims.len() - 1]] = lengths[dims.len() - 1] / 2 + 1;
     }
     c.affordable(&shape)?;
+    c.spend(element_count(&shape), 32 * count)?;
     let scale = [1.0, (count as f64).sqrt().recip(), (count as f64).recip()][scaling as usize];
     let turns: Vec<_> =
         (0..count).map(|step| libm::sincos(-TAU * step as f64 / count as f64)).collect();
@@ -79,14 +82,19 @@ fn transform(c: &Call) -> Answer {
     Ok(vec![Array {
         dtype: if x.dtype == DType::F32 { DType::C64 } else { DType::C128 },
         shape,
-        data,
+        data: data.into(),
     }])
 }
 
 fn conjugate(c: &Call) -> Answer {
     let mut x = c.tensor(0).clone();
     if x.dtype.is_complex() {
-        x.data.iter_mut().skip(1).step_by(2).for_each(|cell| *cell = cell.real().neg().into());
+        x.data
+            .to_mut()
+            .iter_mut()
+            .skip(1)
+            .step_by(2)
+            .for_each(|cell| *cell = cell.real().neg().into());
     }
     Ok(vec![x])
 }

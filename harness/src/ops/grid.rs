@@ -2,13 +2,13 @@
 
 use super::call::{Answer, Call, defined, same_dtype, valid};
 use super::draw::Draw;
-use super::fill::{Class, Fill};
+use super::fill::Fill;
 use super::resample::{Taps, blend, cubic, finite_point};
 use super::{Entry, args, op};
 use crate::bound::{Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::FLOATS;
-use crate::tensor::{Few, flatten};
+use crate::tensor::{Class, Few, element_count, flatten};
 
 pub const OPERATORS: &[Entry] = &[op("grid_sampler_2d.out", FLOATS, draw, sample)];
 
@@ -25,7 +25,7 @@ fn draw(g: &mut Draw) -> Vec<Arg> {
         Fill::Reals(-4.0, 4.0),
         Fill::Class(Class::Ties),
     ]);
-    let shape = [x.size(0), g.extent().min(5), g.extent().min(5), 2];
+    let shape = [x.size(0), g.extent_within(5), g.extent_within(5), 2];
     args![&x, g.filled(x.dtype, &shape, fill), g.int(0..=2), g.int(0..=2), g.flag()]
 }
 
@@ -98,6 +98,11 @@ fn sample(c: &Call) -> Answer {
     )?;
     let axes = [2, 3].map(|dim| Axis { size: x.shape[dim], padding, align_corners: c.flag(4) });
     let (shape, m) = ([x.shape[0], x.shape[1], grid.shape[1], grid.shape[2]], c.arith(x.dtype));
+    c.spend(element_count(&shape), 512)?;
+    c.dispute(
+        x.dtype.size() == 2 && element_count(&x.shape[1..]) > i16::MAX as usize,
+        "in 16-bit floats, offsets into the image are 16-bit integers too, and overflow",
+    );
     let result = c.tabulate(x.dtype, &shape, |index| {
         let coordinate = |part| {
             finite_point(grid.at(&[index[0], index[2], index[3], part]))

@@ -6,13 +6,16 @@ use super::call::{
 };
 use super::draw::{ANY_RANK, Draw, Operand, SOME_RANK};
 use super::fill::Fill;
-use super::matrix::Dot;
+use super::products::Dot;
 use super::view::{taken, with};
 use super::{Entry, args, op};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, INDICES, INTS, REAL};
-use crate::tensor::{Array, Few, Number, Shape, element_count, flatten, for_each_index, unflatten};
+use crate::tensor::{
+    Array, Class, Elements, Few, Number, Positions, Shape, element_count, flatten, for_each_index,
+    unflatten,
+};
 
 pub const OPERATORS: &[Entry] = &[
     op("index_select.out", REAL, |g| with(g, SOME_RANK, draw_index_select), index_select),
@@ -67,7 +70,7 @@ fn index_select(c: &Call) -> Answer {
 }
 
 fn draw_embedding(g: &mut Draw, table: &Operand) -> Vec<Arg> {
-    let shape: Shape = (0..g.pick(&[0, 1, 1, 2, 2, 3])).map(|_| g.extent().min(4)).collect();
+    let shape: Shape = (0..g.pick(&[0, 1, 1, 2, 2, 3])).map(|_| g.extent_within(4)).collect();
     let padding = if g.flag() { -1 } else { g.below(table.size(0)) as i64 };
     args![g.positions(&shape, table.size(0)), padding, g.percent(15), g.percent(15)]
 }
@@ -94,13 +97,7 @@ fn draw_places(g: &mut Draw, x: &Operand) -> (Vec<Arg>, Shape) {
         *size = if limit > 30 && g.flag() { limit } else { g.extent() };
     }
     let index = if is_distinct {
-        // Each lane gets its own rotation of one permutation.
-        let (mut order, mut places): (Vec<usize>, _) = ((0..limit).collect(), Vec::new());
-        g.shuffle(&mut order);
-        for_each_index(&shape, |index| {
-            places.push(Number::Int(order[index.iter().sum::<usize>() % limit] as i64))
-        });
-        g.filled(DType::I64, &shape, Fill::Given(places))
+        g.filled(DType::I64, &shape, Fill::Distinct { dim: axis, limit })
     } else {
         let crowded = if g.percent(25) { limit.min(2) } else { limit };
         g.positions(&shape, crowded)
@@ -147,9 +144,9 @@ fn written(c: &Call, writes: impl Iterator<Item = (usize, Cell)>, accumulates: b
     for group in writes.chunk_by(|a, b| a.0 == b.0) {
         let (place, values): (usize, Few<Cell>) =
             (group[0].0, group.iter().rev().map(|(_, value)| *value).collect());
-        result.data[place] = if accumulates {
+        result.data.to_mut()[place] = if accumulates {
             let mut sum = Dot::stored(c, result.dtype);
-            values.into_iter().chain([result.data[place]]).for_each(|term| sum.add(term));
+            values.into_iter().chain([result.data.get(place)]).for_each(|term| sum.add(term));
             sum.total()
         } else {
             c.one_of(0, place, &values)
@@ -165,7 +162,7 @@ fn scatter(c: &Call, accumulates: bool) -> Answer {
     let fits = index.shape.iter().zip(&source.shape).all(|(wanted, size)| wanted <= size);
     fit(index, fits, "the indices are larger than the source")?;
     let values = source.rearranged(&index.shape, |at| flatten(at, &source.shape));
-    written(c, places.into_iter().zip(values.data), accumulates)
+    written(c, places.into_iter().zip(values.data.iter()), accumulates)
 }
 
 fn scatter_value(c: &Call) -> Answer {
@@ -189,16 +186,24 @@ fn draw_indices(g: &mut Draw, x: &Operand) -> (Arg, Shape) {
     let mut list = vec![None; first];
     if g.percent(20) {
         let dims = first..=g.size(first..=x.rank() - 1);
-        let flags: Vec<_> = (0..element_count(&x.shape[dims.clone()])).map(|_| g.flag()).collect();
-        let fill = Fill::Given(flags.iter().map(|&flag| Number::Int(flag.into())).collect());
-        list.push(Some(g.filled(DType::Bool, &x.shape[dims.clone()], fill).id));
-        let count = flags.iter().filter(|&&flag| flag).count();
+        let shape = &x.shape[dims.clone()];
+        // Other executions must choose as many elements, and a long list is too long to keep.
+        let fill = match g.style.is_large() {
+            true => Fill::Class(Class::Normal),
+            false => Fill::Given(
+                (0..element_count(shape)).map(|_| Number::Int(g.flag().into())).collect(),
+            ),
+        };
+        let mask = g.filled(DType::Bool, shape, fill).id;
+        list.push(Some(mask));
+        let count =
+            g.case.contents(mask)[0].data.iter().filter(|&flag| flag == Number::Int(1)).count();
         return (
             Arg::Tensors(list),
             indexed_shape(&x.shape, &dims.collect::<Vec<_>>(), &[count]).0,
         );
     }
-    let shape: Shape = (0..g.pick(&[0, 1, 1, 1, 1, 2])).map(|_| g.extent().min(4)).collect();
+    let shape: Shape = (0..g.pick(&[0, 1, 1, 1, 1, 2])).map(|_| g.extent_within(4)).collect();
     let indexed: Vec<_> = (first..x.rank()).filter(|&dim| dim == first || g.percent(40)).collect();
     for &dim in &indexed {
         list.resize(dim, None);
@@ -228,9 +233,9 @@ fn true_places(mask: &Accepted) -> Checked<Vec<usize>> {
 }
 
 /// For each element of the indexing's result, its position in the first operand.
-fn advanced(c: &Call) -> Checked<Array<usize>> {
+fn advanced(c: &Call) -> Checked<Array<Positions>> {
     let x = c.tensor(0);
-    let (mut indexed, mut lists, mut dim): (Vec<usize>, Vec<Array<usize>>, usize) =
+    let (mut indexed, mut lists, mut dim): (Vec<usize>, Vec<Array<Positions>>, usize) =
         (Vec::new(), Vec::new(), 0);
     for index in c.indices(1) {
         let covered = index.filter(|index| index.dtype == DType::Bool).map_or(1, Accepted::rank);
@@ -245,7 +250,9 @@ fn advanced(c: &Call) -> Checked<Array<usize>> {
                 )?;
                 let places = true_places(mask)?;
                 let along = |own: usize| {
-                    places.iter().map(|&place| unflatten(place, &mask.shape)[own]).collect()
+                    Positions(
+                        places.iter().map(|&place| unflatten(place, &mask.shape)[own]).collect(),
+                    )
                 };
                 lists.extend((0..covered).map(|own| Array {
                     dtype: DType::I64,
@@ -256,7 +263,7 @@ fn advanced(c: &Call) -> Checked<Array<usize>> {
             Some(index) => lists.push(Array {
                 dtype: DType::I64,
                 shape: index.shape.clone(),
-                data: positions(index, x.shape[dim], true)?,
+                data: Positions(positions(index, x.shape[dim], true)?),
             }),
         }
         indexed.extend((dim..dim + covered).filter(|_| index.is_some()));
@@ -267,6 +274,9 @@ fn advanced(c: &Call) -> Checked<Array<usize>> {
         lists.iter().try_fold(Shape::new(), |shape, list| broadcast_shape(&shape, &list.shape))?;
     let ((shape, start), mut data) = (indexed_shape(&x.shape, &indexed, &common), Vec::new());
     c.affordable(&shape)?;
+    // A kernel without scratch searches the mask anew for each element.
+    let masks = c.indices(1).into_iter().flatten().filter(|index| index.dtype == DType::Bool);
+    c.spend(element_count(&shape), masks.map(|mask| mask.len() / 4).sum())?;
     for_each_index(&shape, |index| {
         let (chosen, mut others) = (
             &index[start..start + common.len()],
@@ -279,7 +289,7 @@ fn advanced(c: &Call) -> Checked<Array<usize>> {
             });
         data.push(flatten(&source.collect::<Shape>(), &x.shape));
     });
-    Ok(Array { dtype: DType::I64, shape, data })
+    Ok(Array { dtype: DType::I64, shape, data: Positions(data) })
 }
 
 fn index(c: &Call) -> Answer {
@@ -333,12 +343,17 @@ fn masked_scatter(c: &Call) -> Answer {
     same_dtype(x.dtype, [source])?;
     defined(x.shape == c.tensor(0).shape, "the mask is larger than the tensor")?;
     valid(places.len() <= source.len(), "the source has too few elements")?;
-    places.iter().zip(&source.data).for_each(|(&place, &value)| x.data[place] = value);
+    places
+        .iter()
+        .zip(source.data.iter())
+        .for_each(|(&place, value)| x.data.to_mut()[place] = value);
     Ok(vec![x])
 }
 
 fn nonzero(c: &Call) -> Answer {
-    let (x, places) = (c.tensor(0), true_places(c.tensor(0))?);
+    let x = c.tensor(0);
+    c.affordable(&[x.len(), x.rank()])?;
+    let places = true_places(x)?;
     c.notes.borrow_mut().largest_shape = Some(Shape::from_slice(&[x.len(), x.rank()]));
     let data = places
         .iter()
@@ -352,7 +367,8 @@ fn nonzero(c: &Call) -> Answer {
 }
 
 fn draw_repeats(g: &mut Draw) -> Vec<Arg> {
-    let counts: Vec<i64> = (0..g.shape(1..=1)[0].min(100)).map(|_| g.int(0..=3)).collect();
+    let counts: Vec<i64> =
+        (0..g.shape(1..=1)[0].min(g.limit(100, 5000))).map(|_| g.int(0..=3)).collect();
     let fill = Fill::Given(counts.iter().copied().map(Number::Int).collect());
     args![g.filled(g.dtype, &[counts.len()], fill), g.flag().then(|| counts.iter().sum::<i64>())]
 }

@@ -28,10 +28,11 @@ pub const OPERATORS: &[Entry] = &[
 /// The most results that one call may have.
 const MOST_PARTS: usize = 64;
 
-/// The subject among up to three others.
+/// The subject among others, seldom more than three.
 fn company(g: &mut Draw, x: &Operand, mut shape: impl FnMut(&mut Draw) -> Shape) -> Vec<Operand> {
     let mut tensors = vec![x.clone()];
-    for _ in 0..g.pick(&[0, 1, 1, 1, 2, 3]) {
+    let many = if g.chance(3, 12) { g.size(4..=40) } else { 0 };
+    for _ in 0..g.pick(&[0, 1, 1, 1, 2, 3]).max(many) {
         let (dtype, shape) = (g.partner_dtype(x.dtype), shape(g));
         tensors.push(g.tensor(dtype, &shape));
     }
@@ -40,19 +41,21 @@ fn company(g: &mut Draw, x: &Operand, mut shape: impl FnMut(&mut Draw) -> Shape)
 }
 
 fn draw_cat(g: &mut Draw) -> Vec<Arg> {
+    g.leave_room();
     let x = g.subject(SOME_RANK);
     let dim = g.dim(x.rank());
     args![
         company(g, &x, |g| if g.style.odd && g.percent(20) {
             Shape::from_slice(&[0])
         } else {
-            x.resized(dim, g.extent().min(5))
+            if g.chance(0, 40) { x.shape.clone() } else { x.resized(dim, g.extent_within(5)) }
         }),
         dim
     ]
 }
 
 fn draw_stack(g: &mut Draw) -> Vec<Arg> {
+    g.leave_room();
     let x = g.subject(0..=5);
     args![company(g, &x, |_| x.shape.clone()), g.dim(x.rank() + 1)]
 }
@@ -85,7 +88,11 @@ fn members(c: &Call) -> Checked<Vec<Accepted>> {
         "there is nothing to join",
     )?;
     let dtype = tensors.iter().fold(tensors[0].dtype, |dtype, tensor| promote(dtype, tensor.dtype));
-    Ok(tensors.iter().map(|tensor| tensor.map(dtype, |cell| cell.cast(dtype))).collect())
+    let cast = |tensor: &&Accepted| match tensor.dtype == dtype {
+        true => Accepted::clone(tensor),
+        false => tensor.map(dtype, |cell| cell.cast(dtype)),
+    };
+    Ok(tensors.iter().map(cast).collect())
 }
 
 fn cat(c: &Call) -> Answer {

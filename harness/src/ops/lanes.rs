@@ -1,13 +1,15 @@
 //! Walking a tensor along some of its dimensions, for reductions, scans and normalisation.
 
+use std::borrow::Cow;
+
 use super::call::{Call, Checked};
-use crate::bound::{Accepted, Cell};
+use crate::bound::{Accepted, Cell, Cells};
 use crate::tensor::dtype::DType;
 use crate::tensor::{Array, Few, Order, Shape, element_count};
 
 /// A tensor regrouped so that the elements that differ only in the chosen dimensions lie together.
 pub struct Lanes {
-    cells: Vec<Cell>,
+    cells: Cells,
     /// The number of elements in each lane.
     pub len: usize,
     shape: Shape,
@@ -39,9 +41,9 @@ impl Lanes {
             .collect()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &[Cell]> {
+    pub fn iter(&self) -> impl Iterator<Item = Cow<'_, [Cell]>> {
         (0..element_count(&self.reduced_shape(false)))
-            .map(|lane| &self.cells[lane * self.len..][..self.len])
+            .map(|lane| self.cells.slice(lane * self.len..(lane + 1) * self.len))
     }
 
     /// One element from each lane. `combine` also gets that element's position.
@@ -55,7 +57,7 @@ impl Lanes {
         let mut lanes = self.iter().enumerate();
         c.tabulate(dtype, &self.reduced_shape(keep_dims), |_| {
             let (position, lane) = lanes.next().expect("there is a lane for each element");
-            combine(lane, position)
+            combine(&lane, position)
         })
     }
 
@@ -75,16 +77,22 @@ impl Lanes {
             .collect();
         let after = self.chosen.iter().position(|&chosen| chosen).map_or(0, |dim| dim + 1);
         let inner = element_count(&shape[after..]);
-        let mut data = vec![Cell::Any; element_count(&shape)];
+        let mut data = Vec::with_capacity(element_count(&shape));
+        // Lanes that lie one after another need no room made for them.
+        data.resize(if inner == 1 { 0 } else { element_count(&shape) }, Cell::Any);
+        let mut positions = Vec::new();
         for (number, lane) in self.iter().enumerate() {
-            let positions: Few<_> = (0..len)
-                .map(|step| (number / inner * len + step) * inner + number % inner)
-                .collect();
-            positions
-                .iter()
-                .zip(rewrite(lane, &positions))
-                .for_each(|(&position, cell)| data[position] = cell);
+            let first = number / inner.max(1) * len * inner + number % inner.max(1);
+            positions.clear();
+            positions.extend((0..len).map(|step| first + step * inner));
+            let cells = rewrite(&lane, &positions);
+            if inner == 1 {
+                data.extend_from_slice(&cells);
+                data.resize(first + len, Cell::Any);
+            } else {
+                positions.iter().zip(cells).for_each(|(&position, cell)| data[position] = cell);
+            }
         }
-        Array { dtype, shape, data }
+        Array { dtype, shape, data: data.into() }
     }
 }

@@ -1,14 +1,18 @@
 //! Matrix products and distances between rows.
 
+use super::products::{Dot, Factor, Lines, for_each_dot};
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 
-use super::call::{Answer, Call, broadcast_shape, broadcasts_to, defined, same_dtype, valid};
+use super::call::{
+    Answer, Call, Checked, broadcast_shape, broadcasts_to, defined, same_dtype, valid,
+};
 use super::draw::{Draw, Operand};
 use super::{Entry, args, op};
-use crate::bound::{Accepted, Arith, Bound, Cell, Sum};
+use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
-use crate::tensor::dtype::{DType, FLOATS, NUMBERS, WIDE_FLOATS, is_integral};
-use crate::tensor::{Array, Number, Shape, element_count, flatten};
+use crate::tensor::dtype::{DType, FLOATS, NUMBERS, WIDE_FLOATS};
+use crate::tensor::{Array, Elements, Number, Positions, Shape, element_count};
 
 pub const OPERATORS: &[Entry] = &[
     op("mm.out", NUMBERS, |g| factors(g, 2).map(Arg::from).into(), |c| product(c, 2)),
@@ -24,10 +28,29 @@ pub const OPERATORS: &[Entry] = &[
     ),
 ];
 
+/// The left factor, and the columns of the product. In a large case either factor, or the product, is the largest.
+fn left_factor(g: &mut Draw, ranks: RangeInclusive<usize>) -> (Operand, usize) {
+    g.leave_room();
+    let mut columns = g.extent();
+    let a = g.subject_with(ranks, |g, shape| {
+        if g.style.is_large() && g.flag() {
+            let dim = shape.len() - 1 - g.below(2);
+            std::mem::swap(&mut shape[dim], &mut columns);
+        }
+        // One row, as when a language model makes a token.
+        if g.chance(0, 12) {
+            let rows = shape.len() - 2;
+            columns = columns.max(std::mem::replace(&mut shape[rows], 1));
+        }
+    });
+    let (elements, [rows, depth]) = (element_count(&a.shape), [-2, -1].map(|dim| a.size(dim)));
+    let columns = g.fitting(columns, elements / rows.min(depth).max(1), elements);
+    (a, columns)
+}
+
 fn factors(g: &mut Draw, rank: usize) -> [Operand; 2] {
-    let a = g.subject(rank..=rank);
-    let shape: Shape =
-        a.shape[..rank - 2].iter().copied().chain([a.size(-1), g.extent()]).collect();
+    let (a, columns) = left_factor(g, rank..=rank);
+    let shape: Shape = a.shape[..rank - 2].iter().copied().chain([a.size(-1), columns]).collect();
     let b = g.tensor(a.dtype, &shape);
     [a, b]
 }
@@ -39,9 +62,12 @@ fn draw_addmm(g: &mut Draw) -> Vec<Arg> {
 }
 
 fn draw_linear(g: &mut Draw) -> Vec<Arg> {
-    let x = g.subject(2..=4);
-    let set = g.extent();
-    args![&x, g.tensor(x.dtype, &[set, x.size(-1)]), g.maybe(60, |g| g.tensor(x.dtype, &[set]))]
+    let (x, features) = left_factor(g, 2..=4);
+    args![
+        &x,
+        g.tensor(x.dtype, &[features, x.size(-1)]),
+        g.maybe(60, |g| g.tensor(x.dtype, &[features]))
+    ]
 }
 
 fn norm(g: &mut Draw) -> f64 {
@@ -49,9 +75,9 @@ fn norm(g: &mut Draw) -> f64 {
 }
 
 /// The result grows with the square of the rows.
-fn few_rows(_: &mut Draw, shape: &mut Shape) {
+fn few_rows(g: &mut Draw, shape: &mut Shape) {
     let rows = shape.len() - 2;
-    shape[rows] = shape[rows].min(33);
+    shape[rows] = shape[rows].min(g.limit(33, 300));
 }
 
 fn draw_cdist(g: &mut Draw) -> Vec<Arg> {
@@ -61,90 +87,50 @@ fn draw_cdist(g: &mut Draw) -> Vec<Arg> {
     args![&a, g.tensor(a.dtype, &shape), norm(g), g.maybe(50, |g| g.int(0..=2))]
 }
 
-/// A sum of products, exact for integers.
-#[derive(Clone, Copy)]
-pub enum Dot {
-    Int(Option<i64>),
-    Real(Sum),
-}
-
-impl Dot {
-    pub fn new(c: &Call, dtype: DType) -> Self {
-        if is_integral(dtype) { Self::Int(Some(0)) } else { Self::Real(c.arith(dtype).sum()) }
-    }
-
-    /// A sum that PyTorch itself keeps in the tensor's own format.
-    pub fn stored(c: &Call, dtype: DType) -> Self {
-        if is_integral(dtype) {
-            Self::Int(Some(0))
-        } else {
-            Self::Real(c.arith(dtype).stored_sum())
-        }
-    }
-
-    #[inline]
-    pub fn add_product(&mut self, a: Cell, b: Cell) {
-        match self {
-            Self::Int(total) => {
-                *total = total
-                    .zip(a.int().zip(b.int()))
-                    .map(|(total, (a, b))| total.wrapping_add(a.wrapping_mul(b)))
-            }
-            Self::Real(sum) => sum.add_product(a.real(), b.real()),
-        }
-    }
-
-    pub fn add(&mut self, term: Cell) {
-        self.add_product(term, Cell::Int(1));
-    }
-
-    pub fn total(&self) -> Cell {
-        match self {
-            Self::Int(total) => (*total).into(),
-            Self::Real(sum) => sum.total().into(),
-        }
-    }
-}
-
-/// An operand as a sum of products may read it. The `bf16` dot-product instructions, which PyTorch
-/// uses where the CPU has them, take a subnormal factor for zero.
-pub fn as_factor<'a>(c: &Call, x: &'a Accepted) -> Cow<'a, Accepted> {
-    let m = c.arith(x.dtype);
-    match x.dtype {
-        DType::BF16 => Cow::Owned(x.map(x.dtype, |cell| m.or_flushed(cell.real()).into())),
-        _ => Cow::Borrowed(x),
-    }
-}
-
-/// The shape of a product, and the sum for each of its elements.
-fn dots<'a>(
-    c: &'a Call,
-    a: &'a Accepted,
-    b: &'a Accepted,
-    rank: usize,
-) -> Result<(Shape, impl Fn(&[usize]) -> Dot + 'a), super::Rejection> {
+/// The shape of the product of two matrices or batches of them.
+fn product_shape(a: &Accepted, b: &Accepted, rank: usize) -> Checked<Shape> {
     same_dtype(a.dtype, [b])?;
     valid(a.rank() == rank && b.rank() == rank, "an operand has the wrong rank")?;
-    let (rows, depth, columns) = (a.shape[rank - 2], a.shape[rank - 1], b.shape[rank - 1]);
     valid(
-        a.shape[..rank - 2] == b.shape[..rank - 2] && depth == b.shape[rank - 2],
+        a.shape[..rank - 2] == b.shape[..rank - 2] && a.shape[rank - 1] == b.shape[rank - 2],
         "the matrices do not fit together",
     )?;
-    let shape = a.shape[..rank - 1].iter().copied().chain([columns]).collect();
-    let (a, b) = (as_factor(c, a), as_factor(c, b));
-    let dot = move |index: &[usize]| {
-        let (batch, row, column) =
-            (if rank == 3 { index[0] } else { 0 }, index[rank - 2], index[rank - 1]);
-        let mut dot = Dot::new(c, a.dtype);
-        for step in 0..depth {
-            dot.add_product(
-                a.data[(batch * rows + row) * depth + step],
-                b.data[(batch * depth + step) * columns + column],
-            );
-        }
-        dot
-    };
-    Ok((shape, dot))
+    Ok(a.shape[..rank - 1].iter().copied().chain([b.shape[rank - 1]]).collect())
+}
+
+/// `a` times `b`, whose dimension `inner` has the terms. `finish` makes an element of the sum at a row and a column.
+fn multiplied(
+    c: &Call,
+    [a, b]: [&Accepted; 2],
+    inner: usize,
+    shape: &[usize],
+    finish: impl Fn(Dot, [usize; 2]) -> Cell,
+) -> Answer {
+    c.affordable(shape)?;
+    let (depth, columns, count) = (b.shape[inner], shape[shape.len() - 1], element_count(shape));
+    c.spend(count, depth)?;
+    let batches = element_count(&b.shape[..b.rank() - 2]);
+    let rows = count.checked_div(batches * columns).unwrap_or(0);
+    let (across, down) = if inner == b.rank() - 1 { (depth, 1) } else { (1, columns) };
+    let [left, right] = [a, b].map(|x| Factor::new(c, x));
+    let mut data = Vec::with_capacity(count);
+    data.resize(count, Cell::Any);
+    for batch in 0..batches {
+        let row =
+            |row, terms: &mut Vec<_>| terms.extend(((batch * rows + row) * depth..).take(depth));
+        let column = |column, terms: &mut Vec<_>| {
+            let start = batch * depth * columns + column * across;
+            terms.extend((0..depth).map(|step| start + step * down));
+        };
+        let lines = [
+            Lines { factor: &left, count: rows, positions: &row },
+            Lines { factor: &right, count: columns, positions: &column },
+        ];
+        for_each_dot(c, lines, depth, &mut |row, column, dot| {
+            data[(batch * rows + row) * columns + column] = finish(dot, [row, column]);
+        })?;
+    }
+    Ok(vec![Array { dtype: a.dtype, shape: shape.into(), data: data.into() }])
 }
 
 /// `right` has the terms of each sum along its dimension `inner`, and `left` along its last.
@@ -170,7 +156,8 @@ fn dispute_last_term(c: &Call, left: &Accepted, right: &Accepted, inner: usize) 
 
 fn product(c: &Call, rank: usize) -> Answer {
     let a = c.tensor(0);
-    let (shape, dot) = dots(c, a, c.tensor(1), rank)?;
+    let shape = product_shape(a, c.tensor(1), rank)?;
+    let result = multiplied(c, [a, c.tensor(1)], rank - 2, &shape, |dot, _| dot.total())?;
     c.dispute(
         a.dtype == DType::BF16
             && matches!(a.shape[..], [_, rows, depth] if rows > 1 && depth % 2 == 1)
@@ -178,43 +165,34 @@ fn product(c: &Call, rank: usize) -> Answer {
         "with AMX, a bf16 value that is not finite turns the row above its own to NaN",
     );
     dispute_last_term(c, a, c.tensor(1), rank - 2);
-    Ok(vec![c.tabulate(a.dtype, &shape, |index| dot(index).total())?])
+    Ok(result)
 }
 
 fn linear(c: &Call) -> Answer {
-    let (x, weight, bias) =
-        (&*as_factor(c, c.tensor(0)), &*as_factor(c, c.tensor(1)), c.optional(2, Call::tensor));
+    let (x, weight, bias) = (c.tensor(0), c.tensor(1), c.optional(2, Call::tensor));
     same_dtype(x.dtype, [weight].into_iter().chain(bias))?;
     defined(x.rank() >= 2 && weight.rank() == 2, "an operand is not a matrix")?;
-    let (batch, set, depth) = (&x.shape[..x.rank() - 1], weight.shape[0], weight.shape[1]);
+    let (batch, features, depth) = (&x.shape[..x.rank() - 1], weight.shape[0], weight.shape[1]);
     valid(x.shape[x.rank() - 1] == depth, "the matrices do not fit together")?;
     defined(
-        bias.is_none_or(|bias| bias.shape[..] == [set]),
+        bias.is_none_or(|bias| bias.shape[..] == [features]),
         "the bias is not one for each feature",
     )?;
     dispute_last_term(c, x, weight, 1);
     let m = c.arith(x.dtype);
-    let result = c.tabulate(x.dtype, &[batch, &[set]].concat(), |index| {
-        let (row, member) = (flatten(index, batch), index[batch.len()]);
-        let mut dot = Dot::new(c, x.dtype);
-        for step in 0..depth {
-            dot.add_product(x.data[row * depth + step], weight.data[member * depth + step]);
-        }
-        let Some(bias) = bias.map(|bias| bias.data[member]) else { return dot.total() };
+    multiplied(c, [x, weight], 1, &[batch, &[features]].concat(), |mut dot, [_, feature]| {
+        let Some(bias) = bias.map(|bias| bias.data.get(feature)) else { return dot.total() };
         // The bias is one more term, or is added once the product has been stored.
         let afterwards = m.add(m.stored(dot.total().real()), bias.real());
         dot.add(bias);
         afterwards.hull(dot.total().real()).into()
-    })?;
-    Ok(vec![result])
+    })
 }
 
 /// BLAS may multiply either factor by `alpha` first. One that becomes subnormal loses digits, which its partner magnifies.
 fn lost_by_scaling_first(c: &Call, m: Arith, index: &[usize]) -> f64 {
     let (a, b, alpha) = (c.tensor(1), c.tensor(2), c.float(4).abs());
-    if alpha == 1.0 {
-        return 0.0;
-    }
+
     let size = |cell: Cell| cell.real().within(f64::MIN, f64::MAX).magnitude();
     let lost = |factor: f64| match factor * alpha < m.working.min_normal() {
         true if c.context.numerics.flush_to_zero => factor * alpha,
@@ -229,7 +207,7 @@ fn lost_by_scaling_first(c: &Call, m: Arith, index: &[usize]) -> f64 {
 fn addmm(c: &Call) -> Answer {
     let (bias, dtype) = (c.tensor(0), c.tensor(0).dtype);
     same_dtype(dtype, [c.tensor(1)])?;
-    let (shape, dot) = dots(c, c.tensor(1), c.tensor(2), 2)?;
+    let shape = product_shape(c.tensor(1), c.tensor(2), 2)?;
     broadcasts_to(&bias.shape, &shape)?;
     dispute_last_term(c, c.tensor(1), c.tensor(2), 0);
     let (beta, alpha, m) = (c.scalar_as(3, dtype)?, c.scalar_as(4, dtype)?, c.arith(dtype));
@@ -239,15 +217,20 @@ fn addmm(c: &Call) -> Answer {
         dtype.is_float() || !has_real || !c.tensor(1).is_empty(),
         "PyTorch cannot scale an integer bias alone by a float",
     )?;
-    let factors = [1, 2].into_iter().flat_map(|arg| &c.tensor(arg).data);
-    let largest_scaled = factors
-        .map(|cell| cell.real().within(f64::MIN, f64::MAX).magnitude() * c.float(4).abs())
-        .fold(0.0, f64::max);
-    let result = c.tabulate(dtype, &shape, |index| match dot(index) {
+    c.affordable(&shape)?;
+    let factors = [1, 2].into_iter().flat_map(|arg| c.tensor(arg).data.iter());
+    let sizes = factors.map(|cell| cell.real().within(f64::MIN, f64::MAX).magnitude());
+    let (least, largest) = sizes
+        .filter(|&size| size > 0.0)
+        .fold((f64::MAX, 0.0f64), |(least, largest), size| (size.min(least), size.max(largest)));
+    let largest_scaled = largest * c.float(4).abs();
+    let may_lose = c.float(4).abs() != 1.0 && least * c.float(4).abs() < m.working.min_normal();
+    c.spend(element_count(&shape), if may_lose { 32 * c.tensor(2).shape[0] } else { 0 })?;
+    multiplied(c, [c.tensor(1), c.tensor(2)], 0, &shape, |dot, index| match dot {
         whole @ Dot::Int(_) => {
             let mut total = Dot::new(c, dtype);
             total.add_product(whole.total(), alpha);
-            total.add_product(bias.broadcast_at(index), beta);
+            total.add_product(bias.broadcast_at(&index), beta);
             total.total()
         }
         Dot::Real(sum) => {
@@ -256,7 +239,7 @@ fn addmm(c: &Call) -> Answer {
             let scaled_bias = if c.float(3) == 0.0 {
                 Bound::ZERO
             } else {
-                m.mul(bias.broadcast_at(index).real(), beta)
+                m.mul(bias.broadcast_at(&index).real(), beta)
             };
             let scaled = m.mul(sum.total(), alpha).hull(if alpha.contains(0.0) {
                 Bound::ZERO
@@ -275,15 +258,14 @@ fn addmm(c: &Call) -> Answer {
                 && magnitude * m.working.roundoff() <= 1.0;
             let roundings = if is_exact { 0.0 } else { c.tensor(2).shape[0] as f64 + 2.0 };
             let error = roundings * (m.working.roundoff() * magnitude + m.working.min_normal())
-                + lost_by_scaling_first(c, m, index);
+                + if may_lose { lost_by_scaling_first(c, m, &index) } else { 0.0 };
             if magnitude.max(largest_scaled) > m.working.max() {
                 Cell::Any
             } else {
                 m.add(scaled, scaled_bias).widen(error).into()
             }
         }
-    });
-    Ok(vec![result?])
+    })
 }
 
 fn distance(m: Arith, a: &[Cell], b: &[Cell], p: f64) -> Bound {
@@ -315,9 +297,12 @@ fn distance_by_product(m: Arith, a: &[Cell], b: &[Cell]) -> Bound {
     m.sqrt(sum.total().max(Bound::ZERO))
 }
 
-fn row(x: &Accepted, number: usize) -> &[Cell] {
+/// What a term of a distance costs.
+const GAP: usize = 256;
+
+fn row(x: &Accepted, number: usize) -> Cow<'_, [Cell]> {
     let len = x.shape[x.rank() - 1];
-    &x.data[number * len..][..len]
+    x.data.slice(number * len..(number + 1) * len)
 }
 
 fn cdist(c: &Call) -> Answer {
@@ -332,18 +317,16 @@ fn cdist(c: &Call) -> Answer {
     // Each row's number, in a tensor that broadcasts as the rows do.
     let numbers = |x: &Accepted, tail: [usize; 2]| {
         let shape: Shape = x.shape[..x.rank() - 2].iter().copied().chain(tail).collect();
-        Array {
-            dtype: DType::I64,
-            data: (0..shape.iter().product()).collect::<Vec<usize>>(),
-            shape,
-        }
+        Array { dtype: DType::I64, data: Positions((0..shape.iter().product()).collect()), shape }
     };
     let (a_rows, b_rows) = (a.shape[a.rank() - 2], b.shape[b.rank() - 2]);
     let (from, to) = (numbers(a, [a_rows, 1]), numbers(b, [1, b_rows]));
     let (m, uses_product) =
         (c.arith(a.dtype), p == 2.0 && (mode == 1 || (mode == 0 && a_rows.max(b_rows) > 25)));
-    let result = c.tabulate(a.dtype, &broadcast_shape(&from.shape, &to.shape)?, |index| {
-        let (a, b) = (row(a, from.broadcast_at(index)), row(b, to.broadcast_at(index)));
+    let shape = broadcast_shape(&from.shape, &to.shape)?;
+    c.spend(element_count(&shape), GAP * a.shape[a.rank() - 1])?;
+    let result = c.tabulate(a.dtype, &shape, |index| {
+        let (a, b) = (&row(a, from.broadcast_at(index)), &row(b, to.broadcast_at(index)));
         distance(m, a, b, p)
             .hull(if uses_product { distance_by_product(m, a, b) } else { Bound::NOTHING })
             .into()
@@ -354,13 +337,14 @@ fn cdist(c: &Call) -> Answer {
 fn pdist(c: &Call) -> Answer {
     let (x, p) = (c.tensor(0), c.float(1));
     defined(x.rank() == 2 && p >= 0.0, "the input is not a matrix, or p is negative")?;
-    defined(c.order(0).is_sorted(), "PyTorch takes only row-major input")?;
+    defined(c.is_contiguous(0), "PyTorch takes only contiguous input")?;
     let rows = x.shape[0];
+    c.spend(rows * x.len() / 2, GAP)?;
     let mut pairs =
         (0..rows).flat_map(|first| (first + 1..rows).map(move |second| (first, second)));
     let result = c.tabulate(x.dtype, &[rows * rows.saturating_sub(1) / 2], |_| {
         let (first, second) = pairs.next().expect("there is a pair for each element");
-        distance(c.arith(x.dtype), row(x, first), row(x, second), p).into()
+        distance(c.arith(x.dtype), &row(x, first), &row(x, second), p).into()
     });
     Ok(vec![result?])
 }

@@ -8,6 +8,8 @@ mod draw;
 mod elementwise;
 mod fill;
 mod lanes;
+mod products;
+mod scale;
 mod table;
 
 mod binary;
@@ -26,13 +28,15 @@ mod random;
 mod reduce;
 mod resample;
 mod select;
+mod softmax;
 mod unary;
 mod view;
 
 pub use call::{Answer, Call, Context, Notes, Rejection};
 pub use draw::{Draw, Style};
 pub use elementwise::promote;
-pub use fill::{CLASSES, Class, EDGES, Fill};
+pub use fill::{CLASSES, EDGES, Fill};
+pub use scale::Scale;
 pub use table::{Operator, Operators};
 
 use crate::case::Arg;
@@ -76,7 +80,7 @@ impl Definition for Entry {
     }
 }
 
-const FAMILIES: [&[Entry]; 18] = [
+const FAMILIES: [&[Entry]; 19] = [
     binary::OPERATORS,
     convolution::OPERATORS,
     create::OPERATORS,
@@ -93,6 +97,7 @@ const FAMILIES: [&[Entry]; 18] = [
     reduce::OPERATORS,
     resample::OPERATORS,
     select::OPERATORS,
+    softmax::OPERATORS,
     unary::OPERATORS,
     view::OPERATORS,
 ];

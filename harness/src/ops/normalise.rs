@@ -1,19 +1,18 @@
-//! Softmax and the normalisation layers.
+//! The normalisation layers.
 
-use super::call::{Answer, Call, Checked, defined, dim, same_dtype, size, valid};
+use super::call::{Answer, Call, Checked, defined, same_dtype, size, valid};
 use super::draw::{Draw, Operand, SOME_RANK};
 use super::fill::Fill;
 use super::lanes::Lanes;
-use super::reduce::{along_dim, moments, reals};
+use super::reduce::moments;
 use super::{Entry, args, op};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
+use crate::tensor::Elements;
 use crate::tensor::dtype::{DType, FLOATS};
-use crate::tensor::{Array, Few, Shape, element_count};
+use crate::tensor::{Array, Shape, element_count};
 
 pub const OPERATORS: &[Entry] = &[
-    op("_softmax.out", FLOATS, |g| [along_dim(g), args![false]].concat(), |c| softmax(c, false)),
-    op("_log_softmax.out", FLOATS, |g| [along_dim(g), args![false]].concat(), |c| softmax(c, true)),
     op("native_layer_norm.out", FLOATS, draw_layer_norm, layer_norm),
     op("native_group_norm.out", FLOATS, draw_group_norm, group_norm),
     op(
@@ -73,28 +72,6 @@ fn draw_batch_norm(g: &mut Draw, has_statistics: bool, training: Option<usize>) 
     [args, args![g.pick(&[0.1, 0.5]), eps(g)]].concat()
 }
 
-fn softmax(c: &Call, logarithmic: bool) -> Answer {
-    let x = c.tensor(0);
-    defined(!c.flag(2), "PyTorch lacks half_to_float on the CPU")?;
-    let (lanes, m) = (Lanes::along(x, dim(c.int(1), x.rank())?), c.arith(x.dtype));
-    Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
-        let top = reals(lane).reduce(Bound::max).unwrap_or(Bound::ZERO);
-        let shifted: Few<_> = reals(lane).map(|value| m.sub(value, top)).collect();
-        let powers: Few<_> = shifted.iter().map(|&value| m.inner_exp(value)).collect();
-        let total = m.rounded(m.sum().of(powers.iter().copied()));
-        let logarithm = m.log(total);
-        if logarithmic {
-            shifted.iter().map(|&value| m.sub(value, logarithm).into()).collect()
-        } else {
-            // A kernel may also take the exponential of the log-softmax.
-            let by_logarithm = |value| m.inner_exp(m.wide().sub(value, logarithm));
-            let both = powers.iter().zip(&shifted);
-            both.map(|(&power, &value)| m.ratio(power, total).hull(by_logarithm(value)).into())
-                .collect()
-        }
-    })])
-}
-
 /// What a set of elements is normalised with.
 #[derive(Clone, Copy)]
 struct Statistics {
@@ -136,7 +113,7 @@ impl<'a> Affine<'a> {
     fn apply(&self, m: Arith, x: Cell, statistics: Statistics, position: usize) -> Cell {
         let Statistics { mean, inverse_deviation, .. } = statistics;
         let part = |index: usize, otherwise| {
-            self.parts[index].map_or(otherwise, |part| part.data[position].real())
+            self.parts[index].map_or(otherwise, |part| part.data.get(position).real())
         };
         let (x, weight, bias) = (x.real(), part(0, Bound::ONE), part(1, Bound::ZERO));
         let centred = m.sub(x, mean);
@@ -171,8 +148,9 @@ fn normalised(
     place: impl Fn(usize) -> (usize, usize),
 ) -> Vec<Accepted> {
     let m = c.arith(x.dtype);
-    let data = x.data.iter().enumerate().map(|(position, &cell)| {
-        affine.apply(m, cell, groups[place(position).0], place(position).1)
+    let data = x.data.iter().enumerate().map(|(position, cell)| {
+        let (group, member) = place(position);
+        affine.apply(m, cell, groups[group], member)
     });
     let statistic = |pick: fn(&Statistics) -> Bound| Array {
         dtype: x.dtype,
@@ -180,7 +158,7 @@ fn normalised(
         data: groups.iter().take(element_count(shape)).map(|group| pick(group).into()).collect(),
     };
     vec![
-        Array { data: data.collect(), ..x.clone() },
+        Array { dtype: x.dtype, shape: x.shape.clone(), data: data.collect() },
         statistic(|group| group.mean),
         statistic(|group| group.inverse_deviation),
     ]
@@ -194,7 +172,7 @@ fn positive_eps(eps: f64) -> Checked<f64> {
 fn runs(c: &Call, x: &Accepted, len: usize, eps: f64) -> Checked<Vec<Statistics>> {
     defined(len > 0, "there is nothing to normalise over")?;
     let (m, eps) = (c.arith(x.dtype), positive_eps(eps)?);
-    Ok(x.data.chunks(len).map(|run| Statistics::of(m, moments(m.wide(), run), len, eps)).collect())
+    Ok(x.data.chunks(len).map(|run| Statistics::of(m, moments(m.wide(), &run), len, eps)).collect())
 }
 
 fn layer_norm(c: &Call) -> Answer {
@@ -242,7 +220,7 @@ fn by_channel(c: &Call, statistics: &[Statistics], saved: usize) -> Answer {
     let area = element_count(&x.shape[2..]);
     let mut affine = Affine::new(c, 1, &[channels])?;
     // For other layouts PyTorch has a general loop, which takes every step in the tensor's own format.
-    if !c.order(0).is_sorted() {
+    if !c.is_contiguous(0) {
         affine.largest = c.arith(x.dtype).storage.max();
     }
     Ok(normalised(c, x, &affine, statistics, &[saved], |position| {
@@ -263,7 +241,7 @@ fn running<'a>(c: &Call<'a>) -> Checked<[&'a Accepted; 2]> {
 fn batch_norm_running(c: &Call, eps: f64) -> Answer {
     let ([means, variances], m, eps) =
         (running(c)?, c.arith(c.tensor(0).dtype), positive_eps(eps)?);
-    let statistics = reals(&means.data).zip(reals(&variances.data));
+    let statistics = means.data.iter().map(Cell::real).zip(variances.data.iter().map(Cell::real));
     let statistics = statistics.map(|(mean, variance)| Statistics {
         mean,
         squares: variance,
@@ -277,7 +255,7 @@ fn batch_statistics(c: &Call, eps: f64) -> Checked<Vec<Statistics>> {
     let lanes = Lanes::new(x, &(0..x.rank()).map(|dim| dim != 1).collect::<Vec<_>>());
     let m = c.arith(x.dtype);
     // Here PyTorch works with the mean as it saves it, in the tensor's own format.
-    Ok(lanes.iter().map(|lane| Statistics::of(m, moments(m, lane), lanes.len, eps)).collect())
+    Ok(lanes.iter().map(|lane| Statistics::of(m, moments(m, &lane), lanes.len, eps)).collect())
 }
 
 fn batch_norm_without_buffers(c: &Call) -> Answer {

@@ -21,7 +21,8 @@ pub const OPERATORS: &[Entry] = &[
 /// Two amounts for each of the last `dims` dimensions, the last dimension first.
 fn draw_amounts(g: &mut Draw, x: &Operand, dims: usize, reflects: bool) -> Vec<i64> {
     let sizes = x.shape.iter().rev().take(dims).flat_map(|&size| [size as i64; 2]);
-    let (least, most) = (if g.style.odd { -2 } else { 0 }, if dims > 2 { 2 } else { 3 });
+    let least = if g.style.odd { -2 } else { 0 };
+    let most = if g.chance(0, 40) { g.pick(&[8, 20, 70, 200]) } else { 2 + i64::from(dims < 3) };
     sizes
         .map(|size| {
             if g.percent(30) {

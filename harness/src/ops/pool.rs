@@ -5,22 +5,17 @@ use std::cmp::Ordering;
 use super::call::{Answer, Call, Checked, defined, known_ints, same_dtype, valid};
 use super::draw::{Draw, Operand};
 use super::fill::Fill;
-use super::matrix::Dot;
+use super::products::Dot;
 use super::select::{any_place, extreme, winners};
 use super::{Entry, args, op};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, NUMBERS};
-use crate::tensor::{Array, Few, Number, Shape, element_count, flatten, for_each_index};
+use crate::tensor::{Array, Elements, Few, Number, Shape, element_count, flatten, for_each_index};
 
 pub const OPERATORS: &[Entry] = &[
     op("avg_pool2d.out", FLOATS.with(DType::I64), draw_average, average),
-    op(
-        "_adaptive_avg_pool2d.out",
-        FLOATS,
-        |g| args![g.subject(3..=4), vec![g.int(1..=6), g.int(1..=6)]],
-        adaptive_average,
-    ),
+    op("_adaptive_avg_pool2d.out", FLOATS, draw_adaptive, adaptive_average),
     op("max_pool2d_with_indices.out", NUMBERS, |g| draw_windows(g, true).1, maximum),
     op("max_pool2d_with_indices_backward.grad_input", FLOATS, draw_backward, maximum_backward),
 ];
@@ -76,17 +71,19 @@ fn with_plane(shape: &[usize], plane: [usize; 2]) -> Shape {
 }
 
 /// The plane of `x` that an index of the result lies in.
-fn plane<'a>(x: &'a Accepted, index: &[usize]) -> &'a [Cell] {
+fn plane(x: &Accepted, index: &[usize]) -> impl Fn(usize) -> Cell {
     let (outer, area) = (x.rank() - 2, element_count(&x.shape[x.rank() - 2..]));
-    &x.data[flatten(&index[..outer], &x.shape[..outer]) * area..][..area]
+    let start = flatten(&index[..outer], &x.shape[..outer]) * area;
+    move |place| x.data.get(start + place)
 }
 
 /// Gives the input, then `kernel_size`, `stride`, `padding`, `dilation` if the operator has it, and `ceil_mode`.
 fn draw_windows(g: &mut Draw, dilated: bool) -> (Operand, Vec<Arg>, [Slide; 2]) {
     let x = g.subject(3..=4);
-    let (ceil, is_uniform, omits_stride) = (g.percent(35), g.percent(35), g.percent(15));
+    let (ceil, is_uniform, omits_stride) = (g.percent(35), g.chance(35, 70), g.percent(15));
+    let (widest, most_padding) = if g.chance(0, 25) { (17, 8) } else { (5, 3) };
     let mut slides = [x.size(-2), x.size(-1)].map(|size| {
-        let kernel = if g.percent(10) { size.max(1) } else { g.size(1..=(size + 1).min(5)) };
+        let kernel = if g.percent(10) { size.max(1) } else { g.size(1..=(size + 1).min(widest)) };
         let (stride, dilation) = (
             if omits_stride { kernel } else { g.size(1..=3) },
             if dilated { g.pick(&[1, 1, 2, 3]) } else { 1 },
@@ -97,11 +94,18 @@ fn draw_windows(g: &mut Draw, dilated: bool) -> (Operand, Vec<Arg>, [Slide; 2]) 
             stride,
             dilation,
             ceil,
-            padding: if g.flag() { 0 } else { g.size(0..=(kernel / 2).min(3)) },
+            padding: if g.flag() { 0 } else { g.size(0..=(kernel / 2).min(most_padding)) },
         }
     });
-    if is_uniform {
-        slides[1] = Slide { size: slides[1].size, ..slides[0] };
+    if is_uniform && !omits_stride && g.percent(40) {
+        // Libraries have kernels of their own for these.
+        let (kernel, stride, padding) = g.pick(&[(2, 2, 0), (3, 2, 1), (3, 2, 0), (3, 1, 1)]);
+        slides = slides.map(|slide| Slide { kernel, stride, padding, dilation: 1, ..slide });
+    } else if is_uniform {
+        // A window as high as the plane is mostly as wide too.
+        let is_global = slides[0].kernel == slides[0].size && g.style.is_large();
+        let kernel = if is_global { slides[1].size } else { slides[0].kernel };
+        slides[1] = Slide { size: slides[1].size, kernel, ..slides[0] };
     }
     let len = if is_uniform && g.style.odd { 1 } else { 2 };
     let list = |setting: fn(&Slide) -> usize| {
@@ -117,17 +121,32 @@ fn draw_windows(g: &mut Draw, dilated: bool) -> (Operand, Vec<Arg>, [Slide; 2]) 
     (x, args, slides)
 }
 
+fn draw_adaptive(g: &mut Draw) -> Vec<Arg> {
+    let x = g.subject(3..=4);
+    let is_global = g.chance(0, 35);
+    let sizes = [x.size(-2), x.size(-1)].map(|size| match g.chance(0, 50) {
+        _ if is_global => 1,
+        true => g.size(1..=size),
+        false => g.size(1..=7),
+    });
+    args![x, Shape::from_slice(&sizes)]
+}
+
 fn draw_average(g: &mut Draw) -> Vec<Arg> {
     let least = if g.style.odd { -3 } else { 1 };
     [draw_windows(g, false).1, args![g.flag(), g.maybe(25, |g| g.int(least..=5))]].concat()
 }
 
 fn draw_backward(g: &mut Draw) -> Vec<Arg> {
+    g.leave_room();
     let (x, settings, slides) = draw_windows(g, true);
     let (shape, mut places) = (with_plane(&x.shape, slides.map(Slide::count)), Vec::new());
     for_each_index(&shape, |index| {
-        let window = window(slides, index);
-        places.push(Number::Int(if window.is_empty() { 0 } else { g.pick(&window) as i64 }));
+        let [row, column] = [0, 1].map(|dim| {
+            let window: Few<_> = slides[dim].places(index[index.len() - 2 + dim]).collect();
+            if window.is_empty() { 0 } else { g.pick(&window) }
+        });
+        places.push(Number::Int((row * slides[1].size + column) as i64));
     });
     [
         args![g.tensor(x.dtype, &shape)],
@@ -174,7 +193,9 @@ fn slides(c: &Call, input: usize, dilated: bool) -> Checked<([Slide; 2], Shape)>
         defined(slide.count() > 0 && is_covered, "a window misses the input")?;
     }
     let shape = with_plane(&x.shape, slides.map(Slide::count));
-    c.affordable(&shape).and(Ok((slides, shape)))
+    c.affordable(&shape)?;
+    c.spend(element_count(&shape), 16 * slides[0].kernel * slides[1].kernel)
+        .and(Ok((slides, shape)))
 }
 
 fn mean(
@@ -185,7 +206,7 @@ fn mean(
     divisor: i64,
 ) -> Cell {
     let (plane, mut dot, m) = (plane(x, index), Dot::new(c, x.dtype), c.arith(x.dtype));
-    places.for_each(|place| dot.add(plane[place]));
+    places.for_each(|place| dot.add(plane(place)));
     match dot {
         Dot::Int(total) => total.and_then(|total| total.checked_div(divisor)).into(),
         Dot::Real(sum) => m.ratio(m.rounded(sum.total()), (divisor as f64).into()).into(),
@@ -246,13 +267,13 @@ fn maximum(c: &Call) -> Answer {
     let mut indices = Vec::new();
     let values = c.tabulate(x.dtype, &shape, |index| {
         let (plane, places) = (plane(x, index), window(slides, index));
-        let cells: Few<_> = places.iter().map(|&place| plane[place]).collect();
+        let cells: Few<_> = places.iter().map(|&place| plane(place)).collect();
         let best = winners(&cells, Ordering::Greater)
             .map(|best| best.into_iter().map(|member| places[member]).collect());
         indices.push(any_place(c, 1, indices.len(), best));
         extreme(&cells, Ordering::Greater)
     })?;
-    Ok(vec![values, Array { dtype: DType::I64, shape, data: indices }])
+    Ok(vec![values, Array { dtype: DType::I64, shape, data: indices.into() }])
 }
 
 fn maximum_backward(c: &Call) -> Answer {
@@ -270,7 +291,7 @@ fn maximum_backward(c: &Call) -> Answer {
         let (position, start) =
             (flatten(index, &shape), flatten(&index[..outer], &shape[..outer]) * area);
         match window(slides, index).into_iter().find(|&place| place as i64 == places[position]) {
-            Some(place) => sums[start + place].add(gradient.data[position]),
+            Some(place) => sums[start + place].add(gradient.data.get(position)),
             None => in_windows = false,
         }
     });

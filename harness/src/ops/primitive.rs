@@ -116,7 +116,7 @@ fn common(c: &Call) -> DType {
 fn typed(dtype: DType, value: f64) -> Answer {
     valid(value.is_finite(), "a number is divided by zero")?;
     let cell = Cell::from(Number::Real(value)).cast(dtype);
-    Ok(vec![Array { dtype, shape: Shape::new(), data: vec![cell] }])
+    Ok(vec![Array { dtype, shape: Shape::new(), data: vec![cell].into() }])
 }
 
 fn whole(c: &Call, round: fn(f64) -> f64) -> Answer {
@@ -153,7 +153,7 @@ fn item(c: &Call) -> Answer {
 
 fn in_place_view(c: &Call) -> Answer {
     defined(
-        c.order(0).is_sorted() && !c.tensor(0).is_empty(),
+        c.is_contiguous(0) && !c.tensor(0).is_empty(),
         "only a row-major tensor with elements has views",
     )?;
     let results = view(c)?;

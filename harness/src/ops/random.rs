@@ -6,7 +6,7 @@ use super::{Entry, args, op};
 use crate::bound::{Bound, Cell};
 use crate::tensor::dtype::{DType, FLOATS};
 use crate::tensor::float::Format;
-use crate::tensor::{Number, Shape, element_count};
+use crate::tensor::{Elements, Packed, Shape, element_count};
 
 pub const OPERATORS: &[Entry] = &[
     op("rand.out", FLOATS, |g| args![sample_shape(g)], uniform),
@@ -49,7 +49,7 @@ fn bounded_tolerance(count: f64) -> f64 {
 fn check_mean(
     c: &Call,
     what: &str,
-    samples: &[Number],
+    samples: &Packed,
     term: fn(f64) -> f64,
     expected: f64,
     tolerance: f64,
@@ -65,11 +65,11 @@ fn check_mean(
 }
 
 /// Samples in `range` stand as they are; `check` then looks at them together.
-fn sampled(c: &Call, range: Bound, check: impl FnOnce(&[Number], f64)) -> Answer {
+fn sampled(c: &Call, range: Bound, check: impl FnOnce(&Packed, f64)) -> Answer {
     let mut result = c.tabulate(c.result_dtype, &c.sizes(0)?, |_| range.into())?;
     let Some(samples) = c.witness(0, element_count(&result.shape)) else { return Ok(vec![result]) };
     if samples.iter().all(|sample| range.contains(sample.to_f64())) {
-        result.data = samples.iter().copied().map(Cell::from).collect();
+        result.data = samples.iter().map(Cell::from).collect();
         check(samples, samples.len() as f64);
     }
     Ok(vec![result])
@@ -106,7 +106,7 @@ fn dropout(c: &Call) -> Answer {
     let mut mask = x
         .map(DType::Bool, |_| if keep.fract() == 0.0 { Cell::Int(keep as i64) } else { Cell::Any });
     if let Some(flags) = (keep.fract() != 0.0).then(|| c.witness(1, x.len())).flatten() {
-        mask.data = flags.iter().map(|&flag| Cell::from(flag).cast(DType::Bool)).collect();
+        mask.data = flags.iter().map(|flag| Cell::from(flag).cast(DType::Bool)).collect();
         check_mean(
             c,
             "the kept share",

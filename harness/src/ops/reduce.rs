@@ -7,6 +7,7 @@ use super::unary::one;
 use super::{Entry, args, op};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
+use crate::tensor::Class;
 use crate::tensor::dtype::{DType, FLOATS, REAL, is_integral};
 
 pub const OPERATORS: &[Entry] = &[
@@ -18,11 +19,11 @@ pub const OPERATORS: &[Entry] = &[
         |c| mean(c, &listed(c)?, c.flag(2), 3),
     ),
     op("mean.dtype_out", REAL, |g| with_dtype(g, one), |c| mean(c, &everything(c), false, 1)),
-    op("prod.out", REAL, |g| with_dtype(g, one), |c| product(c, &everything(c), false, 1)),
+    op("prod.out", REAL, |g| with_factors(g, one), |c| product(c, &everything(c), false, 1)),
     op(
         "prod.int_out",
         REAL,
-        |g| with_dtype(g, over_dim),
+        |g| with_factors(g, over_dim),
         |c| product(c, &single(c)?, c.flag(2), 3),
     ),
     op("cumsum.out", REAL, |g| with_dtype(g, along_dim), cumsum),
@@ -40,7 +41,7 @@ pub const OPERATORS: &[Entry] = &[
 
 /// A dimension of `x`: often the longest, so that a long tensor means a long lane.
 pub fn lane_dim(g: &mut Draw, x: &Operand) -> i64 {
-    match (0..x.rank()).max_by_key(|&dim| x.shape[dim]).filter(|_| g.percent(40)) {
+    match (0..x.rank()).max_by_key(|&dim| x.shape[dim]).filter(|_| g.chance(40, 60)) {
         Some(longest) => g.either_end(longest, x.rank()),
         None => g.dim(x.rank()),
     }
@@ -57,7 +58,7 @@ pub fn over_dim(g: &mut Draw) -> Vec<Arg> {
 
 pub fn over_dims(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
-    args![&x, if g.percent(30) { vec![lane_dim(g, &x)] } else { g.dims(x.rank()) }, g.flag()]
+    args![&x, if g.chance(30, 45) { vec![lane_dim(g, &x)] } else { g.dims(x.rank()) }, g.flag()]
 }
 
 /// Leaves the dimensions out now and then.
@@ -78,6 +79,14 @@ fn with_dtype(g: &mut Draw, leading: fn(&mut Draw) -> Vec<Arg>) -> Vec<Arg> {
     // Most floats are out of a narrow integer's range, where the conversion is undefined.
     let is_sensible = dtype.is_float() || is_integral(g.dtype) || dtype.size() >= 4;
     [leading(g), args![(is_sensible && g.percent(chance)).then_some(dtype)]].concat()
+}
+
+/// On other data, a long product is zero or infinite.
+fn with_factors(g: &mut Draw, leading: fn(&mut Draw) -> Vec<Arg>) -> Vec<Arg> {
+    if g.chance(8, 75) {
+        g.style.class = Class::Factors;
+    }
+    with_dtype(g, leading)
 }
 
 fn draw_unbiased(g: &mut Draw) -> Vec<Arg> {
@@ -162,7 +171,9 @@ fn product(c: &Call, chosen: &[bool], keep_dims: bool, dtype_arg: usize) -> Answ
 
 /// A product in any order. PyTorch keeps it in the tensor's own format.
 fn real_product(m: Arith, lane: &[Cell]) -> Bound {
-    let (exact_arith, format, count) = (Arith::DOUBLE, m.storage, lane.len() as f64);
+    let (exact_arith, format) = (Arith::DOUBLE, m.storage);
+    // A multiplication by 1 or -1 does not round.
+    let count = reals(lane).filter(|factor| factor.abs().point() != Some(1.0)).count() as f64;
     let exact = reals(lane).fold(Bound::ONE, |product, factor| exact_arith.mul(product, factor));
     let finite = || reals(lane).filter(|factor| factor.is_finite());
     // No partial product is above the first of these, nor, unless it is zero, below the second.
@@ -253,7 +264,7 @@ fn variance(c: &Call, correction: f64, results: usize) -> Answer {
     let (x, keep_dims) = (c.tensor(0), c.flag(3));
     defined(correction.abs() < 1e6, "the correction is not a small number")?;
     let (lanes, m) = (Lanes::new(x, &listed(c)?), c.arith(x.dtype));
-    let moments: Vec<_> = lanes.iter().map(|lane| moments(m.wide(), lane)).collect();
+    let moments: Vec<_> = lanes.iter().map(|lane| moments(m.wide(), &lane)).collect();
     let divisor = m.wide().constant((lanes.len as f64 - correction).max(0.0));
     let variances = lanes.reduce(c, x.dtype, keep_dims, |lane, position| match lane.len() {
         0 => Bound::NAN.hull(m.div(Bound::ZERO, divisor)).into(),

@@ -22,7 +22,12 @@ pub const OPERATORS: &[Entry] = &[
 fn draw_sizes(g: &mut Draw, x: &Operand) -> Shape {
     x.shape[2..]
         .iter()
-        .map(|&size| if g.percent(25) && size < 10 { size * g.size(1..=2) } else { g.size(1..=7) })
+        .map(|&size| match g.style.is_large() {
+            true if g.flag() => size * g.pick(&[1, 2, 2, 2, 3, 4]),
+            true => g.size(size.div_ceil(6)..=3 * size),
+            false if g.percent(25) && size < 10 => size * g.size(1..=2),
+            false => g.size(1..=7),
+        })
         .collect()
 }
 
@@ -30,7 +35,7 @@ fn draw_factors(g: &mut Draw, x: &Operand) -> Vec<f64> {
     x.shape[2..]
         .iter()
         .map(|&size| {
-            if size < 20 {
+            if size < 20 || g.style.is_large() {
                 g.pick(&[2.0, 2.0, 1.0, 1.5, 0.5, 0.7, 1.3, 2.6])
             } else {
                 g.pick(&[0.5, 0.3, 0.1])
@@ -41,6 +46,7 @@ fn draw_factors(g: &mut Draw, x: &Operand) -> Vec<f64> {
 
 /// The output's size, or factors for it.
 fn draw_either(g: &mut Draw, has_corners: bool) -> Vec<Arg> {
+    g.leave_room();
     let (x, by_size) = (g.subject(4..=4), g.percent(60));
     let mut args =
         args![&x, by_size.then(|| draw_sizes(g, &x)), (!by_size).then(|| draw_factors(g, &x))];
@@ -51,6 +57,7 @@ fn draw_either(g: &mut Draw, has_corners: bool) -> Vec<Arg> {
 }
 
 fn draw_antialiased(g: &mut Draw) -> Vec<Arg> {
+    g.leave_room();
     let x = g.subject(4..=4);
     if g.percent(70) {
         let unset = g.style.odd.then_some(0.0);
@@ -203,6 +210,9 @@ fn filtered(c: &Call, shape: &[usize], taps: impl Fn(usize, usize) -> Taps) -> A
     c.affordable(shape)?;
     let [rows, columns] =
         [0, 1].map(|dim| (0..shape[dim + 2]).map(|at| taps(dim, at)).collect::<Vec<_>>());
+    let [row_taps, column_taps] =
+        [&rows, &columns].map(|all| all.iter().map(Taps::len).sum::<usize>());
+    c.spend(shape[0] * shape[1] * row_taps, 48 * column_taps)?;
     let result = c.tabulate(x.dtype, shape, |index| {
         let (rows, columns) = (&rows[index[2]], &columns[index[3]]);
         if x.dtype == DType::U8 {

@@ -16,7 +16,7 @@ use super::{Entry, args, op};
 use crate::bound::{Accepted, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, NUMBERS, REAL};
-use crate::tensor::{Few, Number, element_count};
+use crate::tensor::{Elements, Few, Number, element_count};
 
 pub const OPERATORS: &[Entry] = &[
     op("amax.out", REAL, over_dims, |c| {
@@ -49,12 +49,12 @@ fn over_optional_dim(g: &mut Draw) -> Vec<Arg> {
 fn draw_topk(g: &mut Draw) -> Vec<Arg> {
     let x = g.subject(ANY_RANK);
     let dim = lane_dim(g, &x);
-    let most = if g.flag() { x.size(dim) } else { x.size(dim).min(4) };
+    let most = if g.flag() { x.size(dim) } else { x.size(dim).min(g.limit(4, 70)) };
     args![&x, if g.percent(5) { 0 } else { g.size(1..=most) }, dim, g.flag(), g.percent(80)]
 }
 
 fn boundaries(g: &mut Draw, dtype: DType) -> Operand {
-    let (shape, class) = (g.shape(1..=1), g.class());
+    let (shape, class) = ([g.shape(1..=1)[0].min(3000)], g.class());
     g.filled(dtype, &shape, Fill::Sorted(class))
 }
 
@@ -135,18 +135,21 @@ fn cummin(c: &Call) -> Answer {
     };
     let indices = lanes.rewrite(DType::I64, lanes.len, |lane, positions| {
         let Some(numbers) = known(lane) else { return Few::from_elem(Cell::Any, lane.len()) };
-        let mut tied = Few::<Cell>::new();
+        // The first position that holds the least so far, and how many later ones do too.
+        let (mut first, mut ties) = (0, 0);
         let places = least(lane).into_iter().enumerate().map(|(step, least)| {
-            let holds_least = |place: usize| least.contains(numbers[place]);
-            if tied
-                .first()
-                .and_then(|cell| cell.int())
-                .is_some_and(|place| !holds_least(place as usize))
-            {
-                tied.clear();
+            let holds_least = |place: &usize| least.contains(numbers[*place]);
+            first = Some(first).filter(holds_least).unwrap_or(step);
+            ties += usize::from(first != step && holds_least(&step));
+            ties *= usize::from(first != step);
+            if ties == 0 {
+                return Cell::Int(first as i64);
             }
-            tied.extend(holds_least(step).then_some(Cell::Int(step as i64)));
-            c.one_of(1, positions[step], &tied)
+            let Some(witness) = c.witness(1, x.len()) else { return Cell::Any };
+            let chosen = Cell::from(witness.get(positions[step])).int().map(|place| place as usize);
+            Cell::Int(
+                chosen.filter(|&place| place <= step).filter(holds_least).unwrap_or(first) as i64
+            )
         });
         places.collect()
     });
@@ -192,7 +195,7 @@ fn topk(c: &Call) -> Answer {
         let witness = if is_open { c.witness(1, result_len) } else { None };
         let chosen: Option<Few<usize>> = witness.and_then(|witness| {
             let place = |position: &usize| {
-                usize::try_from(Cell::from(witness[*position]).int()?)
+                usize::try_from(Cell::from(witness.get(*position)).int()?)
                     .ok()
                     .filter(|&place| place < lane.len())
             };
@@ -217,7 +220,10 @@ fn topk(c: &Call) -> Answer {
         }
         chosen.into_iter().map(|place| is_known.then_some(place as i64).into()).collect()
     });
-    Ok(vec![Accepted { dtype: x.dtype, shape: indices.shape.clone(), data: values }, indices])
+    Ok(vec![
+        Accepted { dtype: x.dtype, shape: indices.shape.clone(), data: values.into() },
+        indices,
+    ])
 }
 
 fn bucketize(c: &Call) -> Answer {
@@ -228,7 +234,8 @@ fn bucketize(c: &Call) -> Answer {
     };
     defined(dtype != DType::Bool, "PyTorch has no buckets of bools")?;
     let boundaries = c.cast(1, dtype);
-    let numbers = known(&boundaries.data).ok_or(Rejection::Undefined("a boundary is not known"))?;
+    let boundaries = boundaries.data.slice(0..boundaries.len());
+    let numbers = known(&boundaries).ok_or(Rejection::Undefined("a boundary is not known"))?;
     let is_sorted = numbers.is_sorted_by(|a, b| rising(*a, *b).is_le())
         && !numbers.iter().any(|number| number.to_f64().is_nan());
     defined(is_sorted, "the boundaries are not sorted")?;
@@ -238,11 +245,8 @@ fn bucketize(c: &Call) -> Answer {
         order.is_none_or(|order| order.is_gt() || (right && order.is_eq()))
     };
     Ok(vec![c.cast(0, dtype).map(if c.flag(2) { DType::I32 } else { DType::I64 }, |value| {
-        boundaries
-            .data
-            .iter()
-            .map(|&boundary| ordered(value, boundary, is_past).map(i64::from))
-            .sum::<Option<i64>>()
-            .into()
+        let passes = |boundary: &Cell| ordered(value, *boundary, is_past);
+        let passed = boundaries.partition_point(|boundary| passes(boundary) == Some(true));
+        boundaries.get(passed).map_or(Some(false), passes).map(|_| passed as i64).into()
     })])
 }

@@ -10,6 +10,7 @@ use super::{Entry, args, op};
 use crate::bound::{Arith, Bound, Cell, wgsl};
 use crate::case::Arg;
 use crate::tensor::Array;
+use crate::tensor::Elements;
 use crate::tensor::dtype::{ALL, BITS, DType, FLOATS, NUMBERS, REAL, is_integral, parts};
 use crate::tensor::float::F32;
 
@@ -111,9 +112,12 @@ fn exact(c: &Call, int: fn(i64) -> i64, real: fn(Bound) -> Bound) -> Answer {
 /// It holds for a complex number if it does for either part.
 fn test(c: &Call, holds: fn(Cell) -> Option<bool>) -> Answer {
     let x = c.tensor(0);
-    let either =
-        |parts: &[Cell]| parts.iter().try_fold(false, |any, &part| Some(any | holds(part)?));
-    let data = x.data.chunks(parts(x.dtype)).map(|parts| either(parts).into()).collect();
+    let parts = parts(x.dtype);
+    let either = |element: usize| {
+        (0..parts)
+            .try_fold(false, |any, part| Some(any | holds(x.data.get(element * parts + part))?))
+    };
+    let data = (0..x.len()).map(|element| either(element).into()).collect();
     Ok(vec![Array { dtype: DType::Bool, shape: x.shape.clone(), data }])
 }
 

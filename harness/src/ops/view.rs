@@ -45,12 +45,7 @@ pub const OPERATORS: &[Entry] = &[
         |g| args![g.subject(0..=2)],
         |c| valid(c.tensor(0).rank() <= 2, "the input is not a matrix").and(transpose(c, 0, -1)),
     ),
-    op(
-        "expand_copy.out",
-        REAL,
-        |g| squeezable(g, draw_expansion).into_iter().chain([false.into()]).collect(),
-        expand,
-    ),
+    op("expand_copy.out", REAL, |g| [squeezable(g, draw_expansion), args![false]].concat(), expand),
     op("repeat.out", REAL, |g| with(g, 0..=4, draw_repeats), repeat),
     op("flip.out", REAL, |g| with(g, ANY_RANK, |g, x| args![g.dims(x.rank())]), flip),
     op("roll.out", REAL, |g| with(g, SOME_RANK, draw_roll), roll),
@@ -81,12 +76,7 @@ pub const OPERATORS: &[Entry] = &[
         },
         pixel_unshuffle,
     ),
-    op(
-        "tril.out",
-        REAL,
-        |g| with(g, 2..=5, |g, _| args![if g.style.odd { g.int(-9..=9) } else { g.int(-1..=1) }]),
-        tril,
-    ),
+    op("tril.out", REAL, |g| with(g, 2..=5, draw_diagonal), tril),
 ];
 
 /// A subject, and the arguments that `rest` draws for it.
@@ -142,7 +132,7 @@ pub fn view(c: &Call) -> Answer {
 }
 
 fn reshaped(c: &Call, x: &Accepted, shape: &[usize]) -> Answer {
-    c.moved(x, shape, |index| flatten(index, shape))
+    c.affordable(shape).map(|()| vec![Accepted { shape: shape.into(), ..x.clone() }])
 }
 
 fn squeeze(c: &Call, dims: &[i64]) -> Answer {
@@ -191,7 +181,7 @@ fn transpose(c: &Call, first: i64, second: i64) -> Answer {
 fn draw_expansion(g: &mut Draw, x: &Operand) -> Arg {
     let mut sizes: Vec<i64> = (0..g.pick(&[0, 0, 1, 2])).map(|_| g.int(1..=2)).collect();
     sizes.extend(x.shape.iter().map(|&size| {
-        if g.percent(20) { -1 } else { (if size == 1 { g.extent().min(4) } else { size }) as i64 }
+        if g.percent(20) { -1 } else { (if size == 1 { g.extent_within(4) } else { size }) as i64 }
     }));
     sizes.into()
 }
@@ -262,7 +252,13 @@ fn flip(c: &Call) -> Answer {
 
 fn draw_roll(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let dims: Vec<_> = (0..g.pick(&[0, 1, 1, 1, 2, 3])).map(|_| g.dim(x.rank())).collect();
-    let reach = if g.style.odd { 40 } else { 3 };
+    let reach = if g.chance(0, 60) {
+        g.extent() as i64
+    } else if g.style.odd {
+        40
+    } else {
+        3
+    };
     args![(0..dims.len().max(1)).map(|_| g.int(-reach..=reach)).collect::<Vec<_>>(), dims]
 }
 
@@ -403,7 +399,8 @@ fn diagonal(c: &Call) -> Answer {
 
 fn draw_unfold(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let (dim, least) = (g.dim(x.rank()), usize::from(!g.style.odd));
-    args![dim, g.size(least..=x.size(dim).min(4)), g.size(1..=3)]
+    let (longest, farthest) = if g.chance(0, 50) { (400, 160) } else { (4, 3) };
+    args![dim, g.size(least..=x.size(dim).min(longest)), g.size(1..=farthest)]
 }
 
 fn unfold(c: &Call) -> Answer {
@@ -424,8 +421,8 @@ fn draw_strides(g: &mut Draw, x: &Operand) -> Vec<Arg> {
     let mut room = element_count(&x.shape).saturating_sub(1);
     let (mut sizes, mut strides) = (Shape::new(), Shape::new());
     for _ in 0..g.size(0..=4) {
-        let size = g.extent().min(5);
-        let stride = g.size(0..=(room / size.saturating_sub(1).max(1)).min(9));
+        let (size, farthest) = (g.extent_within(5), g.limit(9, usize::MAX));
+        let stride = g.size(0..=(room / size.saturating_sub(1).max(1)).min(farthest));
         room -= stride * size.saturating_sub(1);
         sizes.push(size);
         strides.push(stride);
@@ -435,6 +432,7 @@ fn draw_strides(g: &mut Draw, x: &Operand) -> Vec<Arg> {
 
 /// The strides address memory, so the input's dimension order matters.
 fn as_strided(c: &Call) -> Answer {
+    defined(!c.is_view(0), "the strides would address the memory around a view")?;
     let (stored, shape, strides) = (c.tensor(0).permuted(&c.order(0)), c.sizes(1)?, c.sizes(2)?);
     let offset = size(c.optional(3, Call::int).unwrap_or(0))?;
     let at = |index: &[usize]| {
@@ -517,6 +515,11 @@ fn pixel_unshuffle(c: &Call) -> Answer {
         ];
         flatten(&[&index[..outer], &source].concat(), &x.shape)
     })
+}
+
+fn draw_diagonal(g: &mut Draw, x: &Operand) -> Vec<Arg> {
+    let far = g.limit(9, x.size(-1).max(x.size(-2))) as i64;
+    args![if g.style.odd || g.chance(0, 30) { g.int(-far..=far) } else { g.int(-1..=1) }]
 }
 
 fn tril(c: &Call) -> Answer {

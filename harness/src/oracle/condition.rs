@@ -9,6 +9,7 @@ use crate::tensor::dtype::{self, ALL, DTypes};
 
 const ORDINARY: &str = "ordinary input";
 const OR: &str = "; or ";
+const SIZES: &str = "a size is written as in \"last dimension over 16\" or \"over 128 elements\", and is no smaller";
 
 /// The calls in one of the dtypes that have all of the traits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,10 +177,22 @@ pub fn traits(text: &str, operator: Option<&Signature>) -> Result<TraitSet, Stri
         .collect();
     named.extend(permuted.into_iter().chain([(TraitSet::NONE, ORDINARY.into())]));
     let plain = |name: &str| name.to_ascii_lowercase().replace(['_', '-', ' ', '\t'], "");
+    // A comma between a digit and three more is part of a number.
+    let in_number = |at: usize| {
+        text[..at].ends_with(|c: char| c.is_ascii_digit())
+            && text
+                .as_bytes()
+                .get(at + 1..at + 4)
+                .is_some_and(|next| next.iter().all(u8::is_ascii_digit))
+    };
+    let text: String =
+        text.char_indices().filter(|&(at, c)| c != ',' || !in_number(at)).map(|it| it.1).collect();
     let mut typed = text.split(',').map(str::trim).filter(|name| !name.is_empty());
     typed.try_fold(TraitSet::NONE, |all, typed| {
-        match named.iter().find(|(_, name)| plain(name) == plain(typed)) {
-            Some(&(member, _)) => Ok(all | member),
+        let found = named.iter().find(|(_, name)| plain(name) == plain(typed));
+        match found.map(|it| it.0).or_else(|| TraitSet::parse_extent(typed)) {
+            Some(member) => Ok(all | member),
+            None if typed.contains("over") => Err(format!("unknown trait {typed:?}; {SIZES}")),
             None => {
                 let hint = suggestion(typed, named.iter().map(|(_, name)| name.as_str()));
                 Err(format!("unknown trait {typed:?}{hint}"))
@@ -197,6 +210,11 @@ mod tests {
     #[case("c64: broadcast", "f32: broadcast, NaN", "c64: broadcast; or f32: broadcast, NaN")]
     #[case("f32|f16: broadcast, NaN", "f32: broadcast", "f16: broadcast, NaN; or f32: broadcast")]
     #[case("f32: NaN, zero", "f16: NaN", "f32|f16: NaN")]
+    #[case(
+        "f32: over 4096 elements, last dimension over 4,096",
+        "f32: over 5,000 elements",
+        "f32: over 4,096 elements"
+    )]
     #[case("f32", "f32: NaN", "f32")]
     #[case("f32", "f32: invalid call", "f32: ordinary input; or invalid call")]
     #[case("i8", "empty tensor", "i8; or any dtype but i8: empty tensor")]

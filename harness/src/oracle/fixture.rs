@@ -10,6 +10,7 @@ use super::{Forecast, Problem};
 use crate::case::{Case, MAX_FIXTURE_BYTES, parse};
 use crate::ops::Operators;
 use crate::support::files;
+use crate::tensor::MOST_LISTED;
 
 pub const BUNDLE_ADVICE: &str =
     "this is a bundled program. `opgauge convert` makes case folders of it, which `check` takes";
@@ -34,6 +35,21 @@ pub fn is_fixture(path: &Path) -> bool {
 }
 
 pub fn read(path: &Path) -> Result<Problem> {
+    from_text(&text(path)?).map_err(|error| anyhow!("{}:{error}", path.display()))
+}
+
+/// Reads a fixture ahead of its turn. The oracle is asked only if that is quick.
+pub fn preview(path: &Path) -> Result<Case> {
+    const QUICK: usize = 1 << 16;
+    let case = parse(&text(path)?, |name| Operators::table().find(name));
+    match case.map_err(|error| anyhow!("{}:{error}", path.display()))? {
+        (case, _) if case.elements() > QUICK => Ok(case),
+        (case, _) if Forecast::of(&case).is_ok() => Ok(case),
+        _ => read(path).map(|problem| problem.case),
+    }
+}
+
+fn text(path: &Path) -> Result<String> {
     match start_of(path).get(4..8) {
         Some([b'E', b'T', b'0'..=b'9', _]) => bail!(
             "{}: this is a program, not a fixture. `opgauge locate` judges one on a file of inputs, and `check` takes a case folder",
@@ -42,8 +58,7 @@ pub fn read(path: &Path) -> Result<Problem> {
         Some([b'B', b'P', b'0'..=b'9', _]) => bail!("{}: {BUNDLE_ADVICE}", path.display()),
         _ => {}
     }
-    let text = files::read_text(path, MAX_FIXTURE_BYTES)?;
-    from_text(&text).map_err(|error| anyhow!("{}:{error}", path.display()))
+    files::read_text(path, MAX_FIXTURE_BYTES)
 }
 
 /// An error starts with its line and column.
@@ -54,17 +69,13 @@ pub fn from_text(text: &str) -> Result<Problem> {
     Ok(Problem { case, forecast })
 }
 
-/// Longer outputs are left to the oracle, so that a fixture stays short.
-const MOST_PINNED: usize = 64;
-
 /// The case as a fixture, with `expect` lines for the short outputs that have one right answer.
 pub fn to_text(case: &Case, forecast: &Forecast, comment: &str) -> String {
     let mut pinned = case.clone();
     for (number, step) in
         pinned.steps.iter_mut().enumerate().filter(|(_, step)| step.expected.is_empty())
     {
-        step.expected = forecast.expectations(case, number);
-        step.expected.retain(|(_, contents)| contents.len() <= MOST_PINNED);
+        step.expected = forecast.expectations(case, number, MOST_LISTED);
     }
     pinned.fixture(comment)
 }

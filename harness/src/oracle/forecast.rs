@@ -4,11 +4,14 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::bound::{Accepted, Bound, Cell, Numerics};
-use crate::case::{Case, Declared, Node, Source, TensorId};
+use crate::bound::{Accepted, Bound, Cell, Cells, Numerics};
+use crate::case::{Case, Declared, Node, Placement, Source, TensorId};
 use crate::ops::{Call, Context, Notes, Operator, Rejection};
 use crate::tensor::dtype::{DType, REAL, is_integral, part_dtype};
-use crate::tensor::{Array, Number, Order, Shape, Typed, row_major, tolerance};
+use crate::tensor::float::F32;
+use crate::tensor::{
+    Array, Elements, Number, Order, Shape, Typed, element_count, row_major, tolerance,
+};
 
 /// What each tensor of a case may hold, as far as the evaluation has got.
 pub type Values = Vec<Option<Accepted>>;
@@ -26,6 +29,8 @@ pub struct Forecast {
     pub unspecified: bool,
     /// How PyTorch itself is known to get a call like one of these wrong.
     pub dispute: Option<&'static str>,
+    /// That of all its calls, as [`Notes::work`] counts it.
+    pub work: usize,
 }
 
 /// A call that has no right answer, or whose results are declared otherwise than they come out.
@@ -81,7 +86,7 @@ pub fn answer(
     let numerics = context.numerics;
     let loosen = |tensor: &mut Accepted| {
         let dtype = part_dtype(tensor.dtype);
-        tensor.data.iter_mut().for_each(|cell| *cell = numerics.loosen_cell(*cell, dtype));
+        tensor.data.to_mut().iter_mut().for_each(|cell| *cell = numerics.loosen_cell(*cell, dtype));
     };
     let mut loosened = BTreeMap::new();
     if numerics.loosens() {
@@ -92,6 +97,7 @@ pub fn answer(
         context,
         args: &node.args,
         declared: &case.tensors,
+        has_views: case.memory.placement.is_view() || case.memory.placement == Placement::Unaligned,
         values,
         loosened: &loosened,
         result_dtype,
@@ -99,20 +105,53 @@ pub fn answer(
         notes: RefCell::default(),
     };
     let mut written = operator.definition.accept(&call)?;
+    // A range may hold a zero of either sign, and so may what is made of it.
+    let is_given =
+        |id: TensorId| values[id].as_ref().is_some_and(|it| matches!(it.data, Cells::Exact(_)));
+    let signs_zeros =
+        node.operator.is_signed && numerics.signs_zeros() && node.operands().all(is_given);
     for tensor in &mut written {
         if numerics.loosens() {
             loosen(tensor);
         }
-        let dtype = part_dtype(tensor.dtype);
-        // A backend that fuses operators may hand the next one the value from before the last rounding.
-        tensor.data.iter_mut().for_each(|cell| {
-            *cell = match (*cell, cell.stored_as(dtype)) {
-                (Cell::Real(unrounded), Cell::Real(stored)) => stored.hull(unrounded).into(),
-                (_, stored) => stored,
-            }
-        });
+        store(tensor, signs_zeros);
     }
     Ok((written, call.notes.into_inner()))
+}
+
+/// Rounds a result to its dtype.
+fn store(tensor: &mut Accepted, signs_zeros: bool) {
+    let dtype = part_dtype(tensor.dtype);
+    if let Cells::Exact(numbers) = &tensor.data
+        && numbers.dtype() == dtype
+        && (signs_zeros || is_integral(dtype))
+    {
+        return;
+    }
+    let signs_zeros = signs_zeros && !tensor.dtype.is_complex();
+    for cell in tensor.data.to_mut() {
+        // The usual cell has neither a zero nor a dtype that needs care.
+        if let (Cell::Real(Bound { lo, hi, .. }), DType::F32) = (&mut *cell, dtype)
+            && *lo <= *hi
+            && lo.abs() >= F32.min_normal()
+            && hi.abs() >= F32.min_normal()
+        {
+            let (below, above) = (F32.round(*lo), F32.round(*hi));
+            (*lo, *hi) =
+                (if below < *lo { below } else { *lo }, if above > *hi { above } else { *hi });
+            continue;
+        }
+        let stored = match (*cell, cell.stored_as(dtype)) {
+            // A backend that fuses operators may hand the next one the value from before the last rounding.
+            (Cell::Real(unrounded), Cell::Real(stored)) => stored.hull(unrounded),
+            (_, Cell::Real(stored)) => stored,
+            (_, other) => {
+                *cell = other;
+                continue;
+            }
+        };
+        *cell = if signs_zeros { stored } else { stored.either_zero() }.into();
+    }
 }
 
 /// The dtype that the program gives a node's first result.
@@ -239,6 +278,7 @@ impl Forecast {
         node.written().zip(written).for_each(|(id, value)| values[id] = Some(value));
         self.wants_witness |= notes.wants_witness;
         self.unspecified |= notes.unspecified;
+        self.work = self.work.saturating_add(notes.work);
         self.dispute = self.dispute.or(notes.dispute);
     }
 
@@ -246,33 +286,34 @@ impl Forecast {
     pub fn typical(&self, step: usize, id: TensorId) -> Option<Array> {
         let value = self.steps.get(step)?[id].as_ref()?;
         let dtype = part_dtype(value.dtype);
-        Some(value.map(value.dtype, |cell| {
-            middle(cell, dtype).unwrap_or(Number::Int(1).stored_as(dtype))
-        }))
+        let numbers = value.data.iter().map(|cell| middle(cell, dtype).unwrap_or(Number::Int(1)));
+        Some(Array::new(value.dtype, &value.shape, numbers))
     }
 
-    /// Each output of a step that has one right answer, as a fixture's `expect` lines hold them.
-    pub fn expectations(&self, case: &Case, step: usize) -> Vec<(TensorId, Array)> {
-        case.outputs.iter().filter_map(|&id| Some((id, self.pinned(step, id)?))).collect()
+    /// Each output of at most `most` elements that has one right answer, as a fixture's `expect` lines hold them.
+    pub fn expectations(&self, case: &Case, step: usize, most: usize) -> Vec<(TensorId, Array)> {
+        let is_short = |id: &&TensorId| element_count(&case.tensors[**id].shape) <= most;
+        case.outputs
+            .iter()
+            .filter(is_short)
+            .filter_map(|&id| Some((id, self.pinned(step, id)?)))
+            .collect()
     }
 
     /// The content of a tensor, if every right answer is within the plain tolerances of it.
     pub fn pinned(&self, step: usize, id: TensorId) -> Option<Array> {
         let value = self.steps.get(step)?[id].as_ref()?;
         let dtype = part_dtype(value.dtype);
-        let pin = |cell: &Cell| {
-            let (stored, middle) = (cell.stored_as(dtype), middle(*cell, dtype)?);
+        let pin = |cell: Cell| {
+            let (stored, middle) = (cell.stored_as(dtype), middle(cell, dtype)?);
             let Bound { lo, hi, nan } = stored.real();
             let is_narrow = !nan
                 && !is_integral(dtype)
                 && [lo, hi].iter().all(|&end| tolerance::agrees(Number::Real(end), middle, dtype));
             (stored.number().is_some() || is_narrow).then_some(middle)
         };
-        Some(Array {
-            dtype: value.dtype,
-            shape: value.shape.clone(),
-            data: value.data.iter().map(pin).collect::<Option<_>>()?,
-        })
+        let pinned = Array::new(value.dtype, &value.shape, value.data.iter().map_while(pin));
+        (pinned.data.len() == value.data.len()).then_some(pinned)
     }
 }
 
@@ -326,4 +367,40 @@ fn check_declarations(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bound::Precision;
+    use crate::oracle::fixture;
+
+    /// A product of one row is small enough to be taken term by term.
+    #[rstest::rstest]
+    fn matrix_products_bound_each_sum_as_its_terms_do(
+        #[values("f32", "f64", "bf16", "i32", "i64")] dtype: &str,
+        #[values("normal", "exact", "sparse", "needle", "wide", "special")] class: &str,
+        #[values(Precision::F32, Precision::F16)] precision: Precision,
+    ) {
+        let context =
+            Context { numerics: Numerics { precision, ..Numerics::STRICT }, ..Context::STRICT };
+        let product = |rows: usize, first: usize| {
+            let text = format!(
+                "opgauge 1\ninput a {dtype}[{rows},40] = draw({class}, start={})\n\
+                 input b {dtype}[40,30] = draw(exact)\ny {dtype}[{rows},30] = mm.out(a, b)\noutput y",
+                first * 40
+            );
+            let case = fixture::from_text(&text).unwrap().case;
+            Forecast::under(context, &case).unwrap().steps[0][2].take().unwrap().data
+        };
+        let by_terms = (0..20).flat_map(|row| product(1, row).iter().collect::<Vec<_>>());
+        for (fast, slow) in product(20, 0).iter().zip(by_terms) {
+            let (a, b) = (fast.real(), slow.real());
+            // The two differ only in their own rounding, which in `f64` is a part of the range.
+            let slack = (b.hi - b.lo) * if dtype == "f64" { 0.25 } else { 0.02 };
+            let is_near =
+                (a.lo - b.lo).abs() <= slack && (a.hi - b.hi).abs() <= slack && a.nan == b.nan;
+            assert!(fast == slow || is_near, "{fast:?} against {slow:?}");
+        }
+    }
 }

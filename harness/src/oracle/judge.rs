@@ -3,13 +3,11 @@
 use opgauge_runtime::Tensor;
 
 use super::{Evidence, Failure, Forecast, Symptom, Values, Verdict, WrongValues, forecast};
-use crate::bound::{Accepted, Cell, Numerics};
-use crate::case::{Case, Source, TensorId};
+use crate::bound::{Accepted, Bound, Cell, Cells, Numerics};
+use crate::case::{Case, Poison, Source, TensorId};
 use crate::ops::Context;
 use crate::tensor::dtype::{DType, part_dtype, parts};
-use crate::tensor::{
-    Array, Few, Number, POISON, Typed, bracketed, row_major, tolerance, unflatten,
-};
+use crate::tensor::{Array, Elements, Few, Number, Typed, bracketed, tolerance, unflatten};
 
 /// A report shows this many elements of a wrong output.
 const MOST_SHOWN: usize = 64;
@@ -64,28 +62,30 @@ fn judge_beside(
     strict: Option<&Forecast>,
     executions: &[Vec<Tensor>],
 ) -> Verdict {
-    let mut judge = Judge { case, forecast, strict, elements: 0, undecided: 0 };
-    let mut before = None;
+    let mut judge = Judge { case, forecast, strict, elements: 0, undecided: 0, wrong_sign: None };
+    let failure = |step: usize, (node, mismatch): (usize, Mismatch)| {
+        let Mismatch { symptom, detail, plain, evidence, digest } = mismatch;
+        let detail =
+            if case.steps.len() > 1 { format!("in step {}, {detail}", step + 1) } else { detail };
+        Verdict::Fail(Failure {
+            step,
+            plain,
+            evidence,
+            digest,
+            ..Failure::new(symptom, node, detail)
+        })
+    };
+    let (mut before, mut mild) = (None, None);
     for (step, outputs) in executions.iter().enumerate().take(forecast.steps.len()) {
         match judge.step(step, outputs, before.as_ref()) {
             Ok(values) => before = values,
-            Err((node, Mismatch { symptom, detail, plain, evidence, digest })) => {
-                let detail = if case.steps.len() > 1 {
-                    format!("in step {}, {detail}", step + 1)
-                } else {
-                    detail
-                };
-                return Verdict::Fail(Failure {
-                    step,
-                    plain,
-                    evidence,
-                    digest,
-                    ..Failure::new(symptom, node, detail)
-                });
-            }
+            Err(blamed) => return failure(step, blamed),
         }
+        mild = mild.or(judge.wrong_sign.take().map(|blamed| failure(step, blamed)));
     }
-    if 2 * judge.undecided > judge.elements && !forecast.unspecified {
+    if let Some(verdict) = mild {
+        verdict
+    } else if 2 * judge.undecided > judge.elements && !forecast.unspecified {
         Verdict::Undecided
     } else {
         Verdict::Pass
@@ -99,6 +99,8 @@ struct Judge<'a> {
     strict: Option<&'a Forecast>,
     elements: usize,
     undecided: usize,
+    /// The first zero of the wrong sign, with its node. It counts only if nothing else is wrong.
+    wrong_sign: Option<(usize, Mismatch)>,
 }
 
 impl<'a> Judge<'a> {
@@ -143,7 +145,7 @@ impl<'a> Judge<'a> {
                 last_writer[id].unwrap_or(0),
             );
             if is_simple || last_writer[id].is_none() {
-                self.compare(id, self.foreseen(step, id), None, got)
+                self.compare(blame, id, self.foreseen(step, id), None, got)
                     .map_err(|mismatch| (blame, mismatch))?;
             }
         }
@@ -160,6 +162,7 @@ impl<'a> Judge<'a> {
                 || case.names().swap_remove(*id),
                 &self.relaxed(step, *id, expected, got),
                 got,
+                case.memory.poison,
             )
             .map_err(|mismatch| (last_writer[*id].unwrap_or(0), explain(mismatch)))?;
         }
@@ -173,12 +176,16 @@ impl<'a> Judge<'a> {
         let strict = self.strict.and_then(|strict| strict.steps[step][id].as_ref());
         let Some(strict) = strict.filter(|it| it.shape == got.shape) else { return relaxed };
         let dtype = part_dtype(got.dtype);
-        let cells = strict.data.iter().zip(&self.foreseen(step, id).data);
-        for ((pinned, &got), (strict, loose)) in relaxed.data.iter_mut().zip(&got.data).zip(cells) {
-            let strict = strict.stored_as(dtype);
-            if strict != loose.stored_as(dtype) && is_plainly_within(*pinned, strict, dtype) {
-                *pinned = got;
-            }
+        let loose = self.foreseen(step, id);
+        if expected.shape == got.shape {
+            relaxed.rewrite(|at, pinned| {
+                let [strict, loose] = [strict, loose].map(|it| it.data.get(at).stored_as(dtype));
+                if strict != loose && is_plainly_within(pinned, strict, dtype) {
+                    got.data.get(at)
+                } else {
+                    pinned
+                }
+            });
         }
         relaxed
     }
@@ -213,7 +220,7 @@ impl<'a> Judge<'a> {
         for (id, accepted) in node.written().zip(written) {
             if let Some(got) = seen(id) {
                 // A backend that fuses operators may be nearer the exact result than its own operands are.
-                self.compare(id, &accepted, foreseen(id).filter(|_| position > 0), got)?;
+                self.compare(position, id, &accepted, foreseen(id).filter(|_| position > 0), got)?;
             }
             values[id] = Some(seen(id).map_or(accepted, Accepted::from));
         }
@@ -224,6 +231,7 @@ impl<'a> Judge<'a> {
 
     fn compare(
         &mut self,
+        node: usize,
         id: TensorId,
         accepted: &Accepted,
         alternative: Option<&Accepted>,
@@ -233,36 +241,60 @@ impl<'a> Judge<'a> {
         check_form(name, accepted.dtype, &accepted.shape, got)?;
         let dtype = part_dtype(got.dtype);
         let alternative = alternative.filter(|alternative| alternative.shape == got.shape);
-        let mut wrong = Vec::new();
-        for (position, (cell, &number)) in accepted.data.iter().zip(&got.data).enumerate() {
-            let cell = cell.stored_as(dtype);
-            self.undecided += usize::from(cell.is_undecided(dtype));
-            let holds = |other: Cell| other.contains(number) && !other.is_undecided(dtype);
-            if !cell.contains(number)
-                && !alternative.is_some_and(|other| holds(other.data[position].stored_as(dtype)))
-            {
-                wrong.push((position, cell));
-            }
-        }
         self.elements += got.data.len();
-        if wrong.is_empty() {
+        if matches!(&accepted.data, Cells::Exact(numbers) if numbers.bytes() == got.data.bytes()) {
             return Ok(());
         }
-        let is_plain =
-            |&(position, cell): &(usize, Cell)| !is_plainly_within(got.data[position], cell, dtype);
-        let shown = wrong.iter().copied().find(is_plain);
-        let (position, cell) = shown.unwrap_or(wrong[0]);
-        let mismatch = describe(
-            &name(),
-            got,
-            &wrong.iter().map(|(position, _)| *position).collect::<Vec<_>>(),
-            position,
-            |at| accepted.data[at].stored_as(dtype),
-            &format!("accepted: {}", cell.text(dtype)),
-        );
-        let mut digest = WrongValues::default();
-        wrong.iter().for_each(|it| digest.add(it.0, got.data[it.0], is_plain(it)));
-        Err(Mismatch { plain: shown.is_some(), digest, ..mismatch })
+        let cell_at = |position: usize| accepted.data.get(position).stored_as(dtype);
+        let (mut wrong, mut wrong_signs) = (Vec::new(), Vec::new());
+        for position in 0..got.data.len() {
+            let number = got.data.get(position);
+            if is_clearly_right(accepted.data.get(position), number) {
+                continue;
+            }
+            let cell = cell_at(position);
+            self.undecided += usize::from(cell.is_undecided(dtype));
+            let other = alternative.map(|other| other.data.get(position).stored_as(dtype));
+            let other = other.filter(|other| other.contains(number) && !other.is_undecided(dtype));
+            match number {
+                _ if !cell.contains(number) && other.is_none() => wrong.push(position),
+                Number::Real(zero @ 0.0) if !(cell.allows_sign(zero) || other.is_some()) => {
+                    wrong_signs.push(position)
+                }
+                _ => {}
+            }
+        }
+        let is_plain = |&at: &usize| !is_plainly_within(got.data.get(at), cell_at(at), dtype);
+        let mismatch = |wrong: &[usize]| {
+            let shown = wrong.iter().copied().find(is_plain);
+            let position = shown.unwrap_or(wrong[0]);
+            let wanted = format!("accepted: {}", cell_at(position).text(dtype));
+            let mismatch =
+                describe(&name(), got, wrong, position, cell_at, &wanted, self.case.memory.poison);
+            let mut digest = WrongValues::default();
+            wrong.iter().for_each(|at| digest.add(*at, got.data.get(*at), is_plain(at)));
+            Mismatch { plain: shown.is_some(), digest, ..mismatch }
+        };
+        if !wrong.is_empty() {
+            return Err(mismatch(&wrong));
+        }
+        if !wrong_signs.is_empty() && self.wrong_sign.is_none() {
+            self.wrong_sign =
+                Some((node, Mismatch { symptom: Symptom::ZeroSign, ..mismatch(&wrong_signs) }));
+        }
+        Ok(())
+    }
+}
+
+/// The quick test that nearly every element passes: it is inside a narrow range, and no zero.
+#[inline(always)]
+fn is_clearly_right(cell: Cell, number: Number) -> bool {
+    match (cell, number) {
+        (Cell::Int(wanted), Number::Int(value)) => wanted == value,
+        (Cell::Real(Bound { lo, hi, .. }), Number::Real(value)) => {
+            lo <= value && value <= hi && value != 0.0 && hi - lo <= 0.25 * value.abs().max(1.0)
+        }
+        _ => false,
     }
 }
 
@@ -295,14 +327,13 @@ fn describe(
     shown: usize,
     accepted: impl Fn(usize) -> Cell,
     wanted: &str,
+    poison: Poison,
 ) -> Mismatch {
     let dtype = part_dtype(got.dtype);
-    let is_poison = |position: usize| {
-        Array { dtype, shape: Default::default(), data: vec![got.data[position]] }
-            .bytes(&row_major(0))
-            .iter()
-            .all(|&byte| byte == POISON)
-    };
+    // An integer of that poison is -1, which wrong kernels often give.
+    let is_telling = poison != Poison::NaN || dtype.is_float();
+    let is_poison =
+        |at: usize| is_telling && got.data.bytes_at(at).iter().all(|&byte| byte == poison as u8);
     let count = wrong.len();
     // One byte in 256 looks like poison by chance, so there every wrong element must.
     let unwritten =
@@ -316,7 +347,7 @@ fn describe(
     let state = if unwritten {
         "was never written".into()
     } else {
-        format!("is {}", got.data[shown].text(dtype))
+        format!("is {}", got.data.get(shown).text(dtype))
     };
     let detail = format!(
         "{name}{index}{part} {state}; {wanted} ({count} of {} elements wrong)",
@@ -324,7 +355,7 @@ fn describe(
     );
     let start = shown - shown % MOST_SHOWN;
     let elements = (start..got.data.len().min(start + MOST_SHOWN))
-        .map(|at| (got.data[at], accepted(at), wrong.binary_search(&at).is_ok()))
+        .map(|at| (got.data.get(at), accepted(at), wrong.binary_search(&at).is_ok()))
         .collect();
     let evidence =
         Evidence { name: name.into(), dtype: got.dtype, shape: got.shape.clone(), start, elements };
@@ -337,10 +368,11 @@ pub fn compare_plainly(
     name: impl Fn() -> String,
     expected: &Array,
     got: &Array,
+    poison: Poison,
 ) -> Result<(), Mismatch> {
     check_form(&name, expected.dtype, &expected.shape, got)?;
     let wrong: Vec<_> = (0..got.data.len())
-        .filter(|&at| !tolerance::agrees(got.data[at], expected.data[at], got.dtype))
+        .filter(|&at| !tolerance::agrees(got.data.get(at), expected.data.get(at), got.dtype))
         .collect();
     let Some(&first) = wrong.first() else { return Ok(()) };
     Err(describe(
@@ -348,7 +380,8 @@ pub fn compare_plainly(
         got,
         &wrong,
         first,
-        |at| expected.data[at].into(),
-        &format!("expected: {}", expected.data[first].text(part_dtype(got.dtype))),
+        |at| expected.data.get(at).into(),
+        &format!("expected: {}", expected.data.get(first).text(part_dtype(got.dtype))),
+        poison,
     ))
 }

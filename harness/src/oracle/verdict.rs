@@ -11,30 +11,34 @@ use crate::tensor::{Number, Shape};
 
 /// How a backend failed, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub enum Symptom {
     Value,
     Unwritten,
     Shape,
     Dtype,
     Overrun,
+    Overread,
     Crash,
     Hang,
     Flaky,
     Refused,
+    ZeroSign,
 }
 
 impl Symptom {
-    pub const NAMED: [(&str, Self); 9] = [
+    pub const NAMED: [(&str, Self); 11] = [
         ("value", Self::Value),
         ("unwritten", Self::Unwritten),
         ("shape", Self::Shape),
         ("dtype", Self::Dtype),
         ("overrun", Self::Overrun),
+        ("overread", Self::Overread),
         ("crash", Self::Crash),
         ("hang", Self::Hang),
         ("flaky", Self::Flaky),
         ("refused", Self::Refused),
+        ("zero_sign", Self::ZeroSign),
     ];
 
     /// One fault often leaves some elements unwritten and others wrong, so the two are grouped.
@@ -49,6 +53,8 @@ impl Symptom {
             Self::Shape => "gives a wrong shape",
             Self::Dtype => "gives a wrong dtype",
             Self::Overrun => "writes outside its output",
+            Self::Overread => "reads outside its input",
+            Self::ZeroSign => "gives a zero the wrong sign",
             Self::Crash => "crashes",
             Self::Hang => "hangs",
             Self::Flaky => "fails only sometimes",
@@ -59,7 +65,7 @@ impl Symptom {
 
 impl fmt::Display for Symptom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        f.pad(Self::NAMED[*self as usize].0)
     }
 }
 

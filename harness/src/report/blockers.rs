@@ -97,7 +97,7 @@ impl Report {
     fn gaps(&self) -> impl Iterator<Item = Blocker> {
         self.required.iter().filter(|_| !self.interrupted).filter_map(|(operator, required)| {
             let now = self.operators.get(operator).copied().unwrap_or_default().judged();
-            let is_missing = self.unjudged.get(operator).is_some_and(|it| it.kind == Skip::Missing);
+            let is_missing = self.unjudged.get(operator).is_some_and(|it| it.kind == Skip::Missing || (it.kind == Skip::OutOfScope && now.of == 0 && required.named));
             let is_whole = self.shard.of == 1;
             let is_unjudged = now.count == 0 && (is_whole || is_missing || now.of >= TELLING_CASES);
             let headline = match required.recorded {
@@ -124,6 +124,10 @@ impl Report {
             Some(why) => format!("the run did not finish: {why}"),
             None if self.interrupted => "the run was interrupted".into(),
             None if self.counts.judged().count > 0 => return None,
+            None if self.counts.total() == 0 => {
+                "nothing was checked: the backend has none of the operators, or none in its scope"
+                    .into()
+            }
             None => format!(
                 "nothing was checked: {unsupported} cases were unsupported and {undecided} undecided"
             ),

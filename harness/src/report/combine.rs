@@ -44,6 +44,7 @@ impl Report {
                 ("build of the backend", report.digests.backend != first.digests.backend),
                 ("version of opgauge", report.digests.harness != first.digests.harness),
                 ("expectation file", report.digests.expectations != first.digests.expectations),
+                ("scope or --max-elements", report.digests.scope != first.digests.scope),
                 ("seed", report.seed != first.seed),
                 ("number of cases", report.cases != first.cases),
                 ("number of shards", report.shard.of != first.shard.of),
@@ -79,6 +80,8 @@ impl Report {
 
     fn absorb(mut self, other: Self) -> Self {
         self.seconds = self.seconds.max(other.seconds);
+        self.backend_seconds += other.backend_seconds;
+        self.short_of = self.short_of.or(other.short_of);
         self.interrupted |= other.interrupted;
         self.stopped = self.stopped.or(other.stopped);
         other.unjudged.into_iter().for_each(|(name, why)| why.offer_to(&mut self.unjudged, name));

@@ -6,10 +6,13 @@ use super::blockers::has_dropped;
 use super::combine::Index;
 use super::{Entry, Report, VERSION};
 use crate::oracle::Skip;
-use crate::run::Counts;
+use crate::run::{Counts, Tile};
 use crate::support::share::Share;
 use crate::support::text::printable;
 use crate::tensor::dtype::DTypes;
+
+/// Fewer cases of a dtype may be there in one run and not in another by chance.
+const TELLING_CASES: u64 = 10;
 
 /// The findings of two reports, sorted by what became of them.
 #[derive(Debug, Default, serde::Serialize)]
@@ -29,10 +32,13 @@ impl Comparison {
     pub fn of(before: &Report, after: &Report) -> Self {
         let [earlier, later] = [before, after].map(|report| Index::of(&report.findings));
         let counts = |report: &Report, operator: &str| report.operators.get(operator).copied();
+        // Reports that do not have it counted what was out of scope as unsupported.
+        let has_same_scope =
+            before.digests.scope == after.digests.scope || before.digests.scope.is_empty();
         let was_checked = |entry: &Entry| {
             let skipped = counts(before, &entry.operator).map_or(0, |it| it.unsupported);
             counts(after, &entry.operator)
-                .is_some_and(|it| it.pass > 0 && it.unsupported <= skipped)
+                .is_some_and(|it| it.pass > 0 && it.unsupported <= skipped && has_same_scope)
                 && !after.known.iter().any(|known| {
                     known.cases > 0
                         && known.operator == entry.operator
@@ -42,6 +48,7 @@ impl Comparison {
         let is_same_cases = before.cases.is_some()
             && (before.cases, before.seed, before.shard) == (after.cases, after.seed, after.shard)
             && before.digests.harness == after.digests.harness
+            && has_same_scope
             && before.operators.keys().eq(after.operators.keys());
         let has_spread = |entry: &Entry| {
             let dtypes = |entry: &Entry| entry.parsed_condition().map(|(it, _)| it.dtypes());
@@ -71,10 +78,21 @@ impl Comparison {
 
         let is_dropped = |(operator, now): &(&String, &Counts)| {
             let then = counts(before, operator).unwrap_or_default().judged();
-            let is_declined =
-                after.unjudged.get(*operator).is_some_and(|it| it.kind >= Skip::Declined);
-            let is_gone = then.count > 0 && now.judged().count == 0 && now.total() >= then.of;
-            has_dropped(now.judged(), then, is_same_cases) || (is_declined && is_gone)
+            let reason = after.unjudged.get(*operator).map(|it| it.kind);
+            let is_gone = then.count > 0 && now.judged().count == 0;
+            let is_declined = reason >= Some(Skip::Declined) && now.total() >= then.of;
+            // What the backend lacks, or leaves out of its scope, gets no cases at all.
+            let is_left_out = reason.is_some() && now.total() == 0;
+            let has_lost = |(dtype, tile): (&String, &Tile)| {
+                let row = after.dtypes.get(*operator);
+                tile.counts.judged().count >= TELLING_CASES
+                    && row.is_none_or(|row| !row.contains_key(dtype))
+            };
+            let is_narrower =
+                !has_same_scope && before.dtypes.get(*operator).into_iter().flatten().any(has_lost);
+            has_dropped(now.judged(), then, is_same_cases)
+                || (is_gone && (is_declined || is_left_out))
+                || is_narrower
         };
         let dropped = after.operators.iter().filter(is_dropped).map(|(name, _)| name.clone());
         Self { version: VERSION, new, mended, unchanged, unchecked, dropped: dropped.collect() }

@@ -9,7 +9,7 @@ use super::{Entry, Report, note, script};
 use crate::backend::Target;
 use crate::findings::{Exporter, Finding};
 use crate::format::folder;
-use crate::format::pte::Poison;
+use crate::format::pte::StoredPoison;
 use crate::oracle::{Failing, fixture};
 use crate::support::files;
 use crate::trace;
@@ -20,7 +20,7 @@ impl Report {
         &mut self,
         backend: &Target,
         findings: Vec<Finding>,
-        poison: Poison,
+        poison: StoredPoison,
         out: &Path,
         mut exporter: Option<Exporter>,
     ) -> Result<()> {
@@ -63,7 +63,7 @@ impl Report {
         entry: &Entry,
         Failing { case, forecast, failure }: &Failing,
         comment: &str,
-        poison: Poison,
+        poison: StoredPoison,
         path: &Path,
     ) -> Result<()> {
         let mut contents = folder::contents(case, forecast, failure.step, comment, poison)?;
@@ -79,6 +79,7 @@ impl Report {
             &backend.spec,
             &format!("{comment}\n{}", entry.detail),
         );
+        contents.extend(script::constants(case)?.map(|bytes| (folder::CONSTANTS, bytes)));
         contents.extend(script.map(|script| (folder::SCRIPT, script.into())));
         files::write_folder(path, &contents, &folder::OF_FINDING)
     }

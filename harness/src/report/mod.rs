@@ -33,7 +33,7 @@ use crate::findings::{Exportable, Exporter, KnownEntry, reach};
 use crate::generate::GENERATORS;
 use crate::ops::Operators;
 use crate::oracle::{Failing, Failure, Symptom, fixture};
-use crate::run::{Budget, Counts, Coverage, Results, Run, Shard, Tile, Unjudged};
+use crate::run::{Counts, Coverage, Results, Run, Shard, Tile, USUAL_CASES, Unjudged};
 
 /// The version of the JSON report.
 const VERSION: u32 = 1;
@@ -47,6 +47,9 @@ pub struct Report {
     /// Zero for a check, whose cases are stored.
     pub seed: u64,
     pub seconds: f64,
+    /// Spent waiting for the backend to start and to answer, over all workers.
+    #[serde(default)]
+    pub backend_seconds: f64,
     pub interrupted: bool,
     pub counts: Counts,
     pub operators: BTreeMap<String, Counts>,
@@ -66,6 +69,9 @@ pub struct Report {
     /// The cases of the whole run, if their number was fixed.
     #[serde(default)]
     pub cases: Option<u64>,
+    /// The cases that each operator was to get, if time ran out first.
+    #[serde(default)]
+    pub short_of: Option<u64>,
     /// Why the run ended early, unless that was a signal.
     #[serde(default)]
     pub stopped: Option<String>,
@@ -89,6 +95,9 @@ pub struct Digests {
     pub expectations: String,
     /// The version of opgauge, and its generators.
     pub harness: String,
+    /// The limits that decide which of an operator's cases are run.
+    #[serde(default)]
+    pub scope: String,
 }
 
 /// A finding as it is reported.
@@ -185,6 +194,7 @@ impl Entry {
         (
             self.symptom == Symptom::Refused,
             self.invalid_call,
+            self.symptom == Symptom::ZeroSign,
             self.symptom == Symptom::Flaky,
             self.pytorch_bug.is_some(),
             !self.plain,
@@ -225,6 +235,8 @@ impl Report {
             backend_version,
             seed,
             seconds: 0.0,
+            backend_seconds: 0.0,
+            short_of: None,
             interrupted: false,
             counts: Counts::default(),
             operators: BTreeMap::new(),
@@ -240,6 +252,7 @@ impl Report {
             required: BTreeMap::new(),
             digests: Digests {
                 backend: backend.digest.clone(),
+                scope: format!("{:016x}", backend.expectations.scope.digest()),
                 expectations: backend.expectations.digest(),
                 harness: format!("{}-{GENERATORS:016x}", env!("CARGO_PKG_VERSION")),
             },
@@ -269,10 +282,12 @@ impl Report {
         let mut report = Self::new(run.backend, results.version.clone(), suite.seed);
         report.cover(&results.coverage);
         report.shard = run.shard;
-        report.cases = if let Budget::Cases(cases) = run.budget { Some(cases) } else { None };
+        report.cases = results.cases;
+        report.short_of = results.is_thin.then_some(USUAL_CASES);
+        report.backend_seconds = results.waited.as_secs_f64();
         report.known = results.known.clone();
         report.stopped = results.lost.as_ref().map(|error| format!("{error:#}"));
-        let key = report.cases.map(|cases| RunKey::new(suite, expectations.profile, cases));
+        let key = report.cases.map(|cases| RunKey::new(suite, expectations, cases));
         for operator in &suite.operators {
             report.count(operator.name, Counts::default());
             let required = Required::of(expectations, operator.name, key);
@@ -294,7 +309,8 @@ impl Report {
             _ if entry.invalid_call => 3,
             Symptom::Refused => 4,
             Symptom::Flaky => 2,
-            Symptom::Crash | Symptom::Hang => 1,
+            Symptom::ZeroSign => 5,
+            Symptom::Crash | Symptom::Hang | Symptom::Overread => 1,
             _ => 0,
         };
         let titles = [
@@ -303,6 +319,7 @@ impl Report {
             "Flaky results",
             "Invalid calls not refused",
             "Refusals",
+            "Signs of zero",
         ]
         .into_iter()
         .enumerate();

@@ -47,6 +47,9 @@ pub fn note(report: &Report, entry: &Entry, steps: usize) -> String {
     note += &format!("## To reproduce\n\n{}\n", fenced(&entry.rerun));
     note += "Without opgauge, run `forward` of `program.pte` on `inputs.safetensors`, each input laid out in the dimension\n";
     note += "order that the program declares. `expected.safetensors` holds the right answer, where there is only one.\n";
+    if entry.fixture.lines().any(|line| line.starts_with("memory ")) {
+        note += "The failure may also need what the fixture's `memory` line says, which is up to the caller of the program.\n";
+    }
     if steps > 1 {
         note +=
             "The files hold only the execution that failed; the fixture has those before it too.\n";

@@ -2,9 +2,12 @@
 
 use crate::backend::Spec;
 use crate::case::{Arg, Case, Kind, Node, Source, TensorId};
+use crate::format::folder;
 use crate::support::text::printable;
 use crate::tensor::dtype::{DType, part_dtype, torch_name};
-use crate::tensor::{Array, Number, bracketed, channels_last};
+use crate::tensor::{
+    Array, Elements, MOST_LISTED, Number, bracketed, channels_last, file, row_major,
+};
 
 const ON_EXECUTORCH: &str = r#"
 from pathlib import Path
@@ -33,11 +36,19 @@ pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option
     // Python takes `coding=NAME` in a comment on the first two lines for the file's encoding.
     let mut text = String::from("\"\"\"A finding of opgauge.\"\"\"\n\n");
     text.extend(comment.lines().map(|line| format!("# {}\n", printable(line))));
-    text += "from math import inf, nan\n\nimport torch\n\n\nclass Case(torch.nn.Module):\n";
+    let has_long =
+        case.leaves().into_iter().flat_map(|id| case.contents(id)).any(|it| it.len() > MOST_LISTED);
+    text += match has_long {
+        true => {
+            "from math import inf, nan\nfrom pathlib import Path\n\nimport torch\nfrom safetensors.torch import load_file\n"
+        }
+        false => "from math import inf, nan\n\nimport torch\n",
+    };
+    text += "\n\nclass Case(torch.nn.Module):\n";
     let mut buffers = String::new();
     for (id, tensor) in case.tensors.iter().enumerate() {
         if let Source::Constant(contents) | Source::State(contents) = &tensor.source {
-            let contents = literal(contents, &tensor.order);
+            let contents = literal(contents, &tensor.order, (folder::CONSTANTS, id));
             buffers += &format!("        self.register_buffer(\"t{id}\", {contents})\n");
         }
     }
@@ -49,8 +60,11 @@ pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option
     text.extend(case.nodes.iter().map(|node| format!("        {}\n", statement(case, node))));
     text += &format!("        return [{}]\n\n\n", names(case, &case.outputs));
     text += "def inputs():\n    return (\n";
-    for (id, contents) in case.inputs().zip(&case.steps[step].inputs) {
-        text += &format!("        {},\n", literal(contents, &case.tensors[id].order));
+    for (key, (id, contents)) in case.inputs().zip(&case.steps[step].inputs).enumerate() {
+        text += &format!(
+            "        {},\n",
+            literal(contents, &case.tensors[id].order, (folder::INPUTS, key))
+        );
     }
     text += "    )\n\n\n";
     text += match case.steps[step].expects_error {
@@ -73,6 +87,18 @@ pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option
     Some(text)
 }
 
+/// The file of the long constants and state that the script reads, if it has any.
+pub fn constants(case: &Case) -> anyhow::Result<Option<Vec<u8>>> {
+    let long = case.tensors.iter().enumerate().filter_map(|(id, tensor)| match &tensor.source {
+        Source::Constant(it) | Source::State(it) if it.len() > MOST_LISTED => {
+            Some((id, it.to_tensor(&row_major(it.rank()))))
+        }
+        _ => None,
+    });
+    let long: Vec<_> = long.collect();
+    (!long.is_empty()).then(|| file::encode(long)).transpose()
+}
+
 fn name(case: &Case, id: TensorId) -> String {
     let is_buffer = matches!(case.tensors[id].source, Source::Constant(_) | Source::State(_));
     format!("{}t{id}", if is_buffer { "self." } else { "" })
@@ -86,14 +112,19 @@ fn dtype(dtype: DType) -> String {
     format!("torch.{}", torch_name(dtype))
 }
 
-fn literal(contents: &Array, order: &[u8]) -> String {
+/// A long tensor is read from the folder's file of this name, under this key.
+fn literal(contents: &Array, order: &[u8], (file, key): (&str, usize)) -> String {
     let part = part_dtype(contents.dtype);
-    let number = |number: &Number| match number.text(part) {
+    let number = |number: Number| match number.text(part) {
         zero if zero == "-0" => "-0.0".into(),
         text => text,
     };
-    let numbers = contents.data.iter().map(number).collect::<Vec<_>>().join(", ");
-    let mut text = format!("torch.tensor([{numbers}], dtype={})", dtype(part));
+    let mut text = if contents.len() > MOST_LISTED {
+        format!("load_file(Path(__file__).with_name(\"{file}\"))[\"{key}\"].flatten()")
+    } else {
+        let numbers = contents.data.iter().map(number).collect::<Vec<_>>().join(", ");
+        format!("torch.tensor([{numbers}], dtype={})", dtype(part))
+    };
     if contents.dtype.is_complex() {
         text += &format!(".view({})", dtype(contents.dtype));
     }
@@ -181,7 +212,7 @@ fn statement(case: &Case, node: &Node) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::folder;
+
     use crate::generate::Suite;
     use crate::oracle::Problem;
 
@@ -202,12 +233,16 @@ mod tests {
     fn every_operators_script_gives_the_oracles_answer() {
         let (suite, out) = (Suite::new(&[], 1).unwrap(), tempfile::tempdir().unwrap());
         for index in 0..10 * suite.operators.len() as u64 {
-            let Problem { case, forecast } = suite.one_execution(index);
+            let (index, Problem { case, forecast }) =
+                suite.one_execution(index, crate::generate::Admits::up_to(50_000)).unwrap();
             let script = script(&case, 0, &Spec::Torch, "two\nlines").unwrap();
             let path = out.path().join(suite.id(index).replace('/', "-"));
             if forecast.dispute.is_none() {
                 folder::write(&path, &case, &forecast, "").unwrap();
                 std::fs::write(path.join(folder::SCRIPT), script).unwrap();
+                constants(&case)
+                    .unwrap()
+                    .inspect(|bytes| std::fs::write(path.join(folder::CONSTANTS), bytes).unwrap());
             }
         }
         let output = std::process::Command::new(

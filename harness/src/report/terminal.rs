@@ -8,6 +8,8 @@ use indicatif::HumanCount;
 use super::{Entry, Kind, Report};
 use crate::bound::Numerics;
 use crate::findings::{Exportable, Standing};
+use crate::oracle::Symptom;
+use crate::run::USUAL_TIME;
 use crate::support::text::{counted, printable};
 
 /// This many findings are shown with their fixture, and the second number of them at all.
@@ -36,7 +38,8 @@ impl Entry {
         if let Some(line) = &self.accepted_by {
             writeln!(
                 f,
-                "     hint   only inexact: `{}` in [profile] would accept it",
+                "     hint   {}`{}` in [profile] would accept it",
+                if self.symptom == Symptom::Value { "only inexact: " } else { "" },
                 printable(line)
             )?;
         }
@@ -50,6 +53,34 @@ impl Entry {
 }
 
 impl Report {
+    /// The operators that time ran out on, those with the fewest judged cases first.
+    fn show_thin(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some(wanted) = self.short_of else { return Ok(()) };
+        let present = self
+            .operators
+            .iter()
+            .filter(|(name, counts)| counts.total() > 0 || !self.unjudged.contains_key(*name));
+        let all = wanted * present.clone().count() as u64;
+        let mut thin: Vec<_> =
+            present.filter(|(_, counts)| counts.total() < wanted / self.shard.of).collect();
+        thin.sort_by_key(|(_, counts)| counts.judged().count);
+        let named = thin.iter().take(MOST_NAMED / 2).map(|(name, counts)| {
+            format!(
+                "{} {}",
+                printable(name.trim_start_matches("aten::")),
+                HumanCount(counts.judged().count)
+            )
+        });
+        writeln!(
+            f,
+            "thin: stopped at {} s with {} short of {} cases (fewest judged: {}); --cases {all} runs them all",
+            USUAL_TIME.as_secs(),
+            counted(thin.len() as u64, "operator"),
+            HumanCount(wanted),
+            named.collect::<Vec<_>>().join(", ")
+        )
+    }
+
     /// The operators without a judged case, by reason.
     fn show_unjudged(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
@@ -101,6 +132,7 @@ impl Display for Report {
         writeln!(f, "{version}: {total} of {operators} in {:.1} s{cut}", self.seconds)?;
         writeln!(f, "{}", self.counts)?;
         self.show_unjudged(f)?;
+        self.show_thin(f)?;
         if self.profile != Numerics::STRICT {
             writeln!(f, "profile: {}", self.profile)?;
         }

@@ -123,6 +123,11 @@ impl Coverage {
             u64::from(matches!(verdict, Verdict::Fail(it) if it.symptom == Symptom::Refused));
     }
 
+    /// Notes why an operator gets no cases.
+    pub fn leave_out(&mut self, operator: &Signature, reason: Unjudged) {
+        reason.offer_to(&mut self.unjudged, operator.index);
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&'static Signature, DType, Tile)> {
         self.tiles
             .iter()

@@ -2,6 +2,7 @@
 
 mod coverage;
 mod excuses;
+mod roster;
 mod schedule;
 mod shard;
 pub mod update;
@@ -10,24 +11,27 @@ pub use coverage::{Counts, Coverage, Tile, Unjudged};
 pub use excuses::Excuses;
 pub use shard::Shard;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail};
+use roster::Roster;
 use schedule::{ByCoverage, Delegated, Fixed, Schedule};
 
 use crate::backend::{Limits, Target};
 use crate::case::Signature;
-use crate::check::Checker;
+use crate::check::{Checker, Intake};
 use crate::expect::record::Mark;
 use crate::findings::{Buckets, Finding, KnownEntry, KnownFailures, Screened, Tally, Triage};
-use crate::format::pte::Poison;
+use crate::format::pte::StoredPoison;
 use crate::generate::Suite;
+use crate::ops::Scale;
 use crate::oracle::traits::CallTraits;
 use crate::oracle::{Failing, Problem, Symptom, Verdict, WrongValues};
 use crate::support::interrupt::{self, Interrupted};
+use crate::support::memory::Gate;
 use crate::support::threads::{cores, in_parallel, prefetch};
 
 /// Workers take cases in runs of this many.
@@ -39,8 +43,18 @@ const SLOW_SHRINKING_SHARE: f64 = 0.5;
 /// However short `--time` is, shrinking gets this long.
 const LEAST_SHRINKING: Duration = Duration::from_secs(10);
 
+/// The cases for each operator under the usual budget, and the time for them and then for shrinking.
+pub const USUAL_CASES: u64 = 2000;
+pub const USUAL_TIME: Duration = Duration::from_secs(30);
+const USUAL_SHRINKING: Duration = Duration::from_secs(25);
+/// One may take a fifth of a gigabyte, however many workers there are.
+static HUGE_CASES: Gate = Gate::new(3);
+
 #[derive(Clone, Copy, Debug)]
 pub enum Budget<'a> {
+    /// A number of cases for each operator, unless that takes too long.
+    Usual,
+    /// Over all the operators that the backend has. Those out of its scope do not count.
     Cases(u64),
     Time(Duration),
     /// The cases with these indices, which are sorted.
@@ -81,13 +95,20 @@ pub struct Results {
     /// The backend's own name and version.
     pub version: String,
     pub coverage: Coverage,
+    roster: Roster,
+    /// The cases of the whole run, if their number was fixed and the time was enough.
+    pub cases: Option<u64>,
+    /// The usual budget's time ran out first.
+    pub is_thin: bool,
+    /// For the backend, over all workers.
+    pub waited: Duration,
     pub findings: Vec<Finding>,
     /// The failures that met no known one's condition.
     pub failures: Tally,
     pub known: Vec<KnownEntry>,
     pub log: Vec<Logged>,
     /// Whether the backend's programs had their poison stored in them.
-    pub poison: Poison,
+    pub poison: StoredPoison,
     /// Why the backend stopped before the end, after it had checked something.
     pub lost: Option<Error>,
 }
@@ -108,12 +129,16 @@ struct Shared<'a> {
     log: Mutex<Vec<Logged>>,
     start: Instant,
     schedule: Box<dyn Schedule + 'a>,
+    intake: Intake,
+    roster: Roster,
+    /// The index at which the cases end.
+    end: u64,
+    is_thin: AtomicBool,
     cases: AtomicU64,
     failures: AtomicU64,
     buckets: Mutex<Buckets>,
     /// For each job, an index below which it has no case still to run. Timed runs need no order.
     reached: Vec<AtomicU64>,
-
     lost: OnceLock<Error>,
 }
 
@@ -138,18 +163,19 @@ impl<'a> Run<'a> {
                 self.jobs.min(usize::try_from(cases.div_ceil(CHUNK)).unwrap_or(usize::MAX)).max(1)
             }
             Budget::Listed(indices) => self.jobs.min(indices.len().div_ceil(CHUNK as usize)).max(1),
-            Budget::Time(_) => self.jobs,
+            Budget::Time(_) | Budget::Usual => self.jobs,
         };
         let mut checkers = in_parallel(&mut vec![(); jobs], |()| {
             let mut checker = Checker::start(self.backend, self.limits)?;
             // So that its start is not counted.
-            if let Budget::Time(_) = self.budget {
+            if let Budget::Time(_) | Budget::Usual = self.budget {
                 checker.runner.warm_up()?;
             }
             Ok(checker)
         })?;
         let (shared, coverage) = self.try_all(&mut checkers)?;
-        let Shared { known, log, start, buckets, lost, .. } = shared;
+        let Shared { known, log, start, buckets, lost, roster, is_thin, .. } = shared;
+        let is_thin = is_thin.into_inner();
         let mut buckets = buckets.into_inner().expect("no thread panics with the lock");
         let mut surprises = Vec::new();
         if lost.get().is_none() {
@@ -176,15 +202,23 @@ impl<'a> Run<'a> {
         }
         let mut log = log.into_inner().expect("no thread panics with the lock");
         log.sort_by_key(|logged| logged.index);
-        let is_omitted = checkers.iter().any(|checker| checker.poison == Poison::Omitted);
+        let is_omitted = checkers.iter().any(|checker| checker.poison == StoredPoison::Omitted);
         Ok(Results {
             version: checkers[0].runner.description().version.clone(),
             coverage,
+            // Some shards may finish where others do not.
+            cases: self.cases(&roster).filter(|_| {
+                matches!(self.budget, Budget::Cases(_))
+                    || (self.shard.of == 1 && !is_thin && !self.seeks_delegated())
+            }),
+            roster,
+            is_thin,
+            waited: checkers.iter().map(|checker| checker.waited).sum(),
             findings,
             failures,
             known: known.entries(),
             log,
-            poison: if is_omitted { Poison::Omitted } else { Poison::Stored },
+            poison: if is_omitted { StoredPoison::Omitted } else { StoredPoison::Included },
             lost,
         })
     }
@@ -208,7 +242,7 @@ impl<'a> Run<'a> {
             if let Some(failing) = checker.failing(self.suite.case(index))?
                 && let Screened::New(failing) = known.screen(checker, failing)?
             {
-                buckets.add(index, 0, failing);
+                buckets.add(index, index, 0, failing);
             }
         }
         known.confirm_surprises(self.suite, checker)
@@ -220,8 +254,18 @@ impl<'a> Run<'a> {
             &self.suite.operators,
             &mut checkers[0],
         )?;
+        let intake = checkers[0].intake.clone();
+        let roster = Roster::new(self.suite, &intake);
+        let mut coverage = Coverage::default();
+        for (position, reason) in &roster.absent {
+            coverage.leave_out(self.suite.operators[*position], reason.clone());
+        }
         let shared = Shared {
-            schedule: self.schedule(&checkers[0]),
+            schedule: self.schedule(&intake, &roster),
+            end: self.cases(&roster).map_or(u64::MAX, |cases| roster.index(cases)),
+            is_thin: false.into(),
+            intake,
+            roster,
             known,
             log: Mutex::default(),
             start: Instant::now(),
@@ -229,10 +273,8 @@ impl<'a> Run<'a> {
             failures: 0.into(),
             buckets: Mutex::default(),
             reached: checkers.iter().map(|_| 0.into()).collect(),
-
             lost: OnceLock::new(),
         };
-        let mut coverage = Coverage::default();
         let mut crew: Vec<_> = checkers.iter_mut().zip(&shared.reached).collect();
         for own in in_parallel(&mut crew, |(checker, reached)| {
             Ok(self.try_cases(checker, reached, &shared))
@@ -242,28 +284,40 @@ impl<'a> Run<'a> {
         Ok((shared, coverage))
     }
 
-    fn schedule(&self, checker: &Checker) -> Box<dyn Schedule + '_> {
-        let index_at = |position| self.index(position);
-        let batch_size = checker.capabilities.batch_size;
-        match (self.budget, checker.capabilities.exports()) {
-            (Budget::Time(_), true) => Box::new(Delegated::new(self.suite, batch_size, index_at)),
-            // Shards would all choose the same cases.
-            (Budget::Time(_), false) if self.shard.of == 1 => {
-                Box::new(ByCoverage::new(self.suite.operators.iter().map(|operator| {
-                    checker.runner.description().has(operator.name)
-                        && checker.expectations.scope.excludes_operator(operator).is_none()
-                })))
-            }
-            (_, true) => Box::new(Fixed::new(batch_size as u64, index_at)),
-            (_, false) => Box::new(Fixed::new(CHUNK, index_at)),
+    /// Those of the whole run, if it aims at a number.
+    fn cases(&self, roster: &Roster) -> Option<u64> {
+        match self.budget {
+            Budget::Usual => Some(USUAL_CASES * roster.present.len() as u64),
+            Budget::Cases(cases) => Some(cases),
+            Budget::Time(_) | Budget::Listed(_) => None,
         }
     }
 
-    /// The index of the case at this position among those that the run takes.
-    fn index(&self, position: u64) -> u64 {
-        match self.budget {
+    /// Whether it passes over what a delegate has been turning down. Exports use up the usual budget's time at once.
+    fn seeks_delegated(&self) -> bool {
+        matches!(self.budget, Budget::Time(_) | Budget::Usual)
+            && self.backend.capabilities.exports()
+    }
+
+    fn schedule(&self, intake: &Intake, roster: &Roster) -> Box<dyn Schedule + '_> {
+        let own = roster.clone();
+        let index_at = move |position: u64| match self.budget {
             Budget::Listed(indices) => indices.get(position as usize).copied().unwrap_or(u64::MAX),
-            _ => self.shard.index(position),
+            _ => own.index(self.shard.index(position)),
+        };
+        let batch_size = self.backend.capabilities.batch_size;
+        match self.budget {
+            _ if self.seeks_delegated() => {
+                Box::new(Delegated::new(self.suite, intake.clone(), batch_size, index_at))
+            }
+            // Shards would all choose the same cases.
+            Budget::Time(_) if self.shard.of == 1 => {
+                Box::new(ByCoverage::new(self.suite.operators.len(), roster.present.clone()))
+            }
+            _ if self.backend.capabilities.exports() => {
+                Box::new(Fixed::new(batch_size as u64, index_at))
+            }
+            _ => Box::new(Fixed::new(CHUNK, index_at)),
         }
     }
 
@@ -273,7 +327,11 @@ impl<'a> Run<'a> {
         let batches = std::iter::repeat_with(|| shared.schedule.next_batch(&wanted));
         let mut batches = batches.take_while(|batch| !batch.is_empty()).map(|batch| {
             let start = Instant::now();
-            (batch.into_iter().map(|index| (index, self.suite.case(index))).collect(), start)
+            // A huge case is made only when there is room for it.
+            let make = |turn| {
+                (self.suite.scale(turn) < Scale::Huge).then(|| shared.intake.case(self.suite, turn))
+            };
+            (batch.into_iter().map(|turn| (turn, make(turn))).collect(), start)
         });
         let try_batch =
             |(batch, start)| self.try_batch(batch, start, checker, reached, shared, &mut counts);
@@ -291,40 +349,45 @@ impl<'a> Run<'a> {
 
     fn try_batch(
         &self,
-        batch: Vec<(u64, Problem)>,
+        batch: Vec<(u64, Option<(u64, Problem)>)>,
         start: Instant,
         checker: &mut Checker,
         reached: &AtomicU64,
         shared: &Shared,
         counts: &mut Coverage,
     ) -> Result<()> {
-        checker.prepare(batch.iter().map(|(_, problem)| &problem.case))?;
-        for (index, mut problem) in batch {
+        checker.prepare(batch.iter().filter_map(|(_, made)| Some(&made.as_ref()?.1.case)))?;
+        for (turn, made) in batch {
             // A batch whose export is paid for is run, whatever the time.
             if interrupt::is_requested()
-                || (!checker.capabilities.exports() && self.is_over(index, shared))
+                || (!checker.capabilities.exports() && self.is_over(turn, shared))
             {
                 bail!(Interrupted);
             }
-            reached.store(index, Release);
+            reached.store(turn, Release);
+            let _permit = made.is_none().then(|| HUGE_CASES.enter());
+            let (index, mut problem) = made.unwrap_or_else(|| shared.intake.case(self.suite, turn));
             let verdict = checker.try_and_isolate(&mut problem)?;
             let is_supported = !matches!(verdict, Verdict::Unsupported(..));
             let further =
                 shared.schedule.learn(index, &problem.case, is_supported, start.elapsed());
-            self.count(index, problem, verdict, checker, shared, counts)?;
-            for (index, mut problem) in further {
+            self.count([index, turn], problem, verdict, checker, shared, counts)?;
+            for (index, mut problem) in
+                further.into_iter().filter(|(_, it)| shared.intake.skip(&it.case).is_none())
+            {
                 checker.trusts_batch = true;
                 let verdict = checker.try_and_isolate(&mut problem);
                 checker.trusts_batch = false;
-                self.count(index, problem, verdict?, checker, shared, counts)?;
+                self.count([index, index], problem, verdict?, checker, shared, counts)?;
             }
         }
         Ok(())
     }
 
+    /// `turn` is the index that the schedule gave, for which the case may stand in.
     fn count(
         &self,
-        index: u64,
+        [index, turn]: [u64; 2],
         problem: Problem,
         verdict: Verdict,
         checker: &mut Checker,
@@ -362,9 +425,11 @@ impl<'a> Run<'a> {
             Screened::New(failing) => {
                 shared.failures.fetch_add(1, Relaxed);
                 let least = shared.reached.iter().map(|reached| reached.load(Acquire)).min();
-                let horizon = least.filter(|_| !matches!(self.budget, Budget::Time(_)));
+                let horizon = least.filter(|_| {
+                    !shared.schedule.adapts() && !matches!(self.budget, Budget::Time(_))
+                });
                 let mut buckets = shared.buckets.lock().expect("no thread panics with the lock");
-                buckets.add(index, horizon.unwrap_or(u64::MAX), failing);
+                buckets.add(index, turn, horizon.unwrap_or(u64::MAX), failing);
             }
         }
         Ok(())
@@ -373,9 +438,14 @@ impl<'a> Run<'a> {
     fn is_over(&self, index: u64, shared: &Shared) -> bool {
         interrupt::is_requested()
             || shared.lost.get().is_some()
+            || index == u64::MAX
+            || (index >= shared.end && !self.seeks_delegated())
             || match self.budget {
-                Budget::Cases(cases) => index >= cases,
-                Budget::Listed(_) => index == u64::MAX,
+                Budget::Cases(_) | Budget::Listed(_) => false,
+                Budget::Usual => {
+                    let is_late = shared.start.elapsed() >= USUAL_TIME;
+                    shared.is_thin.fetch_or(is_late, Relaxed) || is_late
+                }
                 Budget::Time(time) if shared.failures.load(Relaxed) == 0 => {
                     shared.start.elapsed() >= time
                 }
@@ -390,6 +460,11 @@ impl<'a> Run<'a> {
     fn show_progress(&self, cases: u64, shared: &Shared) {
         let (done, total) = match self.budget {
             Budget::Cases(all) => (self.shard.index(cases).min(all), all),
+            Budget::Usual => {
+                let all = USUAL_CASES * shared.roster.present.len() as u64;
+                let by_time = all as f64 * shared.start.elapsed().div_duration_f64(USUAL_TIME);
+                (self.shard.index(cases).max(by_time as u64).min(all), all)
+            }
             Budget::Listed(indices) => (cases, indices.len() as u64),
             Budget::Time(time) => {
                 (shared.start.elapsed().as_millis() as u64, time.as_millis() as u64)
@@ -409,7 +484,11 @@ impl<'a> Run<'a> {
     ) -> Result<Vec<Finding>> {
         let by_key = buckets.0;
         let deadline = match self.budget {
-            Budget::Cases(_) | Budget::Listed(_) => None,
+            // An update keeps its findings, so they are worth their time.
+            Budget::Usual if !self.keeps_log => {
+                Some((start + USUAL_TIME).max(Instant::now()) + USUAL_SHRINKING)
+            }
+            Budget::Usual | Budget::Cases(_) | Budget::Listed(_) => None,
             Budget::Time(time) => Some((start + time).max(Instant::now() + LEAST_SHRINKING)),
         };
 

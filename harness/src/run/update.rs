@@ -11,7 +11,7 @@ use crate::expect::record::{Failures, MOST_CASES, Mark, Record, RunKey};
 use crate::expect::{Expectations, Known, Revision};
 use crate::findings::{Finding, KnownEntry, Standing, Tally};
 use crate::oracle::condition::Condition;
-use crate::oracle::traits::{CallTraits, INVALID};
+use crate::oracle::traits::{CallTraits, INVALID, OF_MEMORY};
 use crate::oracle::{Problem, Symptom};
 use crate::support::interrupt::{self, Interrupted};
 use crate::support::share::Share;
@@ -83,7 +83,7 @@ pub fn revise(run: &Run, results: &mut Results, before: &Expectations) -> Result
         known.fails = share(known, calls_of(known.operator));
     }
     let judged = results.coverage.judged();
-    let is_whole = matches!(run.budget, Budget::Cases(_)) && run.shard.of == 1;
+    let is_whole = results.cases.is_some() && run.shard.of == 1;
     let removed =
         expectations.known.iter().zip(&kept).filter(|(_, kept)| kept.is_none()).map(|it| it.0);
     let changed: Vec<_> = removed.chain(&added).map(|known| known.operator).collect();
@@ -96,11 +96,14 @@ pub fn revise(run: &Run, results: &mut Results, before: &Expectations) -> Result
     let operators = run.suite.operators.iter().enumerate().filter(|(_, it)| is_replaced(it));
     let records = operators.map(|(position, &operator)| {
         let judged = judged.get(&operator.index).copied().filter(|judged| judged.count > 0);
-        (operator, judged.map(|judged| record(run, position, judged, calls_of(operator), &varying)))
+        (
+            operator,
+            judged
+                .map(|judged| record(run, results, position, judged, calls_of(operator), &varying)),
+        )
     });
     // A timed run of a delegate seeks out what is delegated, so its shares hold for no other run.
-    let is_biased = matches!(run.budget, Budget::Time(_)) && run.backend.capabilities.exports();
-    let records = records.filter(|_| !is_biased).collect();
+    let records = records.filter(|_| !run.seeks_delegated()).collect();
     Ok(Revision { kept, added, records })
 }
 
@@ -126,24 +129,22 @@ fn share(known: &Known, calls: &[&Logged]) -> Option<Share> {
 /// For the operator at this position in the suite. The `varying` cases did not fail alike twice.
 fn record(
     run: &Run,
+    results: &Results,
     position: usize,
     judged: Share,
     calls: &[&Logged],
     varying: &HashSet<u64>,
 ) -> Record {
     let record = Record { judged, seed: run.suite.seed, run: None, failed: None };
-    let (Budget::Cases(all), 1) = (run.budget, run.shard.of) else { return record };
-    let cases = all
-        .saturating_sub(position as u64)
-        .div_ceil(run.suite.operators.len() as u64)
-        .min(MOST_CASES);
+    let (Some(all), 1) = (results.cases, run.shard.of) else { return record };
+    let cases = results.roster.share(position, all).min(MOST_CASES);
     let marks = calls.iter().filter_map(|call| {
         let mark = if varying.contains(&call.index) { Mark::ANY } else { call.failure?.1 };
         Some((run.suite.place(call.index).1, mark))
     });
     let failed = Failures { cases, marks: marks.filter(|&(ordinal, _)| ordinal < cases).collect() };
     Record {
-        run: Some(RunKey::new(run.suite, run.backend.expectations.profile, all)),
+        run: Some(RunKey::new(run.suite, &run.backend.expectations, all)),
         failed: Some(failed)
             .filter(|failed| !failed.marks.is_empty() && !run.suite.operators[position].is_random),
         ..record
@@ -211,8 +212,12 @@ fn entry(finding: &Finding) -> Known {
     known
 }
 
-/// A failure that comes and goes cannot be shown to need its circumstances, such as a size.
+/// A failure that comes and goes cannot be shown to need its circumstances, such as a size or its memory.
 fn make_flaky(known: &mut Known) {
     known.is_flaky = true;
-    known.condition.alternatives.iter_mut().for_each(|it| it.set = it.set.triggers());
+    known
+        .condition
+        .alternatives
+        .iter_mut()
+        .for_each(|it| it.set = it.set.triggers().without(OF_MEMORY));
 }

@@ -1,4 +1,4 @@
-//! A random number generator of our own, so that a seed means the same cases in every build.
+//! A random number generator of our own, so that a seed means the same cases and drawn contents in every build.
 
 use std::ops::RangeInclusive;
 
@@ -16,6 +16,13 @@ impl Rng {
         Self(rng.next())
     }
 
+    /// One of many short streams, which need not be drawn in order.
+    #[inline]
+    pub fn at(key: u64, place: usize) -> Self {
+        Self(key.wrapping_add((place as u64).wrapping_mul(0xd1b5_4a32_d192_ed03)))
+    }
+
+    #[inline]
     pub fn next(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -24,6 +31,7 @@ impl Rng {
     }
 
     /// A number below `limit`, or 0 if the limit is 0.
+    #[inline]
     pub fn below(&mut self, limit: usize) -> usize {
         ((u128::from(self.next()) * limit as u128) >> 64) as usize
     }
@@ -34,15 +42,18 @@ impl Rng {
     }
 
     /// A number in the range, or its start if the range is empty.
+    #[inline]
     pub fn int(&mut self, range: RangeInclusive<i64>) -> i64 {
         let count = (i128::from(*range.end()) - i128::from(*range.start()) + 1).max(1) as u128;
         range.start().wrapping_add(((u128::from(self.next()) * count) >> 64) as i64)
     }
 
+    #[inline]
     pub fn percent(&mut self, chance: usize) -> bool {
         self.below(100) < chance
     }
 
+    #[inline]
     pub fn flag(&mut self) -> bool {
         self.percent(50)
     }
@@ -69,12 +80,19 @@ impl Rng {
     }
 
     /// Uniform in `[0, 1)`.
+    #[inline]
     pub fn unit(&mut self) -> f64 {
         (self.next() >> 11) as f64 / (1u64 << 53) as f64
     }
 
     /// Bell-shaped, with mean 0 and variance 1. It needs no library function, so every host agrees.
+    #[inline]
     pub fn normal(&mut self) -> f64 {
-        (self.unit() + self.unit() + self.unit() - 1.5) * 2.0
+        const FIELD: u64 = (1 << 21) - 1;
+        let bits = self.next();
+        let coarse = (bits & FIELD) + (bits >> 21 & FIELD) + (bits >> 42 & FIELD);
+        // Low bits, so that a double is not also a float.
+        let fine = bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 34;
+        ((coarse << 30 | fine) as i64 - (3 << 50)) as f64 / (1u64 << 50) as f64
     }
 }

@@ -154,6 +154,7 @@ pub const fn is_integral(dtype: DType) -> bool {
 }
 
 /// How many numbers make one element.
+#[inline]
 pub const fn parts(dtype: DType) -> usize {
     if dtype.is_complex() { 2 } else { 1 }
 }

@@ -13,6 +13,7 @@ pub const F32: Format = Format { precision: 24, max_exponent: 127 };
 pub const F64: Format = Format { precision: 53, max_exponent: 1023 };
 
 /// For exponents of normal doubles.
+#[inline]
 pub const fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
@@ -57,6 +58,7 @@ impl Format {
 }
 
 /// The value of a half-precision bit pattern.
+#[inline]
 pub fn from_f16_bits(bits: u16) -> f64 {
     let fraction = f64::from(bits & 0x3ff);
     let magnitude = match i32::from(bits >> 10 & 0x1f) {
@@ -69,6 +71,7 @@ pub fn from_f16_bits(bits: u16) -> f64 {
 }
 
 /// The bit pattern of a value that half precision holds exactly.
+#[inline]
 pub fn to_f16_bits(value: f64) -> u16 {
     let sign = u16::from(value.is_sign_negative()) << 15;
     match value.abs() {

@@ -1,13 +1,17 @@
-//! Dtypes, float formats, and tensors as plain arrays and as files.
+//! Dtypes, float formats, and tensors as arrays and as files.
 
 mod array;
+mod drawn;
 pub mod dtype;
 pub mod file;
 pub mod float;
+mod number;
+mod packed;
+mod shape;
 pub mod tolerance;
 
 pub use array::*;
-
-/// The byte that results and guards start out full of. It makes a huge number in every float
-/// dtype and an invalid `bool`, so an unwritten element is plain to see.
-pub const POISON: u8 = 0x7b;
+pub use drawn::{Class, Drawn, Edge};
+pub use number::Number;
+pub use packed::Packed;
+pub use shape::*;

@@ -11,7 +11,7 @@ use opgauge_runtime::{Program, Tensor, Verification};
 use crate::case::{Case, MAX_FIXTURE_BYTES, Source};
 use crate::format::folder;
 use crate::format::pte::bundle::{Bundle, Execution};
-use crate::format::pte::{Model, Poison, Pte, lift};
+use crate::format::pte::{Model, Pte, StoredPoison, lift};
 use crate::oracle::{Problem, fixture};
 use crate::support::files;
 use crate::tensor::file;
@@ -142,7 +142,7 @@ fn of_fixture(path: &Path) -> Result<Bundle> {
         Execution { inputs: case.input_tensors(step), expected }
     });
     Ok(Bundle {
-        program: Pte::new(Poison::Omitted).write(&case).0.into(),
+        program: Pte::new(StoredPoison::Omitted).write(&case).0.into(),
         executions: executions.collect(),
     })
 }

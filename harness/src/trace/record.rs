@@ -17,7 +17,6 @@ use crate::case::Case;
 use crate::format::pte::Pte;
 use crate::oracle::Symptom;
 use crate::support::interrupt;
-use crate::tensor::POISON;
 
 /// A file that a worker on this machine writes its trace to as it goes. Any other sends it in its reply.
 pub struct Recording(NamedTempFile);
@@ -80,7 +79,7 @@ pub fn run_case(
     let executions: Vec<_> = (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
     let mut pte = Pte::default();
     let request = Request {
-        poison: Some(POISON),
+        poison: Some(case.memory.poison as u8),
         trace: Some(Wanted { level, operators: Vec::new() }),
         ..Request::new(worker::File::Bytes(pte.write(case).0), &executions)
     };

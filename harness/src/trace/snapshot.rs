@@ -16,6 +16,7 @@ use crate::backend::Runner;
 use crate::check::verdict_if_stopped;
 use crate::oracle::{Problem, Symptom, Verdict};
 use crate::support::rng::Rng;
+use crate::tensor::Elements as _;
 use crate::tensor::Typed;
 use crate::tensor::dtype::part_dtype;
 
@@ -158,7 +159,7 @@ impl Printer<'_> {
             fixture.forecast.steps.get(step)?[id].as_ref()
         });
         accepted.is_some_and(|accepted| {
-            let cell = accepted.data.get(position);
+            let cell = (position < accepted.data.len()).then(|| accepted.data.get(position));
             cell.is_none_or(|cell| cell.stored_as(part_dtype(accepted.dtype)).number().is_none())
         })
     }

@@ -22,6 +22,8 @@ pub struct KernelContext<'a> {
     pub(crate) args: &'a [usize],
     pub(crate) temp: &'a dyn TempAllocator,
     pub(crate) trace: Option<&'a KernelTrace<'a>>,
+    /// What the method's memory started out full of.
+    pub(crate) arena_fill: Option<u8>,
 }
 
 impl<'a> KernelContext<'a> {
@@ -209,6 +211,12 @@ impl<'a> KernelContext<'a> {
     /// Looks at an argument without keeping it borrowed, so that it can still become an output.
     pub(crate) fn peek<T>(&self, arg: usize, look: impl FnOnce(TensorView) -> T) -> Result<T> {
         self.values.peek(self.slot(arg)?, look)
+    }
+
+    /// The address of an operand that the result is planned on. `tensor` gives a copy of it.
+    #[cfg(feature = "process")]
+    pub(crate) fn shared_address(&self, arg: usize) -> Option<*mut u8> {
+        self.values.planned_address(self.slot(arg).ok()?)
     }
 
     /// Whether one of two tensors could not be read while the other is written.

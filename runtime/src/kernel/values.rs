@@ -50,12 +50,19 @@ pub(crate) struct Slot {
     dynamic: bool,
     /// Absent for a view that has not been pointed at anything, and after a free.
     storage: Cell<Option<Storage>>,
+    /// Its own memory, while `storage` is a copy.
+    planned: Cell<Option<Storage>>,
 }
 
 impl Slot {
     pub fn new(meta: TensorMeta, dynamic: bool, storage: Option<Storage>) -> Self {
         assert!(storage.is_none_or(|storage| meta.byte_len() <= storage.capacity));
-        Self { meta: UnsafeCell::new(meta), dynamic, storage: Cell::new(storage) }
+        Self {
+            meta: UnsafeCell::new(meta),
+            dynamic,
+            storage: Cell::new(storage),
+            planned: Cell::new(None),
+        }
     }
 }
 
@@ -119,6 +126,30 @@ impl Values {
     /// The slots that have been taken for writing since the last release.
     pub fn written(&mut self) -> impl Iterator<Item = usize> {
         self.borrows.get_mut().writes.iter().map(|borrow| borrow.slot)
+    }
+
+    /// Has a tensor read from a copy in `room`, until `put_back`.
+    ///
+    /// # Safety
+    /// No view of it may be alive. `room` must be aligned for its dtype, and stay valid and unused meanwhile.
+    pub unsafe fn set_aside(&self, slot: usize, room: &mut [u8]) {
+        let Slot { storage, planned, .. } = &self.slots[slot];
+        let Some(own) = storage.get().filter(|own| own.capacity <= room.len()) else { return };
+        let start = NonNull::from(room).cast::<u8>();
+        // SAFETY: both have this many bytes, and by the caller's promise they are apart and not borrowed.
+        unsafe { start.copy_from_nonoverlapping(own.start, own.capacity) };
+        planned.set(storage.replace(Some(Storage { start, ..own })));
+    }
+
+    pub fn put_back(&self, slot: usize) {
+        let Slot { storage, planned, .. } = &self.slots[slot];
+        storage.set(planned.take().or(storage.get()));
+    }
+
+    /// Where a tensor that is set aside really lies.
+    #[cfg(feature = "process")]
+    pub fn planned_address(&self, slot: usize) -> Option<*mut u8> {
+        self.slots[slot].planned.get().map(|storage| storage.start.as_ptr())
     }
 
     pub fn free(&mut self, slot: usize) {

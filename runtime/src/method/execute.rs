@@ -49,14 +49,26 @@ impl Method {
     #[inline]
     pub(super) fn call(&mut self, position: usize, trace: Option<&KernelTrace>) -> Result<()> {
         let (plan, values, temp) = (&*self.plan, &self.values, &*self.temp);
-        match (&plan.instructions[position], &self.kernels[position]) {
-            (Instruction::Kernel { args, .. }, Some(kernel)) => {
-                kernel(&KernelContext { plan, values, args, temp, trace })
-            }
-            (Instruction::Delegate { delegate, args }, _) => self.delegates[*delegate]
-                .execute(&KernelContext { plan, values, args, temp, trace }),
-            _ => unreachable!("loading found a kernel for every kernel call"),
-        }
+        let (arena_fill, shared) = (self.arena_fill, &self.shared_operands[position]);
+        let context = |args| KernelContext { plan, values, args, temp, trace, arena_fill };
+        // Rust cannot read and write one slice, so a kernel reads a copy of what its result replaces.
+        let copied = shared.iter().try_for_each(|&slot| {
+            let scratch = context(&[]);
+            let room = scratch.temp::<u64>(plan.tensors[slot].meta.byte_len().div_ceil(8))?;
+            // SAFETY: no view is alive between calls, and the room lasts until `end_call`.
+            unsafe { values.set_aside(slot, bytemuck::cast_slice_mut(room)) };
+            Ok(())
+        });
+        let result =
+            copied.and_then(|()| match (&plan.instructions[position], &self.kernels[position]) {
+                (Instruction::Kernel { args, .. }, Some(kernel)) => kernel(&context(args)),
+                (Instruction::Delegate { delegate, args }, _) => {
+                    self.delegates[*delegate].execute(&context(args))
+                }
+                _ => unreachable!("loading found a kernel for every kernel call"),
+            });
+        shared.iter().for_each(|&slot| values.put_back(slot));
+        result
     }
 
     #[inline]

@@ -27,7 +27,9 @@ impl Program {
         options: MethodOptions,
     ) -> Result<Method> {
         let plan = self.plan(name)?;
-        let MethodOptions { memory_limit, temp_allocator, external_data, arena_fill, .. } = options;
+        let MethodOptions {
+            memory_limit, temp_allocator, external_data, arena_fill, fence, ..
+        } = options;
         let tracer = match options.tracer {
             None if options.inherits_tracer => Tracer::from_environment()?,
             chosen => chosen,
@@ -48,17 +50,34 @@ impl Program {
             arenas.push(allocate(size, arena_fill)?);
         }
         let mut slots = Vec::with_capacity(plan.tensors.len());
-        for (spec, own) in plan.tensors.iter().zip(plan.needs_own_memory()) {
+        let fenced = if fence.is_some() { plan.movable_inputs() } else { Vec::new() };
+        let mut moved_inputs = Vec::new();
+        for (index, (spec, own)) in plan.tensors.iter().zip(plan.needs_own_memory()).enumerate() {
             let data = spec
                 .data
                 .as_ref()
                 .map(|data| self.elements(data, spec, external_data.as_ref()))
                 .transpose()?;
-            let storage = storage(spec, data, own, &mut arenas, arena_fill)?;
+            let storage = match fence.filter(|_| fenced.contains(&index)) {
+                Some(fence) => {
+                    let (len, alignment) = (spec.meta.byte_len(), spec.meta.dtype().alignment());
+                    let place = spec.place.filter(|place| place.arena == 0);
+                    moved_inputs.extend(place.map(|place| (arenas.len(), place.offset as usize)));
+                    arenas.push(Arena::fenced(len, alignment, fence, arena_fill.unwrap_or(0))?);
+                    // SAFETY: the arena has that size and alignment, and the method keeps it.
+                    Some(unsafe { Storage::new(arenas[arenas.len() - 1].start(), len, true) })
+                }
+                None => storage(spec, data, own, &mut arenas, arena_fill)?,
+            };
             slots.push(Slot::new(spec.meta.clone(), spec.dynamic, storage));
         }
+        let originals = plan.originals();
+        let values = originals.iter().map(|&value| initial_value((value, &plan.values[value])));
         Ok(Method {
-            values: Values::new(plan.values.iter().enumerate().map(initial_value), slots),
+            shared_operands: plan.shared_operands(&originals),
+            moved_inputs,
+            arena_fill,
+            values: Values::new(values, slots),
             inputs_missing: plan.inputs.iter().map(|&input| plan.tensor(input).is_some()).collect(),
             executed: false,
             tracing: tracer.map(|tracer| Box::new(Tracing::new(tracer, name, &plan))),
@@ -100,6 +119,58 @@ impl Plan {
             }
         }
         own
+    }
+
+    /// The tensors that are inputs with elements.
+    fn movable_inputs(&self) -> Vec<usize> {
+        let tensors = self.inputs.iter().filter_map(|&value| match self.values[value] {
+            plan::Value::Tensor(index) => Some(index),
+            _ => None,
+        });
+        tensors.filter(|&index| !self.tensors[index].meta.is_empty()).collect()
+    }
+
+    /// For each value, the one that it stands for. An in-place call may return its first argument under another number.
+    pub(crate) fn originals(&self) -> Vec<usize> {
+        let mut originals: Vec<_> = (0..self.values.len()).collect();
+        for instruction in &self.instructions {
+            if let Instruction::Kernel { operator, args } = instruction
+                && let [first, .., before, last] = args[..]
+                && before != last
+                && self.operators[*operator].split('.').next().is_some_and(|it| it.ends_with('_'))
+                && self.tensor(first).and(self.tensor(last)).is_some()
+            {
+                originals[last] = originals[first];
+            }
+        }
+        originals
+    }
+
+    /// For each instruction, the operands that have the very memory and form of its one result, as in-place passes plan it.
+    pub(crate) fn shared_operands(&self, originals: &[usize]) -> Vec<Vec<usize>> {
+        let form = |value: usize| {
+            let spec = self.tensor(originals[value]).filter(|spec| !spec.meta.is_empty())?;
+            spec.place.map(|place| (place.arena, place.offset, &spec.meta))
+        };
+        let of_call = |instruction: &Instruction| {
+            let mut shared = Vec::new();
+            // A call lists its `out` tensor twice.
+            if let Instruction::Kernel { args, .. } = instruction
+                && let [ref operands @ .., out, returned] = args[..]
+                && let Some(own) = form(out).filter(|_| out == returned)
+            {
+                for &value in operands.iter().filter(|&&it| it != out && form(it) == Some(own)) {
+                    match self.values[originals[value]] {
+                        plan::Value::Tensor(index) if !shared.contains(&index) => {
+                            shared.push(index)
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            shared
+        };
+        self.instructions.iter().map(of_call).collect()
     }
 
     /// Refuses a method that would take more than `limit` bytes to load.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use crate::error::{ensure, error};
 use crate::kernel::values::{Value, Values};
-use crate::memory::Arena;
+use crate::memory::{Arena, Fence};
 use crate::program::plan::Plan;
 use crate::tensor::reorder;
 use crate::trace::Tracer;
@@ -26,6 +26,7 @@ pub struct MethodOptions {
     temp_allocator: Option<Box<dyn TempAllocator>>,
     external_data: Option<ExternalData>,
     arena_fill: Option<u8>,
+    fence: Option<Fence>,
     tracer: Option<Tracer>,
     /// Whether a method without a tracer takes the environment's.
     inherits_tracer: bool,
@@ -39,6 +40,7 @@ impl MethodOptions {
             temp_allocator: None,
             external_data: None,
             arena_fill: None,
+            fence: None,
             tracer: None,
             inherits_tracer: true,
         }
@@ -75,6 +77,10 @@ impl MethodOptions {
         Self { tracer: Some(tracer), ..self }
     }
 
+    pub(crate) fn fence(self, fence: Option<Fence>) -> Self {
+        Self { fence, ..self }
+    }
+
     /// For a method that is timed, where a trace that nobody asked of it would be timed too.
     pub(crate) fn inherits_tracer(self, inherits_tracer: bool) -> Self {
         Self { inherits_tracer, ..self }
@@ -102,6 +108,11 @@ pub struct Method {
     temp: Box<dyn TempAllocator>,
     /// The planned arenas, then the memory of inputs and outputs that the plan leaves to the caller.
     arenas: Vec<Arena>,
+    /// For each instruction, the operands that its result is planned on.
+    shared_operands: Vec<Vec<usize>>,
+    /// For each input behind a fence, its arena, and its offset in the first as planned.
+    moved_inputs: Vec<(usize, usize)>,
+    arena_fill: Option<u8>,
     inputs_missing: Vec<bool>,
     executed: bool,
     tracing: Option<Box<traced::Tracing>>,
@@ -200,6 +211,19 @@ impl Method {
     /// The contents of one of the planned arenas.
     pub fn arena(&self, index: usize) -> Option<&[u8]> {
         self.arenas[..self.plan.arena_sizes.len()].get(index).map(AsRef::as_ref)
+    }
+
+    /// Copies the inputs behind fences to where they were planned. The harness looks there for changes.
+    pub(crate) fn return_inputs(&mut self) {
+        for &(own, offset) in &self.moved_inputs {
+            let (planned, input) = (&self.arenas[0], self.arenas[own].as_ref());
+            if offset.saturating_add(input.len()) <= planned.as_ref().len() {
+                // SAFETY: the range lies in an arena other than the input's, and `&mut self` excludes any view.
+                unsafe {
+                    planned.start().add(offset).as_ptr().copy_from(input.as_ptr(), input.len())
+                };
+            }
+        }
     }
 
     /// All the memory that kernels may write, for a device that works on a copy of it.

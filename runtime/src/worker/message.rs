@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::profile::Sampling;
 use crate::backend::OwnKernels;
 use crate::error::{ensure, error};
+use crate::memory::{Fence, Side};
 use crate::method::DEFAULT_MEMORY_LIMIT;
 use crate::rpc::Timing;
 use crate::tensor::Dims;
@@ -27,6 +28,7 @@ mod request_tag {
     pub const POISON: u32 = 7;
     pub const MEMORY_LIMIT: u32 = 8;
     pub const FORMAT: u32 = 9;
+    pub const FENCE: u32 = 10;
     pub const TRACE: u32 = 16;
     pub const OWN_KERNELS: u32 = 20;
     pub const TIMING: u32 = 32;
@@ -51,6 +53,9 @@ mod reply_tag {
     pub const PROFILE: u32 = 48;
 }
 
+/// No harness asks for more, and it would not count towards the limit of memory.
+const MOST_PADDING: u32 = 4 << 20;
+
 /// The format that every worker takes, unless it lists others.
 pub const PTE: &str = "pte";
 
@@ -72,6 +77,8 @@ pub struct Request<'a> {
     pub executions: Cow<'a, [Vec<Tensor>]>,
     /// Fill planned memory with this byte first, and send the first arena back.
     pub poison: Option<u8>,
+    /// Place the inputs so. A worker that cannot leaves them where the program has them.
+    pub fence: Option<Fence>,
     pub memory_limit: u64,
     /// An execution with less of the backend's own work than this stops as unsupported.
     pub own_kernels: OwnKernels,
@@ -185,6 +192,7 @@ impl<'a> Request<'a> {
             method: "forward",
             executions,
             poison: None,
+            fence: None,
             own_kernels: OwnKernels::None,
             timing: None,
             trace: None,
@@ -225,6 +233,9 @@ impl<'a> Request<'a> {
         if let Some(byte) = self.poison {
             put_section(out, request_tag::POISON, &[byte]);
         }
+        if let Some(Fence { side, padding }) = self.fence {
+            put_section(out, request_tag::FENCE, bytemuck::bytes_of(&[side as u32, padding]));
+        }
         self.executions.iter().for_each(|inputs| put_tensors(out, request_tag::INPUTS, inputs));
     }
 
@@ -259,6 +270,13 @@ impl<'a> Request<'a> {
                 }
                 (request_tag::POISON, contents) => {
                     request.poison = Some(Reader(contents).number()?)
+                }
+                (request_tag::FENCE, contents) => {
+                    let [side, padding] = Reader(contents).number::<[u32; 2]>()?;
+                    let side = [Side::Neither, Side::Before, Side::After].get(side as usize);
+                    request.fence = side
+                        .filter(|_| padding <= MOST_PADDING)
+                        .map(|&side| Fence { side, padding });
                 }
                 (request_tag::MEMORY_LIMIT, contents) => {
                     request.memory_limit = Reader(contents).number()?

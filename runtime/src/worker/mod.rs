@@ -7,10 +7,12 @@ pub mod profile;
 #[cfg(all(feature = "process", unix))]
 mod profiler;
 mod recorder;
+mod recycled;
 
 #[cfg(target_family = "wasm")]
 pub use endpoint::carry_out;
 use message::{Cause, File, Reply, Request, Stop};
+use recycled::Recycled;
 
 use crate::{
     Backend, Error, ErrorCode, Executable, ExternalData, MethodOptions, Program, Result,
@@ -104,11 +106,12 @@ fn load(backend: &mut dyn Backend, request: &Request) -> Result<Box<dyn Executab
 
 pub(crate) fn open(request: &Request) -> Result<(Program, MethodOptions)> {
     let program = match request.program {
-        File::Bytes(bytes) => Program::from_bytes(bytes.to_vec(), Verification::Minimal)?,
+        File::Bytes(bytes) => Program::from_bytes(Recycled::copy_of(bytes), Verification::Minimal)?,
         File::Path(path) => Program::open(path, Verification::Minimal)?,
     };
     let mut options = MethodOptions::new()
         .inherits_tracer(request.timing.is_none())
+        .fence(request.fence)
         .memory_limit(usize::try_from(request.memory_limit).unwrap_or(usize::MAX));
     match request.weights {
         Some(File::Bytes(bytes)) => {

@@ -65,9 +65,12 @@ fn the_table_the_report_and_the_timeline_agree(
 
 #[test]
 fn the_threads_of_parallel_kernels_are_sampled_from_the_first_execution() {
-    let environment = [("OPGAUGE_CPU", "split"), ("RAYON_NUM_THREADS", "3")];
-    let ran =
-        Sandbox::new().opgauge_with(&format!("{CONVNET} --backend cpu"), &environment).exits(0);
+    let sandbox = Sandbox::new();
+    let product = "input x f32[256,256] = draw(normal)\ny f32[256,256] = mm.out(x, x)";
+    sandbox.write("a.case", format!("opgauge 1\n{product}\noutput y\n"));
+    sandbox.opgauge("convert a.case a").exits(0);
+    let command = "profile a/program.pte --input a/inputs.safetensors --backend cpu";
+    let ran = sandbox.opgauge_with(command, &[("RAYON_NUM_THREADS", "3")]).exits(0);
     assert!(!ran.stdout.contains("were not sampled"), "{}", ran.stdout);
 }
 

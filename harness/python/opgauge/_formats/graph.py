@@ -14,6 +14,16 @@ NAME = "graph"
 VERSION = 1
 
 
+class View(NamedTuple):
+    """Where an input lies in a larger tensor, in elements."""
+
+    offset: int
+    strides: list[int]
+    elements: int
+    # The byte that the rest of that tensor is full of.
+    poison: int
+
+
 class Declared(NamedTuple):
     # input, constant, state, result, or number for a result that is no tensor.
     source: str
@@ -23,6 +33,7 @@ class Declared(NamedTuple):
     dynamic: bool
     # A constant's elements, or those that a state starts with.
     data: bytes | None = None
+    view: View | None = None
 
 
 @dataclass(frozen=True)
@@ -69,10 +80,16 @@ def parse(program: bytes) -> Graph:
         raise UnsupportedError(f"the graph has version {header['version']}, and this worker reads {VERSION}")
 
     def declared(
-        source: str, dtype: int, sizes: list[int], dim_order: list[int], dynamic: bool, offset: int | None
+        source: str,
+        dtype: int,
+        sizes: list[int],
+        dim_order: list[int],
+        dynamic: bool,
+        offset: int | None,
+        view: dict[str, Any] | None = None,
     ) -> Declared:
         data = None if offset is None else program[start + offset : start + offset + byte_len(dtype, sizes)]
-        return Declared(source, dtype, tuple(sizes), tuple(dim_order), dynamic, data)
+        return Declared(source, dtype, tuple(sizes), tuple(dim_order), dynamic, data, View(**view) if view else None)
 
     tensors = {index: declared(**fields) for index, fields in enumerate(header["tensors"])}
     calls = [

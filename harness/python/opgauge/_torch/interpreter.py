@@ -15,7 +15,7 @@ import torch
 from opgauge._formats import graph as graphs
 from opgauge._formats import pte
 from opgauge._torch.operators import call_operator, split_slots
-from opgauge._torch.tensors import CODES, allocate, from_torch, is_passed, to_torch, view
+from opgauge._torch.tensors import CODES, allocate, from_torch, is_passed, placed, to_torch, view
 from opgauge._worker import protocol as worker
 from opgauge._worker.dtypes import byte_len
 
@@ -75,7 +75,8 @@ class GraphInterpreter:
         self.values[index] = result
 
     def execute(self, inputs: list[worker.Tensor]) -> list[worker.Tensor]:
-        self.values.update(zip(self.graph.inputs, map(to_torch, inputs), strict=True))
+        for index, given in zip(self.graph.inputs, inputs, strict=True):
+            self.values[index] = placed(given, self.graph.tensors[index])
         for name, arguments, results in self.graph.calls:
             args = graphs.read(arguments, self.values)
             if function := primitive(name):

@@ -35,6 +35,16 @@ def to_torch(tensor: Tensor) -> Any:
     return view(bytearray(tensor.data), 0, tensor.dtype, tensor.sizes, tensor.dim_order)
 
 
+def placed(tensor: Tensor, declared: Declared) -> Any:
+    """An input, as the view that the graph asks for."""
+    dense = to_torch(tensor)
+    if declared.view is None:
+        return dense
+    offset, strides, elements, poison = declared.view
+    whole = torch.frombuffer(bytearray([poison]) * (elements * dense.element_size()), dtype=dense.dtype)
+    return whole.as_strided(dense.shape, strides, offset).copy_(dense)
+
+
 def from_torch(value: Any) -> Tensor:
     """A tensor in row-major order; a number becomes one of rank 0."""
     if not isinstance(value, torch.Tensor):

@@ -18,15 +18,17 @@ use crate::oracle::condition::Condition;
 use crate::oracle::traits::{CallTraits, TraitSet};
 use crate::oracle::{Failing, Failure, Forecast, Problem, invalidity};
 use crate::tensor::dtype::{DType, DTypes};
-use crate::tensor::element_count;
 
 /// Each run may be a round trip to a device.
 const MOST_RUNS: usize = 400;
 /// Candidates that the oracle may look at; most never reach the backend.
 const MOST_CANDIDATES: usize = 6000;
 
-/// A case with more elements, which comes from a real model, is cut down before anything else is tried.
-const LARGE: usize = 100_000;
+/// A case with more elements is cut down before anything else is tried. Finding its thresholds takes
+/// more runs.
+const LARGE: usize = 3000;
+/// The elements of all the candidates that are run. A bug that needs a million takes about this many to pin down.
+const MOST_ELEMENTS: usize = 400_000_000;
 
 /// What is minimised, the most important first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +51,7 @@ impl Cost {
             nodes_and_steps: case.nodes.len() + case.steps.len(),
             triggers: traits.set.triggers().count(),
             dtype: usize::from(traits.dtype != DType::F32),
-            elements: case.tensors.iter().map(|tensor| element_count(&tensor.shape)).sum(),
+            elements: case.elements(),
             shapes: shapes
                 .chain(case.knobs().iter().map(|(_, value)| value.unsigned_abs()))
                 .fold(0, u64::saturating_add),
@@ -73,8 +75,12 @@ pub struct Shrinker<'a> {
     /// Nor may it turn into a failure that the expectation file lists.
     is_listed: &'a dyn Fn(&Failing) -> bool,
     deadline: Option<Instant>,
+    /// Whether each candidate meets a worker that has run nothing.
+    pub renews: bool,
     runs: usize,
+    most_runs: usize,
     candidates: usize,
+    elements: usize,
 }
 
 impl<'a> Shrinker<'a> {
@@ -92,6 +98,12 @@ impl<'a> Shrinker<'a> {
             invalidity(Context::STRICT, &failing.case),
         );
         Self {
+            most_runs: if cost.elements > LARGE && !checker.capabilities.exports() {
+                3 * MOST_RUNS
+            } else {
+                MOST_RUNS
+            },
+            elements: 0,
             checker,
             best: failing,
             traits,
@@ -102,6 +114,7 @@ impl<'a> Shrinker<'a> {
             known,
             is_listed,
             deadline,
+            renews: false,
             runs: 0,
             candidates: 0,
         }
@@ -109,7 +122,9 @@ impl<'a> Shrinker<'a> {
 
     /// Gives the smallest case found, and the condition that its failure needs.
     pub fn shrink(mut self) -> Result<(Failing, Condition)> {
+        structure::plain_memory(&mut self)?;
         if self.cost.elements > LARGE {
+            sizes::fold(&mut self)?;
             sizes::shorten(&mut self)?;
         } else if self.checker.capabilities.exports() {
             // Other values need no new export, and tell most about the bug should time run out.
@@ -129,7 +144,8 @@ impl<'a> Shrinker<'a> {
                 break;
             }
         }
-        let condition = Condition::new(self.shared, self.failing_dtypes()?);
+        let condition =
+            Condition::new(self.shared.with_thresholds_of(self.traits.set), self.failing_dtypes()?);
         Ok((self.best, condition))
     }
 
@@ -138,7 +154,8 @@ impl<'a> Shrinker<'a> {
     }
 
     fn is_spent(&self) -> bool {
-        self.runs >= MOST_RUNS
+        self.runs >= self.most_runs
+            || self.elements >= MOST_ELEMENTS
             || self.candidates >= MOST_CANDIDATES
             || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
             || crate::support::interrupt::is_urgent()
@@ -157,6 +174,7 @@ impl<'a> Shrinker<'a> {
                 if case.outputs.is_empty() {
                     case.outputs = case.sinks();
                 }
+                case.memory = case.memory_in_effect();
                 Some(forecast)
             }
         }
@@ -165,12 +183,19 @@ impl<'a> Shrinker<'a> {
     /// Runs a case, and gives it back if it fails as the best one does.
     fn reproduce(&mut self, Problem { case, forecast }: Problem) -> Result<Option<Failing>> {
         self.runs += 1;
+        self.elements += case.elements() + forecast.work / 64;
         let (old, operator) =
             (&self.best.failure, self.case().nodes[self.best.failure.node].operator);
         let (symptom, cause) = (old.symptom, crate::oracle::cause(old));
+        if self.renews {
+            self.checker.runner.renew();
+        }
         let failure = self.checker.try_case(&case, &forecast)?.failure();
+        // Under another poison, what was never written may look like a number.
+        let has_other_poison = case.memory.poison != self.case().memory.poison;
         let is_same = |failure: &Failure| {
-            failure.symptom == symptom
+            (failure.symptom == symptom
+                || (has_other_poison && failure.symptom.family() == symptom.family()))
                 && crate::oracle::cause(failure) == cause
                 && case.nodes[failure.node].operator == operator
         };

@@ -10,8 +10,68 @@ const FEW: usize = 5;
 /// A case with more elements than this is worth the search over unlike pairs of knobs.
 const STILL_LARGE: usize = 12;
 
+/// Beyond this, a size is searched for from below.
+const LONG: i64 = 32;
+
+/// Moves the length of one dimension into another, so that a bug which needs only many elements ends up with one threshold.
+pub fn fold(s: &mut Shrinker) -> Result<()> {
+    let Some(id) = s.case().nodes[0].subject() else { return Ok(()) };
+    let rank = s.case().tensors[id].shape.len();
+    for (from, into) in (0..rank).rev().flat_map(|into| (0..rank).map(move |from| (from, into))) {
+        let case = s.case();
+        let is_drawn = case.contents(id).iter().all(|contents| contents.drawn().is_some());
+        let [short, long] = [from, into].map(|dim| case.tensors[id].shape[dim] as i64);
+        if from == into || short.min(long) < 2 || !is_drawn {
+            continue;
+        }
+        // Those of other operands go along if they broadcast with it.
+        let alike = |dim: usize, size: i64| {
+            case.knobs().into_iter().filter_map(move |(knob, value)| match knob {
+                Knob::Size { tensor, dim: own } if value == size => {
+                    (case.tensors[tensor].shape.len() - own == rank - dim).then_some(knob)
+                }
+                _ => None,
+            })
+        };
+        let shortened = alike(from, short).map(|knob| (knob, 1));
+        let moves: Vec<_> =
+            shortened.chain(alike(into, long).map(|knob| (knob, short * long - 1))).collect();
+        turn(s, &moves)?;
+    }
+    Ok(())
+}
+
+/// Finds the least value of some knobs at which the case still fails. It tries from below, where runs
+/// are cheap, and first the sizes at which kernels change their ways.
+fn descend(s: &mut Shrinker, group: &[Knob], value: i64) -> Result<bool> {
+    let mut fails_at =
+        |target: i64| turn(s, &group.iter().map(|&knob| (knob, target)).collect::<Vec<_>>());
+    let landmarks = (1..32).flat_map(|power| [1 << power, (1 << power) + 1]);
+    let (mut low, mut high) = (0, value);
+    for landmark in std::iter::once(1).chain(landmarks).take_while(|&it| it < value) {
+        if fails_at(landmark)? {
+            high = landmark;
+            break;
+        }
+        low = landmark;
+    }
+    // A path for whole blocks is taken only at multiples of them.
+    for step in [1 << high.trailing_zeros().min(6), 1] {
+        let mut passes = low / step;
+        while high / step - passes > 1 && fails_at((high / step - 1) * step)? {
+            high -= step;
+            while high / step - passes > 1 {
+                let middle = (passes + high / step) / 2;
+                if fails_at(middle * step)? { high = middle * step } else { passes = middle }
+            }
+        }
+    }
+    Ok(high < value)
+}
+
 /// Sizes that must agree mostly have the same value, so knobs of one value are turned together.
 pub fn shorten(s: &mut Shrinker) -> Result<()> {
+    let mut searched = Vec::new();
     'again: while !s.is_spent() {
         let knobs = s.case().knobs();
         let mut values: Vec<i64> = knobs
@@ -24,6 +84,14 @@ pub fn shorten(s: &mut Shrinker) -> Result<()> {
         for value in values {
             let alike: Vec<_> =
                 knobs.iter().filter(|(_, other)| *other == value).map(|&(knob, _)| knob).collect();
+            for group in groups(s.case(), &alike).into_iter().filter(|_| value > LONG) {
+                if !searched.contains(&group) {
+                    searched.push(group.clone());
+                    if descend(s, &group, value)? {
+                        continue 'again;
+                    }
+                }
+            }
             let mut targets =
                 vec![value.signum(), value / 2, value - value / 4, value - value.signum()];
             targets.dedup();

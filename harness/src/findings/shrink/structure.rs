@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Shrinker;
-use crate::case::{Arg, Case, Keep, Kind, Knob, Role, Source};
+use crate::case::{Arg, Case, Keep, Kind, Knob, Memory, Placement, Poison, Role, Source};
 use crate::tensor::dtype::DType;
 use crate::tensor::{Number, Shape, channels_last, row_major};
 
@@ -18,7 +18,20 @@ pub fn drop_parts(s: &mut Shrinker) -> Result<()> {
     Ok(())
 }
 
+pub fn plain_memory(s: &mut Shrinker) -> Result<()> {
+    if s.change(|case| case.memory = Memory::default())? {
+        return Ok(());
+    }
+    s.change(|case| case.memory.poison = Poison::default())?;
+    s.change(|case| case.memory.reloaded = false)?;
+    for placement in [Placement::Planned, Placement::Unaligned] {
+        s.change(|case| case.memory.placement = placement)?;
+    }
+    Ok(())
+}
+
 pub fn make_ordinary(s: &mut Shrinker) -> Result<()> {
+    plain_memory(s)?;
     layouts(s)?;
     sources_and_dtypes(s)?;
     shapes(s)?;

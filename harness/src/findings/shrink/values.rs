@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::Shrinker;
-use crate::case::{Arg, Case, TensorId, ramp};
+use crate::case::{Arg, Case, TensorId, ramp, redraw};
 use crate::tensor::dtype::{DType, part_dtype};
-use crate::tensor::{Array, Number};
+use crate::tensor::{Array, Class, Elements, MOST_LISTED, Number};
 
 /// Tensors up to this long are simplified one element at a time, and longer ones in blocks.
 const SHORT: usize = 24;
@@ -30,12 +30,23 @@ fn weight(number: Number) -> usize {
 
 /// A tensor that counts up from 1 is the simplest, since it also shows where each element went.
 pub fn complexity(case: &Case) -> usize {
-    let of_array = |array: &Array| match counting(array.dtype)
-        .zip(&array.data)
-        .all(|(count, number)| count == *number)
-    {
-        true => 0,
-        false => array.data.iter().copied().map(weight).sum(),
+    // What is too long to list is best as a pattern, and next best drawn.
+    let of_array = |array: &Array| match array.drawn() {
+        Some(drawn) => {
+            30 + usize::from(drawn.class != Class::Exact) + usize::from(drawn.start != 0)
+        }
+        None if counting(array.dtype)
+            .zip(array.data.iter())
+            .all(|(count, number)| count == number) =>
+        {
+            0
+        }
+        None if array.len() > MOST_LISTED
+            && array.data.iter().all(|it| it == array.data.get(0)) =>
+        {
+            weight(array.data.get(0))
+        }
+        None => array.data.iter().map(weight).sum(),
     };
     let scalars = case.nodes.iter().flat_map(|node| &node.args).map(|arg| match arg {
         Arg::Number(number) => weight(*number) + usize::from(matches!(number, Number::Real(_))),
@@ -78,14 +89,7 @@ fn rewrite(
     id: TensorId,
     mut number: impl FnMut(usize, Number) -> Number,
 ) -> Option<()> {
-    for contents in case.contents_mut(id) {
-        let dtype = part_dtype(contents.dtype);
-        contents
-            .data
-            .iter_mut()
-            .enumerate()
-            .for_each(|(position, old)| *old = number(position, *old).stored_as(dtype));
-    }
+    case.contents_mut(id).into_iter().for_each(|contents| contents.rewrite(&mut number));
     Some(())
 }
 
@@ -102,11 +106,18 @@ pub fn replace_whole(s: &mut Shrinker) -> Result<()> {
         s.case().leaves().into_iter().filter(|id| !s.case().index_tensors().contains(id)).collect();
     s.attempt(|case| data.iter().try_for_each(|&id| rewrite(case, id, patterns[0])))?;
     for id in s.case().leaves() {
-        for pattern in patterns {
+        let is_drawn = s.case().contents(id)[0].drawn().is_some();
+        for class in
+            [Class::Exact, Class::Normal].into_iter().filter(|_| is_drawn && data.contains(&id))
+        {
+            s.change(|case| case.contents_mut(id).into_iter().for_each(|it| redraw(it, class)))?;
+        }
+        // Only the first three fit on a line at any length.
+        for pattern in patterns.into_iter().take(if is_drawn { 3 } else { 6 }) {
             s.attempt(|case| rewrite(case, id, pattern))?;
         }
         // One surviving value throughout lets the sizes shrink from either end.
-        let first = s.case().contents(id)[0].data.first().copied();
+        let first = s.case().contents(id)[0].data.iter().next();
         if let Some(first) = first {
             s.attempt(|case| rewrite(case, id, |_, _| first))?;
         }
@@ -116,7 +127,8 @@ pub fn replace_whole(s: &mut Shrinker) -> Result<()> {
 
 pub fn simplify_elements(s: &mut Shrinker) -> Result<()> {
     for id in s.case().leaves() {
-        let len = s.case().contents(id)[0].data.len();
+        let contents = s.case().contents(id)[0];
+        let len = if contents.drawn().is_some() { 0 } else { contents.data.len() };
         let mut block = len / 2;
         while block > len / SHORT && block > 1 {
             for start in (0..len).step_by(block) {
@@ -133,7 +145,7 @@ pub fn simplify_elements(s: &mut Shrinker) -> Result<()> {
             block /= 2;
         }
         for position in (0..len).filter(|_| len <= SHORT) {
-            let present = s.case().contents(id)[0].data[position];
+            let present = s.case().contents(id)[0].data.get(position);
             for number in simpler(present) {
                 if s.attempt(|case| {
                     rewrite(case, id, |other, old| if other == position { number } else { old })

@@ -8,6 +8,7 @@ use opgauge_runtime::{DType, Scalar, Tensor, TensorMeta};
 
 use super::flat::{Offset, Tables, slot};
 use crate::tensor::Array;
+use crate::tensor::Elements;
 
 pub const IDENTIFIER: &str = "BP08";
 const VERSION: u32 = 2;
@@ -139,7 +140,7 @@ impl Writer {
     }
 
     fn value(&mut self, tensor: &Tensor, declared: &Value) -> Offset {
-        let number = || Array::from_tensor(tensor).data[0];
+        let number = || Array::from_tensor(tensor).data.get(0);
         let (tag, member) = match declared {
             Value::Int(_) => {
                 let whole = tensor.to_vec::<i64>().map_or(number().to_f64() as i64, |all| all[0]);

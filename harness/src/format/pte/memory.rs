@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::case::{Case, Source, TensorId};
-use crate::tensor::{Few, POISON};
+use crate::case::{Case, Placement, Source, TensorId};
+use crate::tensor::Few;
 
 /// Untouched bytes on both sides of each tensor: one vector of the widest kind.
 const GUARD: usize = 64;
@@ -28,6 +28,9 @@ impl MemoryPlan {
         if case.is_exposed() {
             for id in planned {
                 plan.place(id, plan.arena_len, case.tensors[id].byte_len());
+            }
+            if let Placement::InPlace(input) = case.memory_in_effect().placement {
+                plan.places[case.nodes[0].results[0]] = plan.places[input].clone();
             }
             return plan;
         }
@@ -85,9 +88,10 @@ impl MemoryPlan {
         let places =
             || self.places.iter().enumerate().filter_map(|(id, place)| Some((id, place.clone()?)));
         let is_written = case.mask(case.written());
-        let strays = || self.gaps().flatten().filter(|&position| arena[position] != POISON);
+        let poison = case.memory.poison as u8;
+        let strays = || self.gaps().flatten().filter(|&position| arena[position] != poison);
         let is_clean =
-            |gap: Range<usize>| arena[gap].iter().fold(true, |all, &it| all & (it == POISON));
+            |gap: Range<usize>| arena[gap].iter().fold(true, |all, &it| all & (it == poison));
         if !self.gaps().all(is_clean) {
             let stray = strays().next()?;
             // Running off the end is far more common than starting too early.
@@ -110,9 +114,10 @@ impl MemoryPlan {
             ));
         }
         // Otherwise the memory of inputs is reused.
-        let is_exposed = case.is_exposed();
-        let mut inputs =
-            case.inputs().zip(last_inputs).filter(|&(id, _)| is_exposed && !is_written[id]);
+        let (is_exposed, placement) = (case.is_exposed(), case.memory_in_effect().placement);
+        let is_kept =
+            |id: TensorId| is_exposed && !is_written[id] && placement != Placement::InPlace(id);
+        let mut inputs = case.inputs().zip(last_inputs).filter(|&(id, _)| is_kept(id));
         let (id, _) = inputs.find(|(id, sent)| {
             self.places[*id].clone().is_some_and(|place| !arena[place].starts_with(sent.bytes()))
         })?;
@@ -144,7 +149,9 @@ mod tests {
     #[test]
     fn graphs_reach_thirty_nodes_and_reuse_memory_only_when_sealed() {
         let suite = Suite::new(&[], 1).unwrap();
-        let graphs: Vec<_> = (0..60_000)
+        let graphs: Vec<_> = suite
+            .small_indices()
+            .take(60_000)
             .map(|index| suite.case(index).case)
             .filter(|case| case.nodes.len() > 1)
             .collect();

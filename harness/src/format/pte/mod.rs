@@ -11,4 +11,4 @@ mod write;
 
 pub use memory::MemoryPlan;
 pub use model::Model;
-pub use write::{Poison, Pte};
+pub use write::{Pte, StoredPoison};

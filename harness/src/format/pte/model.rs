@@ -11,6 +11,7 @@ use opgauge_runtime::internal::worker::{File, Request};
 use opgauge_runtime::internal::{Timing, external_tensor};
 use opgauge_runtime::{DType, ExternalData, OwnKernels, Program, Scalar, Tensor, Verification};
 
+use crate::tensor::Elements;
 use crate::tensor::{Array, Typed};
 
 use crate::tensor::dtype::is_integral;
@@ -166,7 +167,8 @@ fn tensor_input(spec: &TensorSpec, tensor: Tensor) -> Result<Tensor> {
 /// A number is given as a tensor of one element. It must be the exported one, and may be left out.
 fn number_input(declared: &Value, tensor: Option<Tensor>) -> Result<Tensor> {
     let given = tensor.as_ref().map(Array::from_tensor);
-    let given = given.as_ref().map(|array| (array.dtype, &array.data[..]));
+    let numbers: Vec<_> = given.iter().flat_map(|array| array.data.iter().take(2)).collect();
+    let given = given.as_ref().map(|array| (array.dtype, &numbers[..]));
     let scalar = match (declared, given) {
         (&Value::Int(value), None) => Scalar::Int(value),
         (&Value::Double(value), None) => Scalar::Double(value),

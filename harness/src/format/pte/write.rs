@@ -11,7 +11,7 @@ use super::flat::{Offset, Tables, slot};
 use crate::case::{Arg, Case, Declared, Kind, Node, Results, Source, TensorId};
 use crate::support::memory::release;
 use crate::tensor::dtype::DType;
-use crate::tensor::{Few, Number, POISON};
+use crate::tensor::{Few, Number};
 
 const SEGMENT_ALIGNMENT: usize = 128;
 const TENSOR_ALIGNMENT: usize = 16;
@@ -39,18 +39,18 @@ impl Segment {
     }
 }
 
-/// Whether a program has [`POISON`] as the initial data of its results.
+/// Whether a program has its poison as the initial data of its results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Poison {
+pub enum StoredPoison {
     /// It then shows unwritten elements even where we do not own the memory.
-    Stored,
+    Included,
     /// ExecuTorch needs `DataLoader::load_into` for initial data, and a runner need not have that.
     Omitted,
 }
 
 /// Keeps its buffers from one case to the next.
 pub struct Pte {
-    poison: Poison,
+    poison: StoredPoison,
     builder: FlatBufferBuilder<'static>,
     values: Vec<Offset>,
     constants: Segment,
@@ -60,7 +60,7 @@ pub struct Pte {
 
 impl Default for Pte {
     fn default() -> Self {
-        Self::new(Poison::Stored)
+        Self::new(StoredPoison::Included)
     }
 }
 
@@ -72,7 +72,7 @@ impl Format for Pte {
 }
 
 impl Pte {
-    pub fn new(poison: Poison) -> Self {
+    pub fn new(poison: StoredPoison) -> Self {
         let segment = || Segment { bytes: Vec::new(), offsets: vec![0] };
         Self {
             poison,
@@ -94,9 +94,10 @@ impl Pte {
         let plan = MemoryPlan::new(case);
         let results = case.tensors.iter().filter(|tensor| matches!(tensor.source, Source::Result));
         let longest = results.map(Declared::byte_len).max().unwrap_or(0);
+        let byte = case.memory.poison as u8;
         let poison = match self.poison {
-            Poison::Stored => self.initial.add(|bytes| bytes.resize(longest, POISON)),
-            Poison::Omitted => 0,
+            StoredPoison::Included => self.initial.add(|bytes| bytes.resize(longest, byte)),
+            StoredPoison::Omitted => 0,
         };
         for (id, (tensor, place)) in case.tensors.iter().zip(&plan.places).enumerate() {
             match tensor.dtype {
@@ -104,8 +105,8 @@ impl Pte {
                     self.tensor(tensor, place.as_ref().map(|place| place.start as u64), poison)
                 }
                 DType::Bool => self.wrapped(field::value::BOOL, false),
-                DType::F64 => self.wrapped(field::value::DOUBLE, f64::from_ne_bytes([POISON; 8])),
-                _ => self.wrapped(field::value::INT, i64::from_ne_bytes([POISON; 8])),
+                DType::F64 => self.wrapped(field::value::DOUBLE, f64::from_ne_bytes([byte; 8])),
+                _ => self.wrapped(field::value::INT, i64::from_ne_bytes([byte; 8])),
             };
         }
         let method = self.method(case, plan.arena_len);

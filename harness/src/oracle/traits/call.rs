@@ -2,11 +2,11 @@
 
 use super::*;
 use crate::bound::Cell;
-use crate::case::{Arg, Case, Node, Source, TensorId};
+use crate::case::{Arg, Case, Memory, Node, Placement, Poison, Source, TensorId};
 use crate::ops::promote;
 use crate::oracle::condition::Condition;
 use crate::tensor::dtype::{DType, DTypes, int_range, is_integral};
-use crate::tensor::{Few, Layout, Number, element_count};
+use crate::tensor::{Elements, Few, Layout, Number, element_count};
 
 /// The traits of one call, and the dtype that stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -20,6 +20,7 @@ impl CallTraits {
         let node = &case.nodes[node];
         let dtype = call_dtype(case, node);
         let mut set = tensor_traits(case, node) | operand_traits(case, node, dtype);
+        set = set | memory_traits(case.memory_in_effect());
         set.add(INVALID, case.expects_error());
         set.add(GRAPH, case.nodes.len() > 1);
         set.add(REPEATED, case.steps.len() > 1);
@@ -62,6 +63,22 @@ pub fn call_dtype(case: &Case, node: &Node) -> DType {
     node.operands().map(|id| case.tensors[id].dtype).fold(dtype, promote)
 }
 
+fn memory_traits(Memory { placement, poison, reloaded }: Memory) -> TraitSet {
+    let mut set = match placement {
+        Placement::Planned => TraitSet::NONE,
+        Placement::Unaligned => UNALIGNED,
+        Placement::GuardAfter => GUARD_AFTER | UNALIGNED,
+        Placement::GuardBefore => GUARD_BEFORE,
+        Placement::Strided => STRIDED,
+        Placement::Sliced => SLICED,
+        Placement::InPlace(_) => IN_PLACE,
+    };
+    set.add(NAN_POISON, poison == Poison::NaN);
+    set.add(NEGATIVE_POISON, poison == Poison::Negative);
+    set.add(RELOADED, reloaded);
+    set
+}
+
 fn tensor_traits(case: &Case, node: &Node) -> TraitSet {
     let mut set = TraitSet::NONE;
     let operands = node.operands().map(|id| (id, true));
@@ -72,6 +89,7 @@ fn tensor_traits(case: &Case, node: &Node) -> TraitSet {
         set.add(if is_operand { INPUT_ORDER } else { OUTPUT_ORDER }, !is_ordered);
         set.add(UNUSUAL_ORDER, Layout::of(&tensor.order) == Layout::Permuted);
         set.add(EMPTY, len == 0 && (is_operand || node.results[0] == id));
+        set = set | TraitSet::of_extent(Extent::of(&tensor.shape));
         set.add(LONG, len >= 8);
         set.add(VERY_LONG, len >= 64);
         // What the first result looks like tells something only where there are no operands.
@@ -108,14 +126,15 @@ fn operand_traits(case: &Case, node: &Node, dtype: DType) -> TraitSet {
                 if parameter.steers() { own == DType::I32 } else { own != dtype },
             );
             let contents = if own == DType::Bool { Few::new() } else { case.contents(id) };
-            for &number in contents.iter().flat_map(|contents| &contents.data) {
-                set = set | value_traits(number, own);
+            for contents in contents {
+                contents.data.iter().for_each(|number| set.bits |= value_traits(number, own).bits);
             }
         }
     }
     set
 }
 
+#[inline(always)]
 pub fn value_traits(number: Number, dtype: DType) -> TraitSet {
     let (mut set, value) = (TraitSet::NONE, number.to_f64());
     let huge = if is_integral(dtype) {

@@ -1,20 +1,27 @@
 //! The named traits of a call. Those that a failure needs become its finding's condition.
 
 mod call;
+mod extent;
 
 use std::ops::{BitAnd, BitOr};
 
 pub use call::{CallTraits, call_dtype, value_traits};
+use extent::Extent;
 
 use crate::case::{Kind, Parameter, Signature};
 
-/// A set of traits. The upper half has two bits for each argument: given, and negative.
+/// A set of traits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TraitSet(u128);
+pub struct TraitSet {
+    /// The upper half has two for each argument: given, and negative.
+    bits: u128,
+    /// A circumstance. A larger one has the smaller ones in it.
+    extent: Extent,
+}
 
 macro_rules! traits {
     ($($bit:literal $constant:ident $name:literal)*) => {
-        $(pub const $constant: TraitSet = TraitSet(1 << $bit);)*
+        $(pub const $constant: TraitSet = TraitSet::of_bits(1 << $bit);)*
         const NAMES: &[(TraitSet, &str)] = &[$(($constant, $name)),*];
     };
 }
@@ -39,18 +46,29 @@ traits! {
     16 INFINITY "infinity"
     17 HUGE "huge value"
     18 TINY "tiny value"
+    19 GUARD_AFTER "guard page after input"
+    20 GUARD_BEFORE "guard page before input"
+    21 UNALIGNED "unaligned input"
+    22 STRIDED "strided input"
+    23 SLICED "sliced input"
+    24 IN_PLACE "output on an input"
+    25 NAN_POISON "NaN in fresh memory"
+    26 NEGATIVE_POISON "negative fresh memory"
+    27 RELOADED "reloaded weights"
     // The rest are circumstances, which many failures have without needing them.
-    19 NEGATIVE "negative value"
-    20 ZERO "zero"
-    21 FRACTION "fraction"
-    22 SIZE_ONE "size-1 dimension"
-    23 RANK_THREE "rank 3 or more"
-    24 RANK_FIVE "rank 5 or more"
-    25 LONG "8 or more elements"
-    26 VERY_LONG "64 or more elements"
+    28 NEGATIVE "negative value"
+    29 ZERO "zero"
+    30 FRACTION "fraction"
+    31 SIZE_ONE "size-1 dimension"
+    32 RANK_THREE "rank 3 or more"
+    33 RANK_FIVE "rank 5 or more"
+    34 LONG "8 or more elements"
+    35 VERY_LONG "64 or more elements"
 }
 
-const CIRCUMSTANCES: TraitSet = TraitSet((1 << 27) - (1 << 19));
+/// Those of the memory that the case runs in.
+pub const OF_MEMORY: TraitSet = TraitSet::of_bits(NEGATIVE.bits - GUARD_AFTER.bits);
+const CIRCUMSTANCES: TraitSet = TraitSet::of_bits(2 * VERY_LONG.bits - NEGATIVE.bits);
 const FIRST_ARGUMENT_BIT: usize = 64;
 const GIVEN_BITS: u128 = 0x5555_5555_5555_5555 << FIRST_ARGUMENT_BIT;
 
@@ -58,7 +76,7 @@ impl BitOr for TraitSet {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+        Self { bits: self.bits | other.bits, extent: self.extent.zip(other.extent, u32::max) }
     }
 }
 
@@ -66,41 +84,72 @@ impl BitAnd for TraitSet {
     type Output = Self;
 
     fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
+        Self { bits: self.bits & other.bits, extent: self.extent.zip(other.extent, u32::min) }
     }
 }
 
 impl TraitSet {
-    pub const NONE: Self = Self(0);
+    pub const NONE: Self = Self::of_bits(0);
+
+    const fn of_bits(bits: u128) -> Self {
+        Self { bits, extent: Extent::NONE }
+    }
+
+    fn of_extent(extent: Extent) -> Self {
+        Self { bits: 0, extent }
+    }
+
+    /// Reads a trait such as `last dimension over 4,096`.
+    pub fn parse_extent(name: &str) -> Option<Self> {
+        Extent::parse(name).map(Self::of_extent)
+    }
+
+    pub fn without_extent(self) -> Self {
+        Self::of_bits(self.bits)
+    }
+
+    /// Drops each size that is well below the `smallest` failure's. Its bug does not depend on that measure.
+    pub fn with_thresholds_of(self, smallest: Self) -> Self {
+        let is_near = |own: u32, shrunk: u32| own >= shrunk - shrunk / 4;
+        Self {
+            extent: self
+                .extent
+                .zip(smallest.extent, |own, shrunk| if is_near(own, shrunk) { own } else { 0 }),
+            ..self
+        }
+    }
 
     pub fn contains(self, other: Self) -> bool {
         self & other == other
     }
 
     pub fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
+        let extent = self.extent.zip(other.extent, |own, other| if own > other { own } else { 0 });
+        Self { bits: self.bits & !other.bits, extent }
     }
 
     pub fn count(self) -> u32 {
-        self.0.count_ones()
+        self.bits.count_ones() + self.extent.each().count() as u32
     }
 
     /// Each of the traits alone: the triggers, then the circumstances.
     pub fn each(self) -> impl Iterator<Item = Self> {
         let bits = |set: Self| {
-            (0..u128::BITS).map(|bit| Self(1 << bit)).filter(move |it| set.contains(*it))
+            (0..u128::BITS).map(|bit| Self::of_bits(1 << bit)).filter(move |it| set.contains(*it))
         };
-        bits(self.triggers()).chain(bits(self & CIRCUMSTANCES))
+        bits(self.triggers())
+            .chain(self.extent.each().map(Self::of_extent))
+            .chain(bits(self & CIRCUMSTANCES))
     }
 
     /// The position of the argument that a single trait is about.
     pub fn argument(self) -> Option<usize> {
-        Some((self.0.trailing_zeros() as usize).checked_sub(FIRST_ARGUMENT_BIT)? / 2)
+        Some((self.bits.checked_ilog2()? as usize).checked_sub(FIRST_ARGUMENT_BIT)? / 2)
     }
 
     /// The traits that are known to trigger bugs, as against circumstances.
     pub fn triggers(self) -> Self {
-        self.without(CIRCUMSTANCES)
+        self.without_extent().without(CIRCUMSTANCES)
     }
 
     /// One trait for each kind of trigger. Failures with the same kinds are taken for one bug.
@@ -108,8 +157,8 @@ impl TraitSet {
         let merge = |set: Self, group: Self, into: Self| {
             if set & group == Self::NONE { set } else { set.without(group) | into }
         };
-        let arguments = (self.0 | self.0 >> 1) & GIVEN_BITS;
-        let kinds = self.triggers().of_tensors() | Self(arguments);
+        let arguments = (self.bits | self.bits >> 1) & GIVEN_BITS;
+        let kinds = self.triggers().of_tensors() | Self::of_bits(arguments);
         merge(
             merge(kinds, INPUT_ORDER | OUTPUT_ORDER | UNUSUAL_ORDER, INPUT_ORDER),
             BROADCAST | UNEQUAL_RANKS,
@@ -119,19 +168,19 @@ impl TraitSet {
 
     /// Leaves out what is said of arguments.
     pub fn of_tensors(self) -> Self {
-        Self(self.0 & u128::from(u64::MAX))
+        Self::of_bits(self.bits & u128::from(u64::MAX))
     }
 
     fn given(arg: usize) -> Self {
-        Self(1 << (FIRST_ARGUMENT_BIT + 2 * arg))
+        Self::of_bits(1 << (FIRST_ARGUMENT_BIT + 2 * arg))
     }
 
     fn negative(arg: usize) -> Self {
-        Self(2 << (FIRST_ARGUMENT_BIT + 2 * arg))
+        Self::of_bits(2 << (FIRST_ARGUMENT_BIT + 2 * arg))
     }
 
     fn add(&mut self, member: Self, holds: bool) {
-        self.0 |= if holds { member.0 } else { 0 };
+        self.bits |= if holds { member.bits } else { 0 };
     }
 
     /// Every trait that a call with these parameters can have, with its name.
@@ -157,11 +206,14 @@ impl TraitSet {
             (RANK_FIVE, RANK_THREE),
             (VERY_LONG, LONG),
             (TINY, FRACTION),
+            (GUARD_AFTER, UNALIGNED),
         ] {
             implied.add(member, self.contains(by));
         }
+        implied.add(LONG, self.extent.least_elements() >= 8);
+        implied.add(VERY_LONG, self.extent.least_elements() >= 64);
         implied.add(RANK_THREE, self & (INPUT_ORDER | OUTPUT_ORDER) != Self::NONE);
-        implied | Self(self.0 >> 1 & GIVEN_BITS)
+        implied | Self::of_bits(self.bits >> 1 & GIVEN_BITS)
     }
 
     pub fn names(self, operator: &Signature) -> Vec<String> {
@@ -181,6 +233,7 @@ impl TraitSet {
                     .map(|(_, name)| name.to_string()),
             );
         }
+        names.extend(self.extent.names());
         names
     }
 }

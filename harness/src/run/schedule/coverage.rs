@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Schedule;
 use crate::case::Case;
+use crate::generate::Suite;
 use crate::oracle::Problem;
 use crate::oracle::traits::CallTraits;
 
@@ -15,9 +16,9 @@ const FLOOR: f64 = 4.0;
 pub struct ByCoverage(Mutex<Steering>);
 
 impl ByCoverage {
-    /// For each operator of the suite, whether the backend has it.
-    pub fn new(is_present: impl Iterator<Item = bool>) -> Self {
-        Self(Steering::new(is_present).into())
+    /// For a suite of `count` operators, of which the backend has those at these positions.
+    pub fn new(count: usize, present: Vec<usize>) -> Self {
+        Self(Steering::new(count, present).into())
     }
 }
 
@@ -66,22 +67,17 @@ struct Steering {
 }
 
 impl Steering {
-    fn new(is_present: impl Iterator<Item = bool>) -> Self {
-        let is_present: Vec<_> = is_present.collect();
-        Self {
-            operators: is_present.iter().map(|_| Progress::default()).collect(),
-            present: (0..is_present.len()).filter(|&position| is_present[position]).collect(),
-            taken: 0,
-        }
+    fn new(count: usize, present: Vec<usize>) -> Self {
+        Self { operators: (0..count).map(|_| Progress::default()).collect(), present, taken: 0 }
     }
 
-    /// The index of the next case. Each operator gets one first, so that the report shows them all.
+    /// The index of the next case.  Each operator gets one first.
     fn next(&mut self) -> Option<u64> {
         let count = self.operators.len() as u64;
         let promises = self.present.iter().map(|&it| (self.operators[it].promise(), it));
-        let position = match self.taken < count {
-            true => self.taken as usize,
-            false => promises.max_by(|a, b| a.0.total_cmp(&b.0))?.1,
+        let position = match self.present.get(self.taken as usize) {
+            Some(&position) => position,
+            None => promises.max_by(|a, b| a.0.total_cmp(&b.0))?.1,
         };
         self.taken += 1;
         self.operators[position].taken += 1;
@@ -91,8 +87,8 @@ impl Steering {
     /// `call` is `None` if the backend left it alone. Crashes and hangs take long, so an
     /// operator that has them gets fewer cases.
     fn learn(&mut self, index: u64, call: Option<CallTraits>, took: Duration) {
-        let position = index % self.operators.len() as u64;
-        let progress = &mut self.operators[position as usize];
+        let position = Suite::position(index, self.operators.len());
+        let progress = &mut self.operators[position];
         progress.seconds += took.as_secs_f64();
         if let Some(call) = call {
             let kind = CallTraits { set: call.set.kinds(), ..call };
@@ -108,14 +104,14 @@ impl Steering {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::generate::Suite;
 
     #[test]
     fn time_goes_to_what_is_new_and_cheap_and_no_case_runs_twice() {
         let names = ["abs", "neg", "relu", "sin", "convolution"].map(String::from);
         let suite = Suite::new(&names, 1).unwrap();
         let name = |index: u64| suite.place(index).0.short_name;
-        let mut steering = Steering::new((0..5).map(|index| name(index) != "sin.out"));
+        let mut steering =
+            Steering::new(5, (0..5).filter(|&at| name(at as u64) != "sin.out").collect());
         let (mut counts, mut seen) = (HashMap::<_, u32>::new(), std::collections::HashSet::new());
         for _ in 0..4000 {
             let index = steering.next().unwrap();
@@ -124,7 +120,7 @@ mod tests {
             steering.learn(index, Some(CallTraits::of(&suite.case(index).case, 0)), took);
             *counts.entry(name(index)).or_default() += 1;
         }
-        assert_eq!(counts["sin.out"], 1);
+        assert!(!counts.contains_key("sin.out"));
         assert!(counts["neg.out"] * 20 < counts["abs.out"], "{counts:?}");
         assert!(counts["convolution.out"] > 2 * counts["relu.out"], "{counts:?}");
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::{Fixed, Schedule};
 use crate::case::{Case, Node, Role, Source, TensorId};
+use crate::check::Intake;
 use crate::generate::Suite;
 use crate::oracle::Problem;
 use crate::oracle::traits::{
@@ -25,6 +26,7 @@ const STRUCTURAL: [TraitSet; 9] =
 
 pub struct Delegated<'a> {
     suite: &'a Suite,
+    intake: Intake,
     /// Gives them one by one.
     candidates: Fixed<'a>,
     batch_size: usize,
@@ -34,18 +36,25 @@ pub struct Delegated<'a> {
 impl<'a> Delegated<'a> {
     pub fn new(
         suite: &'a Suite,
+        intake: Intake,
         batch_size: usize,
         index_at: impl Fn(u64) -> u64 + Sync + 'a,
     ) -> Self {
-        Self { suite, candidates: Fixed::new(1, index_at), batch_size, odds: Odds::default() }
+        Self {
+            suite,
+            intake,
+            candidates: Fixed::new(1, index_at),
+            batch_size,
+            odds: Odds::default(),
+        }
     }
 }
 
 impl Schedule for Delegated<'_> {
     fn next_batch(&self, wanted: &dyn Fn(u64) -> bool) -> Vec<u64> {
         std::iter::from_fn(|| self.candidates.next_batch(wanted).pop())
-            .map(|index| self.suite.half_as_layers(index))
-            .filter(|&index| self.odds.favour(&self.suite.case(index).case, index))
+            .map(|index| self.intake.case(self.suite, self.suite.half_as_layers(index)))
+            .filter_map(|(index, problem)| self.odds.favour(&problem.case, index).then_some(index))
             .take(self.batch_size)
             .collect()
     }
@@ -158,7 +167,7 @@ mod tests {
             CallTraits::of(case, 0).dtype == DType::F32
                 && case.nodes.iter().all(|node| node.operator.index % 5 == 0)
         };
-        let cases = (0..).map(|index| (index, suite.case(index).case));
+        let cases = suite.small_indices().map(|index| (index, suite.case(index).case));
         let mut taken = Vec::new();
         for (_, case) in cases.filter(|(index, case)| odds.favour(case, *index)).take(2000) {
             taken.extend(is_taken(&case).then_some(case.nodes[0].operator.index));
@@ -186,9 +195,11 @@ mod tests {
                     false => node.operator.index % 5 == 0,
                 }
         };
-        let cases = (0..).map(|index| (index, suite.case(suite.half_as_layers(index)).case));
+        let cases = suite
+            .small_indices()
+            .map(|index| (index, suite.case(suite.half_as_layers(index)).case));
         let mut taken = Vec::new();
-        for (_, case) in cases.filter(|(index, case)| odds.favour(case, *index)).take(1500) {
+        for (_, case) in cases.filter(|(index, case)| odds.favour(case, *index)).take(2500) {
             taken.extend(is_taken(&case).then_some(case.nodes[0].operator.short_name));
             odds.learn(&case, is_taken(&case));
         }

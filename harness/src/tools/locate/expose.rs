@@ -12,17 +12,18 @@ use opgauge_runtime::internal::worker::{File, Request};
 use opgauge_runtime::{OwnKernels, Tensor};
 
 use crate::backend::{Limits, Runner};
+use crate::case::Poison;
 use crate::case::Signature;
 use crate::format::pte::Model;
 use crate::format::pte::calls::{spread, tensor_index, written};
 use crate::format::pte::patch::Flat;
 use crate::ops::Operators;
-use crate::tensor::POISON;
 
 /// Untouched bytes on both sides of each tensor, which also keep it aligned.
 const GUARD: u64 = 64;
 /// Segments keep their offset within a page, as runtimes map them.
 const PAGE: usize = 4096;
+const POISON: u8 = Poison::Huge as u8;
 
 /// What the backend gave, by the index of the value.
 pub type Observed = HashMap<usize, Tensor>;

@@ -19,7 +19,7 @@ use crate::backend::{Limits, Target, Tools};
 use crate::check::Checker;
 use crate::findings::Finding;
 use crate::findings::shrink::Shrinker;
-use crate::format::pte::{Model, Poison};
+use crate::format::pte::{Model, StoredPoison};
 use crate::oracle::{Failing, Failure, Symptom, cause};
 use crate::support::interrupt::Interrupted;
 
@@ -44,7 +44,7 @@ pub struct Located {
     pub findings: Vec<Finding>,
     /// A failure of the whole model that could be pinned on no operator.
     pub unexplained: Option<Failure>,
-    pub poison: Poison,
+    pub poison: StoredPoison,
 }
 
 impl Locate<'_> {

@@ -11,6 +11,7 @@ use crate::format::pte::Model;
 use crate::format::pte::calls::{arguments, spread, tensor_index, written};
 use crate::ops::Operators;
 use crate::oracle::Forecast;
+use crate::tensor::Elements;
 use crate::tensor::dtype::DType;
 use crate::tensor::{Array, Number, row_major};
 
@@ -171,7 +172,7 @@ impl<'a> State<'a> {
     fn set(&mut self, value: usize, tensor: Tensor) -> Option<()> {
         let Value::Tensor(index) = self.values[value] else {
             let array = Array::from_tensor(&tensor);
-            self.values[value] = match (array.dtype, *array.data.first()?) {
+            self.values[value] = match (array.dtype, array.data.iter().next()?) {
                 (DType::Bool, flag) => Value::Bool(flag.to_f64() != 0.0),
                 (_, Number::Int(number)) => Value::Int(number),
                 (_, Number::Real(number)) => Value::Double(number),

@@ -73,7 +73,7 @@ pub enum Ran {
 }
 
 pub fn execute(checker: &mut Checker, case: &Case) -> Result<Ran> {
-    if checker.skip(case).is_some() {
+    if checker.intake.skip(case).is_some() {
         return Ok(Ran::Unsupported);
     }
     let Execution { mut reply, stray } = checker.execute(case, checker.limits.timeout)?;

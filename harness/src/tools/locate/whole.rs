@@ -10,6 +10,7 @@ use super::survey::{Ran, Suspect, execute, seen};
 use crate::check::{Checker, verdict_if_stopped};
 use crate::oracle::{Failing, Failure, Forecast, Symptom};
 use crate::tensor::Array;
+use crate::tensor::Elements;
 use crate::tensor::dtype::DType;
 
 /// Operators whose results differ from one run to the next.
@@ -30,11 +31,11 @@ fn difference(ours: &[Tensor], theirs: &[Tensor]) -> Option<String> {
         let largest = sizes.filter(|size| size.is_finite()).fold(0.0, f64::max);
         let share = if matches!(ours.dtype, DType::F16 | DType::BF16) { 0.1 } else { 0.01 };
         let is_near = |at: &usize| {
-            let (a, b) = (ours.data[*at], theirs.data[*at]);
+            let (a, b) = (ours.data.get(*at), theirs.data.get(*at));
             a == b || (a.to_f64() - b.to_f64()).abs() <= share * largest
         };
         let at = (0..ours.data.len()).find(|at| !is_near(at))?;
-        let [wanted, got] = [&ours, &theirs].map(|array| array.data[at].text(array.dtype));
+        let [wanted, got] = [&ours, &theirs].map(|array| array.data.get(at).text(array.dtype));
         Some(format!("element {at} of output {position} is {got}, not {wanted}"))
     })
 }

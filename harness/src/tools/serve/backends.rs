@@ -83,6 +83,7 @@ fn names_a_path(request: &Request) -> bool {
         method: _,
         executions: _,
         poison: _,
+        fence: _,
         memory_limit: _,
         own_kernels: _,
         timing: _,

@@ -79,12 +79,8 @@ fn operand<'a, T: Element>(tensor: TensorView<'a>, out: &TensorMeta) -> Result<S
 }
 
 /// Cuts a thread's part of the results into blocks, each with its position.
-fn blocks<'a, T>(
-    machine: &Machine,
-    position: usize,
-    part: &'a mut [T],
-) -> impl Iterator<Item = (usize, &'a mut [T])> {
-    (position..).step_by(machine.block).zip(part.chunks_mut(machine.block))
+fn blocks<T>(position: usize, part: &mut [T]) -> impl Iterator<Item = (usize, &mut [T])> {
+    (position..).step_by(BLOCK).zip(part.chunks_mut(BLOCK))
 }
 
 fn map<T: Element + Sync, U: Element + Send>(
@@ -99,7 +95,7 @@ fn map<T: Element + Sync, U: Element + Send>(
     let input = operand::<T>(input, &out)?;
     machine.split(out.data_mut()?, 1, cost, |position, part| {
         let mut buffer = [T::zeroed(); BLOCK];
-        for (position, results) in blocks(machine, position, part) {
+        for (position, results) in blocks(position, part) {
             let values = input.view(position, &mut buffer[..results.len()]);
             machine.vectorised(
                 #[inline(always)]
@@ -148,7 +144,7 @@ fn combine(
     let (left, right) = (operand(left, &out)?, operand(right, &out)?);
     machine.split(out.data_mut()?, 1, CHEAP, |position, part| {
         let [mut left_buffer, mut right_buffer] = [[0.0; BLOCK]; 2];
-        for (position, results) in blocks(machine, position, part) {
+        for (position, results) in blocks(position, part) {
             let left = left.view(position, &mut left_buffer[..results.len()]);
             let right = right.view(position, &mut right_buffer[..results.len()]);
             machine.vectorised(
@@ -173,7 +169,7 @@ fn choose(machine: &Machine, cx: &KernelContext) -> Result<Call> {
     machine.split(out.data_mut::<f32>()?, 1, CHEAP, |position, part| {
         let (mut flag_buffer, [mut set_buffer, mut clear_buffer]) =
             ([Bool(0); BLOCK], [[0.0; BLOCK]; 2]);
-        for (position, results) in blocks(machine, position, part) {
+        for (position, results) in blocks(position, part) {
             let flags = flags.view(position, &mut flag_buffer[..results.len()]);
             let if_set = if_set.view(position, &mut set_buffer[..results.len()]);
             let if_clear = if_clear.view(position, &mut clear_buffer[..results.len()]);

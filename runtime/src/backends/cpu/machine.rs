@@ -14,15 +14,12 @@ const SETTING: &str = "OPGAUGE_CPU";
 #[derive(Clone, Copy)]
 pub struct Machine {
     pub arch: Arch,
-    /// The least work that is worth a thread. The unit is the time to copy one element.
-    grain: usize,
-    /// How many elements of a product's right factor are packed at a time.
-    pub packed_elements: usize,
-    /// How many elements an elementwise operator takes at a time, at most [`BLOCK`].
-    pub block: usize,
 }
 
-/// Three blocks of this many elements leave most of a first-level cache free.
+/// The least work that is worth a thread. The unit is the time to copy one element.
+const GRAIN: usize = 1 << 15;
+
+/// How many elements an elementwise operator takes at a time. Three such blocks leave most of a first-level cache free.
 pub const BLOCK: usize = 1024;
 
 /// The elements in a cache line.
@@ -41,19 +38,16 @@ pub fn start_threads() {
 
 impl Machine {
     pub fn from_environment() -> Result<Self> {
-        // The packed elements take 192 KiB, which a second-level cache holds beside the rest.
-        let mut machine =
-            Self { arch: Arch::new(), grain: 1 << 15, packed_elements: 48 << 10, block: BLOCK };
+        let mut machine = Self { arch: Arch::new() };
         let setting = std::env::var_os(SETTING).unwrap_or_default();
         for word in setting.to_string_lossy().split_terminator(',') {
             match word {
                 "scalar" => machine.arch = Arch::Scalar,
                 "no-avx512" => machine.arch = without_avx512(machine.arch),
-                "split" => machine = Self { grain: 1, packed_elements: 80, block: 37, ..machine },
                 _ => {
                     return Err(error!(
                         InvalidArgument,
-                        "{SETTING}: {word:?} is not \"scalar\", \"no-avx512\" or \"split\""
+                        "{SETTING}: {word:?} is neither \"scalar\" nor \"no-avx512\""
                     ));
                 }
             }
@@ -68,7 +62,7 @@ impl Machine {
     }
 
     pub fn threads_for(&self, work: usize) -> usize {
-        match work / self.grain {
+        match work / GRAIN {
             0 | 1 => 1,
             wanted => POOL
                 .with(|pool| pool.as_ref().map_or(1, ThreadPool::current_num_threads))

@@ -18,6 +18,10 @@ const HEIGHT: usize = 6;
 /// The most panels of a block: enough to repay reading the left factor, and to leave it long rows.
 const MOST_PANELS: usize = 6;
 
+/// How many elements of the right factor are packed at a time. They take 192 KiB, which a second-level
+/// cache holds beside the rest.
+const PACKED_ELEMENTS: usize = 48 << 10;
+
 /// Multiplications that take about as long as copying an element.
 const PRODUCTS_IN_UNIT: usize = 8;
 
@@ -65,7 +69,7 @@ impl Product {
             blocks => (blocks, 1),
         };
         let widest = panels.div_ceil(across);
-        let layers = depth.div_ceil((machine.packed_elements / (widest * WIDTH)).max(1));
+        let layers = depth.div_ceil((PACKED_ELEMENTS / (widest * WIDTH)).max(1));
         let lines = widest * depth.div_ceil(layers) + 1;
         let workspaces = cx.temp::<Line>(threads.min(batch * across * down) * lines)?;
 

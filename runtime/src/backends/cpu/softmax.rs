@@ -1,6 +1,7 @@
 //! Softmax and its logarithm.
 
 use super::keys::ONE_TO_ONE;
+use super::machine::BLOCK;
 use super::machine::Machine;
 use super::{Call, Family, functions, lanes};
 use crate::backends::common::{DimSet, Output, load_lanes, to_dim};
@@ -24,7 +25,7 @@ fn softmax(machine: &Machine, cx: &KernelContext, logarithmic: bool) -> Result<C
     let (elements, len) =
         (load_lanes(cx, input, DType::F32, along)?, along.lane_len(input.sizes()));
     // Short lanes are taken several at a time, so that the exponentials run over whole vectors.
-    let group = (machine.block / len).max(1) * len;
+    let group = (BLOCK / len).max(1) * len;
     machine.split(out.elements(), len, COST, |position, part| {
         for (values, results) in elements[position..].chunks(group).zip(part.chunks_mut(group)) {
             machine.vectorised(

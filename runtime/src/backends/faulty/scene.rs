@@ -95,6 +95,7 @@ impl<'a, 'c> Scene<'a, 'c> {
             args: &args,
             temp: self.context.temp,
             trace: None,
+            arena_fill: self.context.arena_fill,
         })?;
         values.release();
         self.tensor_mut(out)?.meta = values.peek(out, |view| view.meta().clone())?;

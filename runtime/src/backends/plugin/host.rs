@@ -16,7 +16,7 @@ pub type Entry = unsafe extern "C" fn(PluginKernel, *const Host, *const State);
 type Answer<'a, T> = &'a mut MaybeUninit<T>;
 
 const TEMP_ALIGNMENT: usize = 64;
-/// Fills temporary memory, so that a kernel which counts on zeros fails here as it would on a device.
+/// For a method whose memory has no poison.
 const TEMP_POISON: u8 = 0x7b;
 
 #[repr(C)]
@@ -165,7 +165,14 @@ unsafe extern "C" fn tensor(
                 let entry = context.tensors(arg)?.optional(item)?;
                 return Ok(entry.map_or(Tensor::ABSENT, Tensor::reading));
             }
-            (READ, _) => return context.tensor(arg).map(Tensor::reading),
+            // C may read what it writes, so it gets no copy.
+            (READ, _) => {
+                let input = Tensor::reading(context.tensor(arg)?);
+                return Ok(Tensor {
+                    data: context.shared_address(arg).unwrap_or(input.data),
+                    ..input
+                });
+            }
             (WRITE, Ok(item)) => context.tensors(arg)?.output(item)?,
             (WRITE, _) => context.output(arg)?,
             _ => return context.peek(arg, |view| Tensor::new(&view, ptr::null_mut())),
@@ -187,8 +194,11 @@ unsafe extern "C" fn tensor(
 
 extern "C" fn temp(state: &State, bytes: usize, answer: Answer<*mut u8>) -> c_int {
     let block = state.context.temp::<u8>(bytes.saturating_add(TEMP_ALIGNMENT)).map(|block| {
-        block.fill(TEMP_POISON);
         let gap = block.as_ptr().addr().wrapping_neg() % TEMP_ALIGNMENT;
+        // A kernel that counts on zeros fails here as it would on a device. The low bytes differ from
+        // the arena's, so that what it copies from here does not look unwritten.
+        let poison = state.context.arena_fill.unwrap_or(TEMP_POISON);
+        block[gap..].as_chunks_mut().0.fill([poison ^ 6, poison]);
         block[gap..].as_mut_ptr()
     });
     state.reply(answer, block)

@@ -8,19 +8,14 @@ use crate::oracle::judge::judge;
 use crate::oracle::traits::{CallTraits, TraitSet};
 use crate::oracle::{Problem, Verdict};
 use crate::tensor::dtype::{DType, DTypes, INDICES};
-use crate::tensor::element_count;
 
 /// How many generated cases are looked at.
-const SAMPLE: u64 = 2500;
+const SAMPLE: usize = 2500;
 /// In all the tensors of a case, so that a person can read it.
 const MOST_ELEMENTS: usize = 400;
 /// A case of fewer says little about a kernel's loops.
 const TELLING_ELEMENTS: usize = 12;
 const MOST_TITLE_LEN: usize = 60;
-
-fn elements(case: &Case) -> usize {
-    case.tensors.iter().map(|tensor| element_count(&tensor.shape)).sum()
-}
 
 /// Each fixture's title and text, the plainest first.
 pub fn choose(operator: &'static Signature, dtype: DType) -> Vec<(String, String)> {
@@ -29,36 +24,40 @@ pub fn choose(operator: &'static Signature, dtype: DType) -> Vec<(String, String
     let others = if is_complete(operator, dtype) { DTypes::default() } else { others };
     let is_in_scope = |case: &Case| {
         let (node, dtype_of) = (&case.nodes[0], |id: usize| case.tensors[id].dtype);
+        // A plugin gets dense tensors.
         case.nodes.len() == 1
-            && elements(case) <= MOST_ELEMENTS
+            && !case.memory.placement.is_view()
+            && case.elements() <= MOST_ELEMENTS
             && node.subject().map(dtype_of) == Some(dtype)
             && node.operands().all(|id| others.with(dtype).contains(dtype_of(id)))
     };
-    let mut candidates: Vec<_> = (0..SAMPLE)
+    let mut candidates: Vec<_> = suite
+        .small_indices()
+        .take(SAMPLE)
         .map(|index| suite.case(index))
         .filter(|problem| is_in_scope(&problem.case))
         .map(|problem| (CallTraits::of(&problem.case, 0), problem))
         .collect();
     // With the fewest traits first, each fixture tends to add one.
     candidates.sort_by_key(|(traits, Problem { case, .. })| {
-        (traits.set.triggers().count(), elements(case) < TELLING_ELEMENTS, elements(case))
+        (traits.set.triggers().count(), case.elements() < TELLING_ELEMENTS, case.elements())
     });
 
     let (mut seen, mut fixtures) = (TraitSet::NONE, Vec::new());
     for (traits, Problem { mut case, forecast }) in candidates {
-        let new = traits.set.without(seen);
+        let new = traits.set.without_extent().without(seen);
         if (new == TraitSet::NONE && !fixtures.is_empty()) || !is_decided(&case, &forecast) {
             continue;
         }
         seen = seen | new;
         for step in 0..forecast.steps.len() {
-            case.steps[step].expected = forecast.expectations(&case, step);
+            case.steps[step].expected = forecast.expectations(&case, step, MOST_ELEMENTS);
         }
         let label = Condition::new(new, DTypes::default()).label(operator);
         let words: Vec<_> = label.split(|c: char| !c.is_ascii_alphanumeric()).collect();
         let title =
             if label.is_empty() { "ordinary".into() } else { words.join("-").to_lowercase() };
-        let comment = Condition::new(traits.set, DTypes::of(&[dtype]));
+        let comment = Condition::new(traits.set.without_extent(), DTypes::of(&[dtype]));
         fixtures.push((
             format!("{:02}-{title:.MOST_TITLE_LEN$}", fixtures.len() + 1),
             case.fixture(&comment.text(operator)),

@@ -95,6 +95,11 @@ impl Planner {
             NotSupported,
             "a branch or loop would have to wait for the device"
         );
+        ensure!(
+            plan.shared_operands(&plan.originals()).iter().all(Vec::is_empty),
+            NotSupported,
+            "a shader cannot write the memory that it reads"
+        );
         let method = program.load_method_with(name, &self.registry, options)?;
         ensure!(
             !method.is_traced(),
