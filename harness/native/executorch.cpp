@@ -1,6 +1,6 @@
 // The `executorch` backend: a worker for the real runtime, built against the installed wheel.
 // It speaks the part of TVM RPC that the harness uses. The first process only forks, and its child
-// serves, so a crash costs a fork. The only argument is ExecuTorch's version.
+// serves, so a crash costs a fork. The arguments are ExecuTorch's version, and libraries to load.
 
 #include <executorch/extension/data_loader/buffer_data_loader.h>
 #include <executorch/extension/data_loader/mmap_data_loader.h>
@@ -13,6 +13,7 @@
 #include <executorch/runtime/executor/program.h>
 #include <executorch/runtime/kernel/operator_registry.h>
 #include <executorch/runtime/platform/runtime.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -452,10 +453,15 @@ int main(int argc, char** argv) {
   // child starts with an empty buffer.
   FILE* input = fdopen(dup(STDIN_FILENO), "rb");
   const int output = dup(STDOUT_FILENO);
-  if (argc != 2 || !input || dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 2;
+  if (argc < 2 || !input || dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 2;
   static char input_buffer[1 << 16];
   std::setvbuf(input, input_buffer, _IOFBF, sizeof input_buffer);
   et::runtime_init();
+  for (int library = 2; library < argc; ++library) {
+    if (dlopen(argv[library], RTLD_NOW | RTLD_GLOBAL)) continue;
+    std::fprintf(stderr, "%s\n", dlerror());
+    return 2;
+  }
   for (;;) {
     const pid_t child = fork();
     if (child == 0) {

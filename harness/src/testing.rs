@@ -30,7 +30,7 @@ use crate::generate::Suite;
 use crate::ops::Operators;
 use crate::oracle::{Problem, Skip, Verdict};
 use crate::report::{Kind, Report, Required};
-use crate::run::{Excuses, Run, Unjudged};
+use crate::run::{Budget, Excuses, Run, Unjudged, fit_mix};
 use crate::support::interrupt::{self, Interrupted};
 use crate::support::text::{printable, printable_lines, to_stderr};
 use crate::trace;
@@ -218,7 +218,7 @@ impl Subject {
                     .is_ok_and(|it| !it.verdict.is_judged() && !self.is_lost(&stored, &it.verdict))
             }),
             Test::Operator(operator) => {
-                let suite = Suite { operators: vec![operator], seed: self.settings.seed };
+                let suite = Suite::of_one(operator, self.settings.seed);
                 let intake = checker.intake.clone();
                 let is_unjudged = |index| {
                     let (_, Problem { case, forecast }) = intake.case(&suite, index);
@@ -285,7 +285,8 @@ impl Subject {
 
     fn run(&self, operator: &'static Signature) -> Result<Completion> {
         let (start, backend) = (Instant::now(), &self.backend);
-        let suite = Suite { operators: vec![operator], seed: self.settings.seed };
+        let mut suite = Suite::of_one(operator, self.settings.seed);
+        fit_mix(&mut suite, backend, Budget::Cases(self.settings.cases), 1)?;
         let run = Run::plain(backend, &suite, self.settings.cases, self.limits());
         let results = run.execute()?;
         let mut report = Report::of_run(&run, &results);

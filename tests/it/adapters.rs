@@ -336,6 +336,10 @@ partitioner.delegation_spec = partitioner.delegation_spec._replace(backend_id="A
 
 #[rstest]
 #[case("other = 1", "mine.py does not define `partitioner`")]
+#[case(
+    "partitioner = None\ndef quantiser(): pass",
+    "`quantiser` is no hook; did you mean `quantizer`?"
+)]
 #[case(WITHOUT_RUNTIME, "have the partitioner's file load the library")]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
 fn what_a_delegates_file_lacks_is_named(#[case] source: &str, #[case] complaint: &str) {

@@ -12,7 +12,7 @@ pub const NEGATE: &str =
 fn exported_programs_give_pytorchs_answers() {
     let sandbox = Sandbox::new();
     sandbox.opgauge("check @tests/programs --json check.json").exits(0);
-    assert_eq!(count(&sandbox.json("check.json"), "pass"), 33);
+    assert_eq!(count(&sandbox.json("check.json"), "pass"), 55);
 }
 
 #[test]
@@ -86,7 +86,9 @@ fn every_fixture_is_decided_on_portable() {
     let sandbox = Sandbox::new();
     sandbox.opgauge("check @fixtures --json check.json").exits(0);
     let fixtures = glob::glob(repository("fixtures/**/*.case").to_str().unwrap()).unwrap().count();
-    assert_eq!(count(&sandbox.json("check.json"), "pass"), fixtures as u64);
+    // Only an exported program can refuse `exporter/constrained-size.case`.
+    let report = sandbox.json("check.json");
+    assert_eq!([count(&report, "pass"), count(&report, "unsupported")], [fixtures as u64 - 1, 1]);
 }
 
 /// A chain of `tensors - 1` calls.

@@ -51,8 +51,14 @@ fn no_tool_imports_another() {
 fn the_oracle_takes_only_plain_types_from_the_runtime() {
     const ALLOWED: [&str; 2] =
         ["use opgauge_runtime::MAX_RANK;", "pub use opgauge_runtime::DType;"];
-    let patterns =
-        ["ops/*.rs", "bound/*.rs", "oracle/forecast.rs", "tensor/dtype.rs", "tensor/float.rs"];
+    let patterns = [
+        "ops/**/*.rs",
+        "bound/*.rs",
+        "oracle/forecast.rs",
+        "oracle/liberties.rs",
+        "tensor/dtype.rs",
+        "tensor/float.rs",
+    ];
     let files: Vec<_> = patterns
         .iter()
         .flat_map(|pattern| {

@@ -23,6 +23,7 @@ mod peers;
 mod plugins;
 mod processes;
 mod programs;
+mod quantized;
 mod released;
 mod reports;
 mod right_kernels;

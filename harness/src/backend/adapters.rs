@@ -44,26 +44,43 @@ pub fn export_check(python: &Path) -> Result<Vec<OsString>> {
     Ok(launch(python, &folder, "export_check"))
 }
 
+/// The words that start a worker.
+type Words = Vec<OsString>;
+
 /// The C++ adapter where the wheel has a runtime library and there is a compiler, else the Python one.
-pub fn executorch(python: &Path) -> Result<Vec<OsString>> {
+/// With it comes one that loads the kernels of language models too, if the wheel has those.
+pub fn executorch(python: &Path) -> Result<(Words, Option<Words>)> {
     let folder = unpack()?;
-    let (version, package) = locate(python, &folder, "executorch", "executorch==1.6.0")?;
+    let Package { version, folder: package, libpython } =
+        locate(python, &folder, "executorch", "executorch==1.6.0")?;
+    let llm = Some(package.join("extension/llm/custom_ops/libcustom_ops_aot_lib.so"))
+        .filter(|it| it.is_file());
+    let bindings = [launch(python, &folder, "bindings"), vec![(&version).into()]].concat();
+    let llm_bindings = llm.as_ref().map(|_| [&bindings[..], &["llm".into()]].concat());
     if package.join("lib/libexecutorch.so").is_file() {
         match build(&folder, &package, &version) {
-            Ok(adapter) => return Ok(vec![adapter.into(), version.into()]),
+            Ok(adapter) => {
+                let words: Words = vec![adapter.into(), version.into()];
+                // That library refers to Python's symbols, though it never starts an interpreter.
+                let with_llm = libpython
+                    .zip(llm)
+                    .map(|(python, llm)| [&words[..], &[python.into(), llm.into()]].concat());
+                return Ok((words, with_llm.or(llm_bindings)));
+            }
             Err(error) if error.is::<Interrupted>() => return Err(error),
             Err(error) => crate::support::text::note(format_args!(
                 "using ExecuTorch's slower Python bindings, as the C++ adapter cannot be built: {error:#}"
             )),
         }
     }
-    Ok([launch(python, &folder, "bindings"), vec![version.into()]].concat())
+    Ok((bindings, llm_bindings))
 }
 
-/// Changes with the installed ExecuTorch's exporter for XNNPACK: its data files and tools too, which
+/// Changes with the installed ExecuTorch's exporter and XNNPACK's: their data files and tools too, which
 /// the exporter does not list among what it has loaded.
-pub fn xnnpack_version(python: &Path) -> Result<String> {
-    let (version, package) = locate(python, &unpack()?, "executorch", "executorch==1.6.0")?;
+pub fn exporter_version(python: &Path) -> Result<String> {
+    let Package { version, folder: package, .. } =
+        locate(python, &unpack()?, "executorch", "executorch==1.6.0")?;
     let files = stamps(&package, &["backends/xnnpack", "data/bin", "exir"]);
     let variables = ["FLATC_EXECUTABLE", "PYTHONPATH"].map(env::var_os);
     Ok(digest((python, version, files, variables)))
@@ -116,13 +133,15 @@ fn output_of(command: Command) -> Result<String> {
     }
 }
 
-/// A package's version and folder, found without importing it.
-fn locate(
-    python: &Path,
-    adapters: &Path,
-    package: &str,
-    requirement: &str,
-) -> Result<(String, PathBuf)> {
+struct Package {
+    version: String,
+    folder: PathBuf,
+    /// The interpreter's shared library, if it has one.
+    libpython: Option<PathBuf>,
+}
+
+/// Finds a package without importing it.
+fn locate(python: &Path, adapters: &Path, package: &str, requirement: &str) -> Result<Package> {
     let advice = format!(
         "Install it with\n    pip install {requirement}\nor name an interpreter that has it with --python or OPGAUGE_PYTHON."
     );
@@ -137,7 +156,8 @@ fn locate(
     let found = output.lines().find_map(|line| line.strip_prefix("found ")?.split_once(' '));
     let (version, folder) =
         found.with_context(|| format!("{} has no {package}. {advice}", python.display()))?;
-    Ok((version.into(), folder.into()))
+    let libpython = output.lines().find_map(|line| line.strip_prefix("libpython ")).map(Into::into);
+    Ok(Package { version: version.into(), folder: folder.into(), libpython })
 }
 
 /// For the word after a launcher such as `ccache`.
@@ -191,7 +211,11 @@ fn build(adapters: &Path, package: &Path, version: &str) -> Result<PathBuf> {
         "-lexecutorch_threadpool",
         "-lexecutorch_kernels_optimized",
         "-lexecutorch_backend_xnnpack",
+        "-ldl",
     ]);
+    if libraries.join("libexecutorch_kernels_quantized.so").is_file() {
+        command.arg("-lexecutorch_kernels_quantized");
+    }
     output_of(command)?;
     fs::rename(built, &adapter).with_context(|| adapter.display().to_string())?;
     Ok(adapter)

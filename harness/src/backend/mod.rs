@@ -3,8 +3,8 @@
 mod adapters;
 
 mod command;
-mod delegate;
 mod digest;
+mod executorch;
 mod local;
 pub mod remote;
 mod runner;
@@ -16,12 +16,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use command::CommandLine;
-use delegate::Delegate;
+use executorch::ExecuTorch;
 use local::Launch;
 pub use local::{Local, WORKER_VARIABLE, serve_built_in};
 use opgauge_runtime::internal::worker::Reply;
 use remote::Remote;
-pub use runner::{Description, Export, Runner};
+pub use runner::{Description, Export, Parts, Runner};
 pub use spec::{Capabilities, Spec};
 
 use crate::case::Case;
@@ -97,7 +97,7 @@ pub struct Target {
 enum Launcher {
     Local(Launch),
     Command(CommandLine),
-    Delegate(Arc<Delegate>),
+    ExecuTorch(Arc<ExecuTorch>),
     Remote(Remote),
 }
 
@@ -114,13 +114,12 @@ impl Target {
                 local(vec![this.into(), "worker".into(), name.into()])
             }
             Spec::Worker(program) => local(vec![program.into()]),
-            Spec::ExecuTorch => local(adapters::executorch(python)?),
+
             Spec::Torch => local(adapters::torch(python)?),
             Spec::Python(file) => local(adapters::users_file(python, "function", name, file)?),
             Spec::Command(line) => Launcher::Command(CommandLine::new(line, tools)?),
-            Spec::Xnnpack => Launcher::Delegate(Delegate::new(name, None, python)?.into()),
-            Spec::Delegate(file) => {
-                Launcher::Delegate(Delegate::new(name, Some(file), python)?.into())
+            Spec::ExecuTorch | Spec::Xnnpack | Spec::Delegate(_) => {
+                Launcher::ExecuTorch(ExecuTorch::new(name, &spec, python)?.into())
             }
             Spec::Remote(address, _) => Launcher::Remote(Remote::new(name, address)?),
         };
@@ -161,6 +160,16 @@ impl Target {
         })
     }
 
+    /// Whether it is a delegate whose file has `quantizer()`. To tell, the exporters of `jobs` runners are started.
+    pub fn has_quantizer(&self, jobs: usize) -> Result<bool> {
+        match (&self.spec, &self.launcher) {
+            (Spec::Delegate(_), Launcher::ExecuTorch(executorch)) => {
+                executorch.exporters.have_quantizer(jobs)
+            }
+            _ => Ok(false),
+        }
+    }
+
     pub fn start(&self) -> Result<Box<dyn Runner>> {
         self.start_spooling(None)
     }
@@ -170,7 +179,7 @@ impl Target {
         Ok(match &self.launcher {
             Launcher::Local(launch) => Box::new(Launch { spool, ..launch.clone() }.start()?),
             Launcher::Command(line) => Box::new(line.start()?),
-            Launcher::Delegate(delegate) => Box::new(delegate.start()?),
+            Launcher::ExecuTorch(executorch) => Box::new(executorch.start()?),
             Launcher::Remote(remote) => Box::new(remote.start()?),
         })
     }

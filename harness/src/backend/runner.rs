@@ -8,6 +8,8 @@ use anyhow::Result;
 use opgauge_runtime::internal::Exit;
 use opgauge_runtime::internal::worker::{PROTOCOL, PTE, Reply, Request, Stop};
 
+use serde::{Deserialize, Serialize};
+
 use crate::support::text::printable;
 
 /// Carries out requests, one at a time.
@@ -46,6 +48,23 @@ pub trait Runner: Send {
     fn was_batched(&self) -> bool {
         false
     }
+
+    /// How the last request's program was split, if a partitioner did that.
+    fn parts(&self) -> Option<&Parts> {
+        None
+    }
+
+    /// What the backend's own quantizer makes of each graph, as a fixture, or why it makes nothing.
+    fn quantize(&mut self, graphs: &[Vec<u8>]) -> Result<Vec<Result<String, String>>> {
+        Ok(vec![Err("the backend has no quantizer".into()); graphs.len()])
+    }
+}
+
+/// The names of the operators that a delegate took, and of those that it left out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Parts {
+    pub inside: Vec<String>,
+    pub outside: Vec<String>,
 }
 
 /// How far the export of a program may differ from a user's, once some have been prepared.
@@ -56,6 +75,8 @@ pub enum Export {
     /// Only the latter.
     Alone,
     Stock,
+    /// As a user would with no partitioner.
+    Undelegated,
 }
 
 /// What a backend says of itself.

@@ -53,6 +53,8 @@ pub struct Capabilities {
     /// It is PyTorch, whose known bugs the oracle marks.
     pub is_reference: bool,
     pub uses_python: bool,
+    /// It can put a case through ExecuTorch's exporter.
+    pub has_exporter: bool,
     /// The bytes after an input that it may read, unless an expectation file says otherwise.
     pub padding: u32,
     /// How many programs [`Runner::prepare`](super::Runner::prepare) should get at once.
@@ -111,7 +113,6 @@ impl Spec {
             (Self::Python(_) | Self::Xnnpack | Self::Delegate(_), _) => seconds(10),
             (Self::Command(_) | Self::Remote(..) | Self::BuiltIn(_) | Self::Plugin(_), _) => None,
         };
-        let is_wgsl = *self.innermost() == Self::BuiltIn("webgpu");
         let exports = matches!(self, Self::Xnnpack | Self::Delegate(_));
         let uses_python = match self {
             Self::ExecuTorch
@@ -130,7 +131,12 @@ impl Spec {
             padding: if *self.innermost() == Self::Xnnpack { XNNPACK_PADDING } else { 0 },
             // A command or a device may be slow for any reason.
             timeout: timeout.unwrap_or(Duration::from_secs(30)),
-            numerics: if is_wgsl { Numerics::WGSL } else { Numerics::STRICT },
+            numerics: match self.innermost() {
+                Self::BuiltIn("webgpu") => Numerics::WGSL,
+                Self::Xnnpack => Numerics::XNNPACK,
+                _ => Numerics::STRICT,
+            },
+            has_exporter: exports || *self == Self::ExecuTorch,
             traces: matches!(self, Self::BuiltIn(_) | Self::Plugin(_) | Self::Worker(_)),
             is_reference: *self.innermost() == Self::Torch,
             batch_size: if exports { EXPORTED_TOGETHER } else { 1 },

@@ -135,7 +135,9 @@ impl Cell {
             Self::Int(_) => false,
             Self::Any => true,
             Self::Real(bound) if bound.lo >= bound.hi => false,
-            Self::Real(bound) if is_integral(dtype) => bound.hi - bound.lo > 4.0,
+            Self::Real(bound) if is_integral(dtype) => {
+                bound.hi - bound.lo > (1e-5 * bound.magnitude()).clamp(4.0, 1e5)
+            }
             Self::Real(bound) => {
                 let max = Format::of(dtype).max();
                 let finite = bound.within(-max, max);

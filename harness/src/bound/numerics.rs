@@ -34,6 +34,16 @@ pub struct Numerics {
     pub finite_only: bool,
     /// Each elementary function may be as inaccurate as WGSL lets its built-in one be.
     pub wgsl_functions: bool,
+    /// The bias of a quantized product may be rounded to the unit of its integer sum.
+    pub integer_bias: bool,
+    /// A quantized call may rescale by fixed-point multipliers of this many bits.
+    pub multiplier_bits: Option<u8>,
+    /// Rescaling may round twice, which errs by up to a quarter of a step.
+    pub double_rounding: bool,
+    /// Dynamic quantization may choose scales of its own, no coarser than the graph's.
+    pub scales_by_row: bool,
+    /// The scales of groups of weights may be rounded to `bf16`.
+    pub bf16_scales: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,11 +75,34 @@ impl Numerics {
         any_zero_sign: false,
         finite_only: false,
         wgsl_functions: false,
+        integer_bias: false,
+        multiplier_bits: None,
+        double_rounding: false,
+        scales_by_row: false,
+        bf16_scales: false,
+    };
+
+    /// XNNPACK's ways with quantized graphs.
+    pub const XNNPACK: Self = Self {
+        integer_bias: true,
+        multiplier_bits: Some(21),
+        scales_by_row: true,
+        bf16_scales: true,
+        ..Self::STRICT
     };
 
     /// WGSL's rules, except that infinities and NaNs are demanded, which it lets a device ignore.
     pub const WGSL: Self =
         Self { division_ulps: 2.5, flush_to_zero: true, wgsl_functions: true, ..Self::STRICT };
+
+    /// Whether it takes any liberty with quantized graphs.
+    pub fn has_integer_liberties(self) -> bool {
+        self.integer_bias
+            || self.multiplier_bits.is_some()
+            || self.double_rounding
+            || self.scales_by_row
+            || self.bf16_scales
+    }
 
     /// Fast maths and WGSL both leave the sign of zero open.
     pub fn signs_zeros(self) -> bool {

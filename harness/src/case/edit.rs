@@ -1,6 +1,6 @@
 //! Changes to the shape of a case. They leave its results to be declared again by `Forecast::fit`.
 
-use super::{Arg, Case, Kind, Role, Source, TensorId};
+use super::{Arg, Case, Kind, Node, Role, Source, Stage, TensorId};
 use crate::tensor::dtype::{DType, parts};
 use crate::tensor::{
     Array, Class, Drawn, Elements, MOST_LISTED, Number, Order, Shape, element_count, flatten,
@@ -64,7 +64,7 @@ impl Case {
         for (node, call) in self.nodes.iter().enumerate() {
             for (arg, parameter) in call.operator.parameters.iter().enumerate() {
                 if matches!(parameter.kind, Kind::Int | Kind::Ints)
-                    && !matches!(parameter.role, Role::Dim | Role::Order)
+                    && !matches!(parameter.role, Role::Dim | Role::Order | Role::Limit)
                 {
                     let values = call.args[arg].clone().ints_mut().to_vec();
                     knobs.extend(
@@ -197,53 +197,39 @@ impl Case {
         }
     }
 
-    /// Changes the dtype of every tensor of data that has `from`.
+    /// Gives a call's scales and the like the dtypes that they have in an ordinary call.
+    pub fn retype_as_usual(&mut self, node: &Node) {
+        for (parameter, arg) in node.operator.parameters.iter().zip(&node.args) {
+            arg.tensors().zip(parameter.dtype).for_each(|(id, dtype)| self.retype(id, dtype));
+        }
+    }
+
+    /// Changes the dtype of every tensor of data that has `from`, and each argument that names the dtype of steps.
     pub fn retype_all(&mut self, from: DType, to: DType) {
-        let steers = self.mask(self.steering());
+        let args =
+            self.nodes.iter().flat_map(|node| node.operator.parameters.iter().zip(&node.args));
+        let typed = args
+            .filter(|(parameter, _)| parameter.dtype.is_some())
+            .flat_map(|(_, arg)| arg.tensors());
+        let steers = self.mask(self.steering().chain(typed));
+        for Node { operator, args, .. } in
+            self.nodes.iter_mut().filter(|it| it.operator.stage == Some(Stage::Dequantize))
+        {
+            let named = operator
+                .parameters
+                .iter()
+                .position(|it| it.kind == Kind::DType)
+                .map(|arg| &mut args[arg]);
+            let [old, new] = [from, to].map(|dtype| Arg::Number(Number::Int(dtype as i64)));
+            if let Some(arg) = named.filter(|arg| **arg == old) {
+                *arg = new;
+            }
+        }
         for id in 0..self.tensors.len() {
             if self.tensors[id].dtype == from && !steers[id] {
                 self.retype(id, to);
             }
         }
-    }
-
-    /// Takes a node out. Those of its results that others read become inputs, holding what `contents` gives.
-    pub fn remove_node(
-        &mut self,
-        position: usize,
-        contents: impl Fn(TensorId) -> Option<Array>,
-    ) -> Option<()> {
-        let removed = self.nodes.remove(position);
-        for &id in &removed.results {
-            if self.nodes.iter().any(|node| node.operands().any(|operand| operand == id)) {
-                self.make_input(id, &contents(id)?);
-            }
-        }
-        self.outputs.retain(|id| !removed.results.contains(id));
-        let unseen: Vec<_> =
-            self.sinks().into_iter().filter(|id| !self.outputs.contains(id)).collect();
-        self.outputs.extend(unseen);
-        self.drop_unused();
-        Some(())
-    }
-
-    /// One node on its own, with `contents` giving the operands that other nodes made.
-    pub fn cut_out(
-        &self,
-        position: usize,
-        contents: impl Fn(TensorId) -> Option<Array>,
-    ) -> Option<Self> {
-        let node = self.nodes[position].clone();
-        let mut alone =
-            Self { outputs: node.written().collect(), nodes: vec![node], ..self.clone() };
-        alone.steps.iter_mut().for_each(|step| step.expected.clear());
-        for id in self.nodes[position].operands() {
-            if matches!(alone.tensors[id].source, Source::Result) {
-                alone.make_input(id, &contents(id)?);
-            }
-        }
-        alone.drop_unused();
-        Some(alone)
     }
 }
 

@@ -1,18 +1,22 @@
 //! A test case as plain data: tensors, operator calls, and the inputs of each execution.
 
 mod edit;
+mod export;
+mod graph;
 mod lex;
 mod memory;
 mod parse;
 mod print;
+mod quantized;
 mod recipe;
 mod signature;
 
 pub use edit::{Keep, Knob, redraw, resized};
+pub use export::Export;
 pub use memory::{Memory, Placement, Poison, View};
 pub use parse::{MAX_FIXTURE_BYTES, parse};
 pub use print::ramp;
-pub use signature::{Kind, Parameter, Results, Role, Set, Signature};
+pub use signature::{Kind, Parameter, Results, Role, Set, Signature, Stage};
 
 use opgauge_runtime::Tensor;
 
@@ -33,6 +37,10 @@ pub struct Case {
     /// Executions of one loaded method; at least one.
     pub steps: Vec<Step>,
     pub memory: Memory,
+    /// It goes through ExecuTorch's exporter, on a backend that has that.
+    pub export: Option<Export>,
+    /// It stands for the graph that the backend's own quantizer makes of it.
+    pub awaits_quantizer: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,7 +105,7 @@ impl Arg {
         one.into_iter().chain(many.iter().flatten().copied())
     }
 
-    fn rename(&mut self, new_id: impl Fn(TensorId) -> TensorId) {
+    pub fn rename(&mut self, new_id: impl Fn(TensorId) -> TensorId) {
         match self {
             Self::Tensor(id) => *id = new_id(*id),
             Self::Tensors(ids) => ids.iter_mut().flatten().for_each(|id| *id = new_id(*id)),

@@ -95,11 +95,13 @@ impl<'a> Parser<'a> {
         if !KEYWORDS.contains(&word) {
             let declares =
                 matches!(self.lexer.second(), Token::Word(next) if dtype::parse(next).is_some());
-            // It is no keyword, so that a tensor may have this name.
-            if word == "memory" && !declares {
-                return self.memory();
+            // These are no keywords, so that a tensor may have such a name.
+            match word {
+                "memory" if !declares => return self.memory(),
+                "export" if !declares => return self.export(),
+                _ => {}
             }
-            let misspelt = suggestion(word, KEYWORDS.into_iter().chain(["memory"]));
+            let misspelt = suggestion(word, KEYWORDS.into_iter().chain(["memory", "export"]));
             if !declares && self.lexer.second() != Token::Mark('(') && !misspelt.is_empty() {
                 return position.error(format!("unknown statement {}{misspelt}", self.lexer.token));
             }
@@ -231,6 +233,37 @@ impl<'a> Parser<'a> {
                 return Ok(());
             }
         }
+    }
+
+    fn export(&mut self) -> Parsed<()> {
+        enum Setting {
+            ControlFlow,
+            Methods,
+            MultipleOf,
+        }
+        self.lexer.advance();
+        let export = self.case.export.get_or_insert_default();
+        while !matches!(self.lexer.token, Token::Newline | Token::End) {
+            let settings = vec![
+                ("control_flow", Setting::ControlFlow),
+                ("methods", Setting::Methods),
+                ("multiple_of", Setting::MultipleOf),
+            ];
+            match choice(&mut self.lexer, "setting of the export", settings)? {
+                Setting::ControlFlow => export.control_flow = true,
+                Setting::Methods => export.methods = true,
+                Setting::MultipleOf => {
+                    self.lexer.expect('(')?;
+                    let factor = |word: &str| word.parse().ok().filter(|&factor| factor > 1);
+                    export.multiple_of = Some(self.lexer.word("a whole number over 1", factor)?);
+                    self.lexer.expect(')')?;
+                }
+            }
+            if !self.lexer.eat(Token::Mark(',')) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// A setting that has no effect would make a test that checks less than it says.

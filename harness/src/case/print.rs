@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use super::{Arg, Case, Kind, Memory, Node, Parameter, Placement, Poison, Source, Step, TensorId};
+use super::{
+    Arg, Case, Export, Kind, Memory, Node, Parameter, Placement, Poison, Source, Step, TensorId,
+};
 use crate::tensor::dtype::DType;
 use crate::tensor::{Array, Class, Drawn, Elements, Layout, Number, Typed, bracketed};
 
@@ -105,6 +107,7 @@ impl Printer<'_> {
         }
         writeln!(text, "output {}", self.joined(&case.outputs, |id| self.names[id].clone()))?;
         self.memory(text)?;
+        self.export(text)?;
         self.expectations(text, &case.steps[0])?;
         for step in &case.steps[1..] {
             writeln!(text, "step")?;
@@ -126,6 +129,18 @@ impl Printer<'_> {
             [placement, name_of(poison, &Poison::NAMED), reloaded.then(|| "reloaded".into())];
         let words: Vec<_> = words.into_iter().flatten().collect();
         if words.is_empty() { Ok(()) } else { writeln!(text, "memory {}", words.join(", ")) }
+    }
+
+    fn export(&self, text: &mut String) -> std::fmt::Result {
+        let Some(Export { control_flow, methods, multiple_of }) = self.case.export else {
+            return Ok(());
+        };
+        let words = [
+            control_flow.then(|| " control_flow".into()),
+            methods.then(|| " methods".into()),
+            multiple_of.map(|factor| format!(" multiple_of({factor})")),
+        ];
+        writeln!(text, "export{}", words.into_iter().flatten().collect::<Vec<_>>().join(","))
     }
 
     fn expectations(&self, text: &mut String, step: &Step) -> std::fmt::Result {

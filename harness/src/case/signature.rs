@@ -2,6 +2,7 @@
 
 use super::Arg;
 use crate::tensor::Number;
+use crate::tensor::dtype::{self, DType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -38,6 +39,21 @@ pub enum Role {
     Order,
     /// A scalar that must fit the result's dtype.
     Value,
+    /// Of quantized integers. The zero point follows it.
+    Scale,
+    /// The least or the greatest quantized integer.
+    Limit,
+    /// A place in a cache, which is never counted from the end.
+    Position,
+}
+
+/// What an operator does in a quantized graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Quantize,
+    Dequantize,
+    /// It works out scales from the data.
+    Choose,
 }
 
 #[derive(Debug)]
@@ -45,6 +61,8 @@ pub struct Parameter {
     pub name: &'static str,
     pub kind: Kind,
     pub role: Role,
+    /// That of a tensor in an ordinary call, unless it is the call's own.
+    pub dtype: Option<DType>,
     pub optional: bool,
     pub default: Option<Arg>,
     neutral: Option<Arg>,
@@ -80,6 +98,11 @@ pub enum Set {
     Primitives,
     /// Those that only ExecuTorch's optimized library has.
     Optimized,
+    /// Those of `torch.nn` that the exporter decomposes, unless a partitioner keeps them whole.
+    Layers,
+    Quantized,
+    /// Attention, its caches, and the other operators of language models.
+    Llm,
 }
 
 impl Set {
@@ -88,6 +111,9 @@ impl Set {
             "portable" => Some(Self::Portable),
             "primitives" => Some(Self::Primitives),
             "optimized" => Some(Self::Optimized),
+            "layers" => Some(Self::Layers),
+            "quantized" => Some(Self::Quantized),
+            "llm" => Some(Self::Llm),
             _ => None,
         }
     }
@@ -129,6 +155,7 @@ pub struct Signature {
     pub is_random: bool,
     /// ExecuTorch's exporter decomposes or replaces it.
     pub is_rewritten: bool,
+    pub stage: Option<Stage>,
 }
 
 impl PartialEq for Signature {
@@ -142,6 +169,11 @@ impl Signature {
     pub fn parse(line: &'static str, set: Set, index: usize) -> Option<Self> {
         const FACTS: [&str; 6] =
             ["computes", "broadcasts", "elementwise", "signed", "random", "rewritten"];
+        const STAGES: [(&str, Stage); 3] = [
+            ("quantizes", Stage::Quantize),
+            ("dequantizes", Stage::Dequantize),
+            ("chooses", Stage::Choose),
+        ];
         let (call, outcome) = line.split_once(" -> ")?;
         let mut outcome = outcome.split(' ');
         let results = match outcome.next()? {
@@ -152,8 +184,9 @@ impl Signature {
             "nothing" => Results::Nothing,
             count => Results::Fixed(count.parse().ok()?),
         };
+        let is_known = |fact: &&str| FACTS.contains(fact) || STAGES.iter().any(|it| it.0 == *fact);
         let facts: Vec<_> =
-            outcome.map(|fact| FACTS.contains(&fact).then_some(fact)).collect::<Option<_>>()?;
+            outcome.map(|fact| Some(fact).filter(is_known)).collect::<Option<_>>()?;
         let [computes, broadcasts, is_elementwise, is_signed, is_random, is_rewritten] =
             FACTS.map(|it| facts.contains(&it));
         let mut words = call.split(' ');
@@ -173,6 +206,7 @@ impl Signature {
             is_signed,
             is_random,
             is_rewritten,
+            stage: STAGES.iter().find(|(name, _)| facts.contains(name)).map(|&(_, stage)| stage),
         })
     }
 
@@ -189,6 +223,8 @@ fn parameter(word: &'static str) -> Option<Parameter> {
     let (rest, role) = split(rest, '@');
     let (rest, neutral) = split(rest, '~');
     let (kind, default) = split(rest, '=');
+    let (kind, dtype) = split(kind, '/');
+    let dtype = dtype.map_or(Some(None), |name| dtype::parse(name).map(Some))?;
     let optional = kind.ends_with('?');
     let kind = match kind.trim_end_matches('?') {
         "tensor" => Kind::Tensor,
@@ -214,6 +250,9 @@ fn parameter(word: &'static str) -> Option<Parameter> {
         Some("dim") => Role::Dim,
         Some("order") => Role::Order,
         Some("value") => Role::Value,
+        Some("scale") => Role::Scale,
+        Some("limit") => Role::Limit,
+        Some("position") => Role::Position,
         Some(_) => return None,
     };
     let neutral = match neutral {
@@ -223,7 +262,7 @@ fn parameter(word: &'static str) -> Option<Parameter> {
         None => (kind == Kind::Bool).then_some(Arg::Bool(false)),
     };
     let default = default.map_or(Some(None), |text| value(text).map(Some))?;
-    Some(Parameter { name, kind, role, optional, default, neutral })
+    Some(Parameter { name, kind, role, dtype, optional, default, neutral })
 }
 
 fn value(text: &str) -> Option<Arg> {

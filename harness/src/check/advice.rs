@@ -7,8 +7,14 @@ use crate::bound::{Numerics, Precision};
 use crate::oracle::judge::judge_under;
 use crate::oracle::{Failing, Problem, Symptom, Verdict};
 
+/// How many other failures a line is tried on, for a quantized graph.
+const MOST_GRAPHS: usize = 12;
+
 /// Each line that could be added to a profile, with what it makes of it. The narrowest come first.
-fn liberties(base: Numerics) -> Vec<(String, Numerics)> {
+fn liberties(base: Numerics, is_quantized: bool) -> Vec<(String, Numerics)> {
+    if is_quantized {
+        return integer_liberties(base);
+    }
     let mut lines = vec![
         ("flush_to_zero = true".into(), Numerics { flush_to_zero: true, ..base }),
         ("inexact_sums = true".into(), Numerics { inexact_sums: true, ..base }),
@@ -41,7 +47,21 @@ fn liberties(base: Numerics) -> Vec<(String, Numerics)> {
     lines
 }
 
-/// One that takes the liberties of all those lines.
+fn integer_liberties(base: Numerics) -> Vec<(String, Numerics)> {
+    let multipliers = [21, 15].map(|bits| {
+        (format!("multiplier_bits = {bits}"), Numerics { multiplier_bits: Some(bits), ..base })
+    });
+    let mut lines = vec![("integer_bias = true".into(), Numerics { integer_bias: true, ..base })];
+    lines.extend(multipliers);
+    lines.extend([
+        ("bf16_scales = true".into(), Numerics { bf16_scales: true, ..base }),
+        ("scales_by_row = true".into(), Numerics { scales_by_row: true, ..base }),
+        ("double_rounding = true".into(), Numerics { double_rounding: true, ..base }),
+    ]);
+    lines
+}
+
+/// One that takes the liberties of all the lines for floats.
 fn loosest(base: Numerics) -> Numerics {
     Numerics {
         flush_to_zero: true,
@@ -70,18 +90,29 @@ impl Checker {
         if failure.symptom != Symptom::Value || case.expects_error() {
             return Ok(None);
         }
-        let mut lines = liberties(self.expectations.profile);
+        let mut lines = liberties(self.expectations.profile, case.is_quantized());
         let timeout = self.limits.timeout_for(case, forecast);
         let outputs = self.execute(case, timeout)?.reply.executions;
         let base = self.expectations.profile;
         let verdict = |numerics| judge_under(numerics, case, forecast, &outputs);
         let fails = |numerics| matches!(verdict(numerics), Verdict::Fail(_));
-        let is_inexact = fails(base) && !fails(loosest(base));
+        let is_inexact = fails(base) && (case.is_quantized() || !fails(loosest(base)));
         lines.retain(|(_, numerics)| is_inexact && verdict(*numerics) == Verdict::Pass);
         if lines.is_empty() {
             return Ok(None);
         }
-        for Problem { case, forecast } in others.filter(|other| other.case.nodes.len() == 1) {
+        // Each graph may cost an export.
+        let most = if case.is_quantized() { MOST_GRAPHS } else { usize::MAX };
+        let is_comparable = |Problem { case, .. }: &Problem| {
+            case.nodes.len() == 1 || case.is_quantized() || case.awaits_quantizer
+        };
+        for other in others.filter(is_comparable).take(most) {
+            let converted =
+                other.case.awaits_quantizer.then(|| self.converted(&[&other.case])).transpose()?;
+            let Ok(Problem { case, forecast }) = converted.map_or(Ok(other), |mut it| it.remove(0))
+            else {
+                continue;
+            };
             let outputs =
                 self.execute(&case, self.limits.timeout_for(&case, &forecast))?.reply.executions;
             lines.retain(|(_, numerics)| {

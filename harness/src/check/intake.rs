@@ -12,6 +12,7 @@ use crate::oracle::{Problem, Skip, Verdict};
 pub struct Intake {
     pub description: Arc<Description>,
     pub expectations: Arc<Expectations>,
+    pub has_exporter: bool,
 }
 
 impl Intake {
@@ -25,7 +26,15 @@ impl Intake {
         let outside = || {
             Some(Verdict::Unsupported(Skip::OutOfScope, self.expectations.scope.excludes(case)?))
         };
-        case.nodes.iter().find_map(|node| self.lacks(node.operator)).or_else(outside)
+        match case.export {
+            // The exporter decides which kernels the program needs.
+            Some(_) if self.has_exporter => outside(),
+            Some(_) if case.breaks_constraint() => Some(Verdict::Unsupported(
+                Skip::Declined,
+                "only an exported program constrains its sizes".into(),
+            )),
+            _ => case.nodes.iter().find_map(|node| self.lacks(node.operator)).or_else(outside),
+        }
     }
 
     /// Why none of an operator's cases is, if that is so. The operator is known by its position.
@@ -33,10 +42,16 @@ impl Intake {
         let (operator, scope) = (suite.operators[position], &self.expectations.scope);
         let outside = || match scope.excludes_operator(operator) {
             Some(why) => Some(why),
-            None if scope.digest() == 0
+            None if (scope.digest() == 0 && !suite.mix.has_only_graphs())
                 || self.admitting(|admits| suite.has_admitted(position as u64, admits)) =>
             {
                 None
+            }
+            None if suite.mix.has_only_graphs() => {
+                match self.skip(&suite.case(position as u64).case) {
+                    Some(Verdict::Unsupported(_, why)) => Some(why),
+                    _ => Some("the backend takes none of its graphs".into()),
+                }
             }
             None => Some("none of 1,000 of its calls is inside the backend's scope".into()),
         };

@@ -3,14 +3,31 @@
 use anyhow::Result;
 
 use super::Checker;
-use crate::oracle::{Failing, Forecast, Problem, Verdict};
+use crate::case::Case;
+use crate::oracle::{Failing, Forecast, Problem, Skip, Symptom, Verdict};
 use crate::tensor::Array;
 
 impl Checker {
     /// Like `try_case`, but a graph that fails is replaced by a node that fails alone, or else by
     /// the fewest nodes that fail together.
     pub fn try_and_isolate(&mut self, problem: &mut Problem) -> Result<Verdict> {
-        let verdict = self.try_case(&problem.case, &problem.forecast)?;
+        if problem.case.awaits_quantizer && self.intake.skip(&problem.case).is_none() {
+            match self.converted(&[&problem.case])?.remove(0) {
+                Ok(converted) => *problem = converted,
+                Err(why) => return Ok(Verdict::Unsupported(Skip::Declined, why)),
+            }
+        }
+        let mut verdict = self.try_case(&problem.case, &problem.forecast)?;
+        // A kernel's bug is found much sooner without the exporter.
+        if matches!(verdict, Verdict::Fail(_))
+            && problem.case.export.is_some()
+            && !problem.case.expects_error()
+        {
+            let case = Case { export: None, ..problem.case.clone() };
+            if let direct @ Verdict::Fail(_) = self.try_case(&case, &problem.forecast)? {
+                (problem.case, verdict) = (case, direct);
+            }
+        }
         let graph = &problem.case;
         if !matches!(verdict, Verdict::Fail(_)) || (graph.nodes.len() == 1 && graph.is_exposed()) {
             return Ok(verdict);
@@ -22,6 +39,9 @@ impl Checker {
             let Verdict::Fail(_) = exposed else { return Ok(verdict) };
             problem.case = case;
             return Ok(exposed);
+        }
+        if self.exports(graph) {
+            return self.prune(problem, verdict);
         }
         let mut made: Vec<Option<Array>> = vec![None; graph.tensors.len()];
         for (position, node) in graph.nodes.iter().enumerate() {
@@ -46,18 +66,20 @@ impl Checker {
         Ok(failure.map(|failure| Failing { case, forecast, failure }))
     }
 
-    fn prune(&mut self, graph: &mut Problem, mut verdict: Verdict) -> Result<Verdict> {
-        let mut position = graph.case.nodes.len();
-        while position > 0 {
-            position -= 1;
-            let mut case = graph.case.clone();
-            let removed = case
-                .remove_node(position, |id| graph.forecast.typical(0, id))
-                .filter(|()| !case.nodes.is_empty());
-            let Some(forecast) = removed.and_then(|()| Forecast::of(&case).ok()) else { continue };
-            if let smaller @ Verdict::Fail(_) = self.try_case(&case, &forecast)? {
-                (position, *graph, verdict) =
-                    (case.nodes.len(), Problem { case, forecast }, smaller);
+    fn prune(&mut self, graph: &mut Problem, verdict: Verdict) -> Result<Verdict> {
+        let Verdict::Fail(failure) = &verdict else { return Ok(verdict) };
+
+        let smaller = graph.case.smaller_graphs(|id| graph.forecast.typical(0, id));
+        // A case that stops the program would stop its whole batch.
+        if failure.symptom == Symptom::Value {
+            self.prepare(smaller.iter())?;
+        }
+        for case in smaller {
+            let Ok(forecast) = Forecast::of(&case) else { continue };
+            let tried = self.try_case(&case, &forecast)?;
+            if matches!(&tried, Verdict::Fail(other) if other.is_like(failure)) {
+                *graph = Problem { case, forecast };
+                return self.prune(graph, tried);
             }
         }
         Ok(verdict)

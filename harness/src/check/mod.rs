@@ -1,6 +1,7 @@
 //! Runs one case on a backend and says what came of it.
 
 mod advice;
+mod exported;
 mod intake;
 mod isolate;
 #[cfg(test)]
@@ -22,6 +23,7 @@ pub use symptom::{model_failure, verdict_if_stopped};
 use crate::backend::{Capabilities, Export, Limits, Runner, Target};
 use crate::case::{Case, Placement, Source, TensorId};
 use crate::expect::Expectations;
+use crate::format::graph::Graph;
 use crate::format::pte::{Pte, StoredPoison};
 use crate::format::{self, Format};
 use crate::ops::Context;
@@ -32,9 +34,6 @@ use crate::oracle::{Failure, Forecast, Skip, Symptom, Verdict, invalidity};
 const IMPATIENCE: u32 = 20;
 /// Whole pages of padding, which move a guard page away from an input and leave its alignment as it is.
 const FAR: u32 = 1 << 20;
-
-/// A case of more elements is exported alone.
-const MOST_BATCHED: usize = 1 << 16;
 
 /// One runner, and what it takes to put cases to it.
 pub struct Checker {
@@ -52,6 +51,8 @@ pub struct Checker {
     /// Until a `.pte` program has run, it is open whether the backend loads stored poison.
     may_omit_poison: bool,
     format: Box<dyn Format>,
+    /// For the cases that ask for the exporter.
+    graph: Graph,
     export: Export,
     /// The operators of which a call has given a result.
     working: HashSet<usize>,
@@ -82,6 +83,7 @@ impl Checker {
             intake: Intake {
                 description: runner.description().clone().into(),
                 expectations: backend.expectations.clone(),
+                has_exporter: backend.capabilities.has_exporter,
             },
             waited: start.elapsed(),
             runner,
@@ -92,39 +94,20 @@ impl Checker {
             poison: StoredPoison::Included,
             may_omit_poison: is_pte,
             format,
+            graph: Graph::default(),
             export: Export::Batched,
             working: HashSet::new(),
             hanging: HashSet::new(),
         })
     }
 
-    /// Has a backend that exports its programs do so for these cases together.
-    pub fn prepare<'a>(&mut self, cases: impl Iterator<Item = &'a Case>) -> Result<()> {
-        let mut programs = Vec::new();
-        let mut format = PTE;
-        for case in cases.filter(|case| {
-            // Each case of a batch runs all of the others too.
-            self.capabilities.exports()
-                && case.elements() <= MOST_BATCHED
-                && self.expectations.scope.excludes(case).is_none()
-        }) {
-            let exposed = (!case.is_exposed()).then(|| case.exposed());
-            for case in [case].into_iter().chain(&exposed) {
-                let Ok(lowered) = self.format.lower(case) else { continue };
-                format = lowered.format;
-                programs.push(lowered.bytes.to_vec());
-            }
-        }
-        self.runner.prepare(format, &programs)
-    }
-
     /// A graph runs twice: exposed, so that each node is judged alone, and then as it stands, so
-    /// that fusion and the reuse of memory happen.
+    /// that fusion and the reuse of memory happen. One that must be exported runs only as it stands.
     pub fn try_case(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
         if let Some(skipped) = self.intake.skip(case) {
             return Ok(skipped);
         }
-        if case.is_exposed() {
+        if case.is_exposed() || (case.nodes.len() > 1 && self.exports(case)) {
             return Ok(self.run(case, forecast)?.0);
         }
         match self.run(&case.exposed(), forecast)?.0 {
@@ -141,7 +124,7 @@ impl Checker {
     pub fn confirm(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
         self.runner.renew();
         let hanging = std::mem::take(&mut self.hanging);
-        let verdict = self.exporting(Export::Stock, |checker| checker.try_case(case, forecast));
+        let verdict = self.try_as_a_user(case, forecast);
         self.hanging.extend(hanging);
         verdict
     }
@@ -165,6 +148,9 @@ impl Checker {
     /// Until a program has run, one that is refused is tried again without its stored poison.
     fn run_as_it_loads(&mut self, case: &Case, forecast: &Forecast) -> Result<Ran> {
         let mut ran = self.run_once(case, forecast)?;
+        if self.exports(case) {
+            return Ok(ran);
+        }
         let is_refusal = |(verdict, outputs): &Ran| match verdict {
             Verdict::Fail(failure) => failure.symptom == Symptom::Refused && outputs.is_empty(),
             _ => false,
@@ -196,7 +182,7 @@ impl Checker {
     fn run_once(&mut self, case: &Case, forecast: &Forecast) -> Result<Ran> {
         let timeout = self.limits.timeout_for(case, forecast);
         // Another export would give the weights another address.
-        if case.memory_in_effect().reloaded && !self.capabilities.exports() {
+        if case.memory_in_effect().reloaded && !self.exports(case) {
             let before = self.execute_patiently(&case.with_other_weights(), timeout)?;
             before.stray.inspect(|_| self.runner.renew());
         }
@@ -264,7 +250,9 @@ impl Checker {
             _ => None,
         };
         let inputs: Vec<_> = (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
-        let lowered = match self.format.lower(case) {
+        let format: &mut dyn Format =
+            if self.exports(case) { &mut self.graph } else { &mut *self.format };
+        let lowered = match format.lower(case) {
             Ok(lowered) => lowered,
             Err(why) => return Ok(Execution { reply: Stop::Unsupported(why).into(), stray: None }),
         };
@@ -311,6 +299,10 @@ impl Checker {
                 let detail = format!("it gave a result where it must refuse: {why}");
                 Failure { step, ..Failure::new(Symptom::Value, last, detail) }
             }
+            // The program is valid, and only its input must be refused.
+            (Some(Stop::NotLoaded(why)), ..) if case.breaks_constraint() => {
+                return Verdict::Unsupported(Skip::Declined, why.clone());
+            }
             (Some(Stop::Refused(_) | Stop::NotLoaded(_)), _, judged)
                 if case.steps[step].expects_error =>
             {
@@ -321,6 +313,10 @@ impl Checker {
                 other => return other,
             },
         };
-        Verdict::Fail(Failure { stderr: reply.stderr.clone(), ..failure })
+        Verdict::Fail(Failure {
+            stderr: reply.stderr.clone(),
+            node: case.principal(failure.node),
+            ..failure
+        })
     }
 }

@@ -4,20 +4,28 @@ use std::time::Duration;
 
 use super::Checker;
 use crate::backend::{Limits, Target, Tools};
-use crate::case::{Case, Signature};
+use crate::case::{Case, Set, Signature};
 use crate::generate::Suite;
 use crate::ops::{Operator, Operators};
 use crate::oracle::judge::judge;
 use crate::oracle::traits::{CallTraits, TraitSet};
 use crate::oracle::{Problem, Verdict, fixture};
 use crate::support::rng::Rng;
-use crate::tensor::dtype::{ALL, DType, is_integral, part_dtype};
+use crate::tensor::dtype::{ARITHMETIC, DType, is_integral, part_dtype};
 use crate::tensor::{Array, Number, element_count, row_major};
 
 fn cases_of(operator: &'static Signature, count: usize) -> impl Iterator<Item = Problem> {
-    let suite = Suite { operators: vec![operator], seed: 1 };
+    let suite = Suite::of_one(operator, 1);
     let indices: Vec<_> = suite.small_indices().take(count).collect();
     indices.into_iter().map(move |index| suite.case(index))
+}
+
+/// The others are ExecuTorch's or torchao's own. `tests/programs/quantized` has answers for those.
+fn in_pytorch() -> impl Iterator<Item = &'static Signature> {
+    Operators::table().iter().filter(|operator| match operator.set {
+        Set::Quantized => operator.stage.is_some() && !operator.name.starts_with("torchao"),
+        set => set != Set::Llm,
+    })
 }
 
 const RECORDED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/pytorch-answers.txt");
@@ -53,7 +61,7 @@ fn the_oracle_accepts_pytorchs_recorded_answers() {
         assert_eq!(verdict_on(&problem, &answers), Verdict::Pass, "{}", problem.case.fixture(""));
         operators.insert(problem.case.nodes[0].operator.name);
     }
-    assert_eq!(operators.len(), Operators::table().len());
+    assert_eq!(operators.len(), in_pytorch().count());
 }
 
 #[test]
@@ -66,6 +74,19 @@ fn a_factor_may_underflow_when_it_is_scaled_first() {
     // PyTorch gives the first.
     for (answer, is_right) in [(0.0, true), (1.1920929e-7f32, true), (1e-6, false)] {
         let answers = [Array::new(DType::F32, &[1, 1], [Number::Real(answer.into())])];
+        assert_eq!(verdict_on(&problem, &answers) == Verdict::Pass, is_right);
+    }
+}
+
+#[test]
+fn an_adaptive_mean_may_divide_by_its_height_and_then_by_its_width() {
+    let call = "y f32[1,1,1] = _adaptive_avg_pool2d.out(x, output_size=[1,1])\noutput y";
+    let text = format!("opgauge 1\ninput x f32[1,13,5] = [4{}]\n{call}", ", 0".repeat(64));
+    let problem = fixture::from_text(&text).unwrap();
+    for (answer, is_right) in
+        [(4.0f32 / 13.0 / 5.0, true), (4.0 / 65.0, true), (0.061_538_5, false)]
+    {
+        let answers = [Array::new(DType::F32, &[1, 1, 1], [Number::Real(answer.into())])];
         assert_eq!(verdict_on(&problem, &answers) == Verdict::Pass, is_right);
     }
 }
@@ -169,7 +190,7 @@ fn pytorch_lacks_the_dtypes_that_an_operator_leaves_out() {
             .filter(is_ordinary)
             .take(12)
             .collect();
-        for dtype in ALL
+        for dtype in ARITHMETIC
             .iter()
             .filter(|&dtype| !dtype.is_complex() && !own.is_complex() && !dtypes.contains(dtype))
         {
@@ -192,7 +213,7 @@ fn record_pytorchs_answers() {
     let mut text = String::from(
         "Fixtures whose expect lines are what PyTorch 2.15 gave on a CPU. ci/record writes this file.\n",
     );
-    for operator in Operators::table().iter() {
+    for operator in in_pytorch() {
         let is_small =
             |case: &Case| case.tensors.iter().all(|tensor| element_count(&tensor.shape) <= 16);
         let is_single =

@@ -71,8 +71,8 @@ impl Stored {
     pub fn check(&self, checker: &mut Checker, program_timeout: Duration) -> Result<Checked> {
         let mut checked = None;
         if let Some(Problem { case, forecast }) = &self.fixture {
-            let mut verdict = checker.try_case(case, forecast)?;
-            let operator = case.nodes[0].operator;
+            let mut verdict = checker.try_as_a_user(case, forecast)?;
+            let operator = case.nodes[case.first_call()].operator;
             let is_recorded = checker.expectations.recorded.contains_key(operator.name);
             match verdict {
                 Verdict::Pass if case.expects_error() && !runs_anything(checker, operator)? => {
@@ -92,7 +92,7 @@ impl Stored {
                 forecast: forecast.clone(),
                 failure,
             });
-            let guilty = failing.as_ref().map_or(0, |failing| failing.failure.node);
+            let guilty = failing.as_ref().map_or(case.first_call(), |failing| failing.failure.node);
             checked = Some(Checked {
                 operator: case.nodes[guilty].operator.name.into(),
                 verdict,
@@ -118,7 +118,7 @@ impl Stored {
 
 /// Whether the backend runs any valid call of an operator. One that cannot even start refuses all.
 fn runs_anything(checker: &mut Checker, operator: &'static Signature) -> Result<bool> {
-    let suite = Suite { operators: vec![operator], seed: 1 };
+    let suite = Suite::of_one(operator, 1);
     let scope = checker.expectations.scope.clone();
     let calls = suite.small_indices().take(1000).map(|index| suite.first_call(index));
     for Problem { case, forecast } in

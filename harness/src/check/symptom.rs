@@ -13,6 +13,10 @@ pub fn verdict_if_stopped(reply: &Reply, node: usize) -> Option<Verdict> {
     };
     let (symptom, detail) = match reply.stop.as_ref()? {
         Stop::Unsupported(why) => return Some(Verdict::Unsupported(Skip::Declined, why.clone())),
+        // What it printed is a traceback, which ends in the same reason.
+        Stop::NotLoaded(why) if reply.cause == Some(Cause::LoweringFailed) => {
+            (Symptom::Refused, format!("{why:.400}"))
+        }
         Stop::NotLoaded(why) | Stop::Refused(why) => {
             (Symptom::Refused, with_reason(why.lines().next().unwrap_or("refused")))
         }

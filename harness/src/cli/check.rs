@@ -63,7 +63,9 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         }
         match stored.fixture() {
             Some(fixture) => {
-                let guilty = failing.as_ref().map_or(0, |failing| failing.failure.node);
+                let guilty = failing
+                    .as_ref()
+                    .map_or(fixture.case.first_call(), |failing| failing.failure.node);
                 coverage.add(&fixture.case, guilty, &verdict);
             }
             None => {

@@ -27,7 +27,7 @@ pub struct Arguments {
 
 /// For each dtype that an operator's first cases have, the letters of their layouts.
 fn coverage(operator: &'static Signature, seed: u64) -> Vec<String> {
-    let suite = Suite { operators: vec![operator], seed };
+    let suite = Suite::of_one(operator, seed);
     let (mut dtypes, mut letters) = (DTypes::default(), ['-'; 3]);
     for case in suite.small_indices().take(SAMPLE).map(|index| suite.first_call(index).case) {
         let subject = case.nodes[0].subject();

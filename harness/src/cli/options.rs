@@ -8,6 +8,7 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
 use crate::backend::{Limits, Target, Tools};
+use crate::case::Signature;
 use crate::findings::Exporter;
 use crate::format::pte::Model;
 use crate::generate::Suite;
@@ -142,12 +143,19 @@ impl LimitOptions {
 
 #[derive(Args)]
 pub struct SuiteOptions {
-    /// Operators to cover, as globs with or without `aten::` [default: all]
+    /// Operators to cover: globs with or without `aten::`, or the sets portable, optimized, layers,
+    /// quantized, llm and primitives [default: portable]
     #[arg(long, value_delimiter = ',', value_name = "GLOB,...")]
     ops: Vec<String>,
     /// With the operators, it fixes every case
     #[arg(long, default_value_t = 1, value_name = "S")]
     seed: u64,
+    /// Only the quantized forms of those operators
+    #[arg(long)]
+    quantize: bool,
+    /// Only graphs of them as models have them
+    #[arg(long)]
+    models: bool,
 }
 
 #[derive(Args)]
@@ -158,12 +166,30 @@ pub struct SizeOptions {
 }
 
 impl SuiteOptions {
-    pub fn is_default(&self) -> bool {
-        self.ops.is_empty()
+    /// By default it has the `further` operators too, and the layers if it is for a delegate.
+    pub fn suite_with(
+        &self,
+        further: &[&'static Signature],
+        is_for_delegate: bool,
+    ) -> Result<Suite> {
+        let mut suite = Suite::new(&self.ops, self.seed)?;
+        if self.ops.is_empty() {
+            suite.include(further.iter().copied());
+            if is_for_delegate || self.quantize || self.models {
+                suite.include_layers();
+            }
+        }
+        if self.models {
+            suite.only_models()?;
+        }
+        if self.quantize {
+            suite.only_quantized()?;
+        }
+        Ok(suite)
     }
 
     pub fn suite(&self) -> Result<Suite> {
-        Suite::new(&self.ops, self.seed)
+        self.suite_with(&[], false)
     }
 }
 

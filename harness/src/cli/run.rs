@@ -13,7 +13,7 @@ use super::options::{
 use super::{Status, conclude, print, progress_bar};
 use crate::generate::MOST_CASES;
 use crate::report::{Kind, Report};
-use crate::run::{Budget, Progress, Run, Shard, update};
+use crate::run::{Budget, Progress, Run, Shard, fit_mix, update};
 use crate::support::text::note;
 use crate::support::{files, interrupt, memory};
 
@@ -55,7 +55,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Status> {
     let start = Instant::now();
-    let mut suite = arguments.suite.suite()?;
+    // A mistake in the options is found before a backend is started.
+    arguments.suite.suite()?;
     files::check_folder(&arguments.out)?;
 
     memory::return_large_blocks();
@@ -64,14 +65,16 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     to_update.map(files::check_file).transpose()?;
     let to_read = arguments.expect.as_deref().filter(|path| !arguments.update || path.exists());
     let mut backend = arguments.backend.resolve_with(to_read)?;
-    if arguments.suite.is_default() {
-        suite.operators.extend(backend.expectations.scope.beyond_default.iter());
-    }
+    let further = &backend.expectations.scope.beyond_default;
+    let mut suite = arguments.suite.suite_with(further, backend.capabilities.exports())?;
     if let Some(most) = arguments.size.max_elements {
         Arc::make_mut(&mut backend.expectations).scope.limit_elements(most);
     }
     let before = backend.expectations.clone();
-    if !arguments.update && before.records_other_cases(&suite) {
+    if suite.mix.has_only_graphs() {
+        // The record is of single calls.
+        Arc::make_mut(&mut backend.expectations).recorded.clear();
+    } else if !arguments.update && before.records_other_cases(&suite) {
         note(
             "the known failures were recorded on other cases, so a new bug under a known condition shows only if it is common; --update records these",
         );
@@ -79,18 +82,21 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     if arguments.update {
         backend.expectations = update::without_counts(&backend.expectations).into();
     }
+    let budget = arguments
+        .time
+        .map(Budget::Time)
+        .or(arguments.cases.map(Budget::Cases))
+        .unwrap_or(Budget::Usual);
+    let jobs = backend.jobs(arguments.jobs.map(usize::from))?;
+    fit_mix(&mut suite, &backend, budget, budget.jobs(jobs))?;
     let bar = progress_bar(1);
     let run = Run {
         backend: &backend,
         suite: &suite,
-        budget: arguments
-            .time
-            .map(Budget::Time)
-            .or(arguments.cases.map(Budget::Cases))
-            .unwrap_or(Budget::Usual),
+        budget,
         keeps_log: arguments.update,
         shard: arguments.shard.unwrap_or_default(),
-        jobs: backend.jobs(arguments.jobs.map(usize::from))?,
+        jobs,
         limits: arguments.limits.or_timeout(backend.capabilities.timeout),
         on_progress: &|progress| show(&bar, progress),
     };

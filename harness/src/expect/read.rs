@@ -266,6 +266,11 @@ fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
         "any_zero_sign",
         "finite_only",
         "wgsl_functions",
+        "integer_bias",
+        "multiplier_bits",
+        "double_rounding",
+        "scales_by_row",
+        "bf16_scales",
     ];
     let precision = |name: &str| {
         let choices = [("f32", Precision::F32), ("f16", Precision::F16), ("bf16", Precision::BF16)];
@@ -285,6 +290,11 @@ fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
             "flush_to_zero" => profile.flush_to_zero = field.flag()?,
             "any_zero_sign" => profile.any_zero_sign = field.flag()?,
             "wgsl_functions" => profile.wgsl_functions = field.flag()?,
+            "integer_bias" => profile.integer_bias = field.flag()?,
+            "multiplier_bits" => profile.multiplier_bits = Some(field.whole(8..=64)? as u8),
+            "double_rounding" => profile.double_rounding = field.flag()?,
+            "scales_by_row" => profile.scales_by_row = field.flag()?,
+            "bf16_scales" => profile.bf16_scales = field.flag()?,
             _ => profile.finite_only = field.flag()?,
         }
     }

@@ -67,14 +67,21 @@ impl Scope {
 
     /// Why a case is out of scope, if it is.
     pub fn excludes(&self, case: &Case) -> Option<String> {
-        let operator = case.nodes.iter().find_map(|node| self.excludes_operator(node.operator));
+        // A scope speaks of a quantized graph's float calls, and not of the stages between them.
+        let inside_stages = case.is_quantized().then(|| case.inside_stages());
+        let calls = (0..case.nodes.len())
+            .filter(|&node| inside_stages.is_none() || case.nodes[node].operator.stage.is_none());
+        let operator =
+            calls.clone().find_map(|node| self.excludes_operator(case.nodes[node].operator));
         let by_traits = || {
-            let nodes = if self.without.is_empty() { 0 } else { case.nodes.len() };
-            (0..nodes)
+            calls
+                .filter(|_| !self.without.is_empty())
                 .map(|node| CallTraits::of(case, node).set)
                 .find_map(|set| self.without.iter().find(|(unwanted, _)| set.contains(*unwanted)))
         };
-        let mut tensors = case.tensors.iter();
+        let ids = (0..case.tensors.len())
+            .filter(|&id| inside_stages.as_ref().is_none_or(|inside| !inside[id]));
+        let mut tensors = ids.map(|id| &case.tensors[id]);
         operator
             .or_else(|| tensors.find_map(|each| self.excludes_tensor(each.dtype, &each.order)))
             .or_else(|| {

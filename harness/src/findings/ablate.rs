@@ -36,6 +36,8 @@ fn remove(case: &mut Case, node: usize, member: TraitSet) -> Option<()> {
     let indices = case.index_tensors();
     data.retain(|id| !indices.contains(id) && case.tensors[*id].dtype != DType::Bool);
     match member {
+        // Other constants or dtypes would make a graph that no quantizer gives.
+        TraitSet::NONE | CONSTANT if case.is_quantized() => return None,
         TraitSet::NONE => case.retype_all(dtype, DType::F32),
         REPEATED | DYNAMIC => case.steps.truncate(1),
         STATE | CONSTANT => {
@@ -59,6 +61,15 @@ fn remove(case: &mut Case, node: usize, member: TraitSet) -> Option<()> {
         }
         NAN_POISON | NEGATIVE_POISON => case.memory.poison = Poison::default(),
         RELOADED => case.memory.reloaded = false,
+        NARROW_RANGE => case.widen_limits(),
+        EXPORTED => case.export = None,
+        CONTROL_FLOW => case.export.as_mut()?.control_flow = false,
+        METHODS => case.export.as_mut()?.methods = false,
+        CONSTRAINED => case.export.as_mut()?.multiple_of = None,
+        LARGE_BIAS => {
+            let (bias, _) = case.bias_units(&call)?;
+            case.contents_mut(bias).into_iter().for_each(|it| it.rewrite(|_, _| Number::Int(0)));
+        }
         RANK_ZERO => {
             for id in case.leaves() {
                 if case.tensors[id].shape.is_empty() {
@@ -76,6 +87,7 @@ fn remove(case: &mut Case, node: usize, member: TraitSet) -> Option<()> {
         MIXED_DTYPES => {
             data.into_iter().for_each(|id| case.retype(id, dtype));
             indices.into_iter().for_each(|id| case.retype(id, DType::I64));
+            case.retype_as_usual(&call);
         }
         FOREIGN_SCALAR => replace_scalars(case, node, |_| true),
         NAN | INFINITY | HUGE | TINY | NEGATIVE | ZERO | FRACTION => {
@@ -153,7 +165,18 @@ mod tests {
             }
         }
         let never = TraitSet::named(&[]).filter(|(member, _)| !removed.contains(*member));
-        let never: Vec<_> = never.map(|(_, name)| name).collect();
+        let of_models = QUANTIZED
+            | NARROW_RANGE
+            | UNSIGNED
+            | DYNAMIC_SCALE
+            | GROUPED
+            | LARGE_BIAS
+            | EXPORTED
+            | CONTROL_FLOW
+            | METHODS
+            | CONSTRAINED;
+        let never: Vec<_> =
+            never.filter(|(it, _)| !of_models.contains(*it)).map(|(_, name)| name).collect();
         assert_eq!(
             never,
             ["invalid call", "several operators", "rank 3 or more", "rank 5 or more"]

@@ -35,6 +35,9 @@ fn by_rule(case: &Case) -> Reach {
     if case.expects_error() {
         return (Exportable::No, "PyTorch refuses the call".into());
     }
+    if case.export.is_some() {
+        return (Exportable::Yes, "the case goes through the exporter".into());
+    }
     if let Some(node) = case.nodes.iter().find(|node| node.operator.is_rewritten) {
         return (
             Exportable::No,
@@ -54,6 +57,7 @@ fn by_rule(case: &Case) -> Reach {
     let masks =
         node.args.iter().any(|arg| matches!(arg, Arg::Bools(mask) if mask.contains(&false)));
     let is_ordinary = !masks
+        && node.operator.name.starts_with("aten::")
         && CallTraits::of(case, 0).set & unsettled == TraitSet::NONE
         && node.written().count() == node.results.len();
     // The exporter puts a conversion before an elementwise call whose result has another dtype.
@@ -89,7 +93,7 @@ impl Exporter {
 
     /// Exports the same calls from PyTorch, and compares what their kernels would see.
     fn ask(&mut self, case: &Case) -> Result<Reach> {
-        if case.expects_error() {
+        if case.expects_error() || case.export.is_some() {
             return Ok(by_rule(case));
         }
         if case.inputs().any(|id| case.tensors[id].dynamic) {

@@ -208,10 +208,10 @@ impl<'a> KnownFailures<'a> {
 
     /// Counts a case that passed. It is `sampled` if the generators' shares hold for it.
     pub fn count_pass(&self, case: &Case, is_sampled: bool) {
-        let mut traits = None;
-        for tracked in self.of(case.nodes[0].operator) {
+        let (mut traits, call) = (None, case.first_call());
+        for tracked in self.of(case.nodes[call].operator) {
             let (known, traits) =
-                (tracked.known, *traits.get_or_insert_with(|| CallTraits::of(case, 0)));
+                (tracked.known, *traits.get_or_insert_with(|| CallTraits::of(case, call)));
             if known.alternative_for(traits).is_some() {
                 let entry = &mut tracked.state().entry;
                 entry.passes += u64::from(known.example.is_none() && !known.is_flaky);

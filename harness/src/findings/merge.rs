@@ -43,9 +43,12 @@ fn is_same_bug(old: &Finding, new: &Finding) -> bool {
     if old.symptom() == Symptom::Flaky || (old_kinds & new_kinds).contains(INVALID) {
         return true;
     }
-    // Complex calls take a path of their own, so another message from there is another bug.
+    // Complex calls take a path of their own, and each operand's dtype has an assertion of its own. So
+    // another message from there is another bug.
     let is_complex = |finding: &Finding| finding.failing.traits().dtype.is_complex();
-    if is_complex(old) != is_complex(new)
+    let is_of_dtypes =
+        old.symptom() == Symptom::Crash && (old_kinds & new_kinds).contains(MIXED_DTYPES);
+    if (is_complex(old) != is_complex(new) || is_of_dtypes)
         && cause(&old.failing.failure) != cause(&new.failing.failure)
     {
         return false;

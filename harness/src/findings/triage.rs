@@ -14,7 +14,7 @@ use super::merge::merge;
 use super::shrink::Shrinker;
 use super::{Finding, KnownFailures, Screened};
 use crate::check::Checker;
-use crate::generate::Suite;
+use crate::generate::{Suite, Variant};
 use crate::ops::Scale;
 use crate::oracle::condition::{Alternative, Condition};
 use crate::oracle::traits::{CallTraits, OF_MEMORY, TraitSet};
@@ -52,7 +52,10 @@ impl Triage<'_> {
         }
         for finding in findings.iter_mut().filter(|finding| finding.is_shrunk) {
             let own = samples.iter().filter(|(_, traits)| finding.condition.holds_for(*traits));
-            let own = own.filter(|(index, _)| self.suite.scale(*index) <= Scale::Tiled);
+            let own = own.filter(|(index, _)| {
+                self.suite.scale(*index) <= Scale::Tiled
+                    && self.suite.variant(*index) != Variant::Exported
+            });
             let others = own.take(MOST_SAMPLES).map(|&(index, _)| self.suite.case(index));
             if !self.is_late() && self.lost.get().is_none() {
                 let line = self.checker.accepting_line(&finding.failing, others);
@@ -217,7 +220,9 @@ impl Triage<'_> {
             return Ok(position);
         }
         let index = group.best.index;
-        for earlier in index.saturating_sub(PREDECESSORS)..index {
+        for earlier in (index.saturating_sub(PREDECESSORS)..index)
+            .filter(|&it| !self.suite.variant(it).is_model())
+        {
             if !self.is_late() {
                 let Problem { case, forecast } = self.suite.case(earlier);
                 self.checker.try_case(&case, &forecast)?;

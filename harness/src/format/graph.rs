@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Format, Lowered};
-use crate::case::{Arg, Case, Memory, Node, Source, View};
+use crate::case::{Arg, Case, Export, Memory, Node, Source, View};
 use crate::tensor::Number;
 
 pub const NAME: &str = "graph";
@@ -18,7 +18,8 @@ impl Graph {
         let Memory { placement, poison, .. } = case.memory_in_effect();
         let tensors = case.tensors.iter().enumerate().map(|(id, tensor)| {
             let (source, contents) = match &tensor.source {
-                Source::Input => ("input", None),
+                // A quantizer is calibrated on them.
+                Source::Input => ("input", case.awaits_quantizer.then(|| case.contents(id)[0])),
                 Source::Constant(contents) => ("constant", Some(contents)),
                 Source::State(contents) => ("state", Some(contents)),
                 Source::Result if case.is_number(id) => ("number", None),
@@ -37,7 +38,11 @@ impl Graph {
         });
         let tensors: Vec<_> = tensors.collect();
         let calls: Vec<_> = case.nodes.iter().map(call).collect();
-        let header = json!({"version": VERSION, "tensors": tensors, "calls": calls, "outputs": case.outputs});
+        let mut header = json!({"version": VERSION, "tensors": tensors, "calls": calls, "outputs": case.outputs});
+        if let Some(Export { control_flow, methods, multiple_of }) = case.export {
+            let dynamic: Vec<_> = case.inputs().map(|id| case.dynamic_dims(id)).collect();
+            header["export"] = json!({"control_flow": control_flow, "methods": methods, "multiple_of": multiple_of, "dynamic_dims": dynamic});
+        }
         let header = header.to_string();
         self.0 = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat();
         &self.0

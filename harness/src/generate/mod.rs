@@ -1,13 +1,16 @@
 //! Turns a seed and a number into a case.
 
 mod draft;
+mod mix;
+mod model;
 #[cfg(test)]
 mod tests;
 mod variation;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use draft::{Draft, Unwanted};
+pub use mix::{Mix, Quantizer, Variant};
 use variation::Base;
 
 use crate::case::{Case, Role, Set, Signature};
@@ -21,13 +24,15 @@ pub const GENERATORS: u64 = 8891001891332299082;
 
 /// The bits of an index from here up count refills: the same case with other input values.
 const REFILL_BIT: u32 = 56;
-/// An index with this bit gives the same calls as a model would make them.
-const AS_LAYERS: u64 = 1 << (REFILL_BIT - 1);
+/// A model's program is run on this many further inputs.
+const MODEL_REFILLS: u64 = 3;
 /// The ten bits from here up count stand-ins: other cases for the place of one that is out of scope.
 const STAND_IN_BIT: u32 = 45;
 const STAND_INS: u64 = 1000;
 /// The first stand-ins have the scale of their place, so that a narrow scope gets its share of large cases.
 const STAND_INS_TO_SCALE: u64 = 8;
+/// After this many, a scope is taken to have no room for the variant, and single calls stand in.
+const STAND_INS_OF_VARIANT: u64 = 40;
 /// No run has more cases, so that an index has room for those bits.
 pub const MOST_CASES: u64 = 1 << 36;
 
@@ -65,6 +70,9 @@ enum Form {
     Invalid,
 }
 
+/// That of the cases which are random graphs.
+pub const GRAPH_SHARE: f64 = FORMS[2].0 as f64 / 100.0;
+
 const FORMS: [(usize, Form); 6] = [
     (83, Form::Single),
     (4, Form::Perturbed),
@@ -79,11 +87,65 @@ const FORMS: [(usize, Form); 6] = [
 pub struct Suite {
     pub operators: Vec<&'static Signature>,
     pub seed: u64,
+    pub mix: Mix,
 }
 
 impl Suite {
     pub fn new(globs: &[String], seed: u64) -> Result<Self> {
-        Ok(Self { operators: Self::chosen(globs).map_err(|why| anyhow!("--ops: {why}"))?, seed })
+        let operators = Self::chosen(globs).map_err(|why| anyhow!("--ops: {why}"))?;
+        Ok(Self { operators, seed, mix: Mix::default() })
+    }
+
+    pub fn of_one(operator: &'static Signature, seed: u64) -> Self {
+        Self { operators: vec![operator], seed, mix: Mix::default() }
+    }
+
+    /// Adds operators after its own.
+    pub fn include(&mut self, operators: impl IntoIterator<Item = &'static Signature>) {
+        for operator in operators {
+            if !self.operators.contains(&operator) {
+                self.operators.push(operator);
+            }
+        }
+    }
+
+    /// Adds the layers that models have and partitioners keep whole, but that the exporter otherwise decomposes.
+    pub fn include_layers(&mut self) {
+        self.include(
+            Operators::table()
+                .iter()
+                .filter(|it| it.set == Set::Layers || it.short_name == "linear.out"),
+        );
+    }
+
+    /// Leaves only the quantized forms, and the operators that have one.
+    pub fn only_quantized(&mut self) -> Result<()> {
+        self.operators.retain(|it| it.set == Set::Quantized || mix::is_layer(it));
+        (self.mix.only_quantized, self.mix.quantizer) = (true, Some(Quantizer::BuiltIn));
+        ensure!(
+            !self.operators.is_empty(),
+            "--quantize: none of the chosen operators has a quantized form"
+        );
+        Ok(())
+    }
+
+    /// Leaves only models, and the operators that they can have.
+    pub fn only_models(&mut self) -> Result<()> {
+        // A model keeps its state with `copy_`.
+        self.operators.retain(|it| mix::is_layer(it) || it.short_name == "copy_");
+        self.mix.only_models = true;
+        ensure!(!self.operators.is_empty(), "--models: no model has any of the chosen operators");
+        Ok(())
+    }
+
+    /// The operators that its cases may call: its own, and the stages around them.
+    pub fn reach(&self) -> Vec<&'static Signature> {
+        let stages = Operators::table()
+            .iter()
+            .filter(|it| it.stage.is_some() && self.mix.quantizer.is_some());
+        let mut all = self.clone();
+        all.include(stages);
+        all.operators
     }
 
     /// The operators that match one of the globs; the standard ones if there are none.
@@ -140,7 +202,25 @@ impl Suite {
     }
 
     fn stand_in(index: u64) -> u64 {
-        (index % AS_LAYERS) >> STAND_IN_BIT
+        (index % (1 << REFILL_BIT)) >> STAND_IN_BIT
+    }
+
+    pub fn variant(&self, index: u64) -> Variant {
+        if self.mix.is_plain() {
+            return Variant::Plain;
+        }
+        let (operator, ordinal) = self.place(index);
+        let mut rng = Rng::new(self.seed ^ 1 << 63, operator.name, ordinal);
+        let is_graph = || self.begin(index % (1 << STAND_IN_BIT)).1 == Form::Graph;
+        match self.mix.variant(&mut rng, operator, is_graph) {
+            variant
+                if self.mix.has_only_graphs() || Self::stand_in(index) < STAND_INS_OF_VARIANT =>
+            {
+                variant
+            }
+            Variant::Plain | Variant::Exported => Variant::Plain,
+            _ => Variant::Layer,
+        }
     }
 
     /// The stream that a case is drawn from, and its form, which is the first draw.
@@ -180,7 +260,9 @@ impl Suite {
     pub fn is_stable(&self, index: u64) -> bool {
         let mut tried =
             (0..=Self::stand_in(index)).map(|earlier| index - (earlier << STAND_IN_BIT));
-        index < AS_LAYERS && tried.all(|index| self.begin(index).1 != Form::Graph)
+        index >> REFILL_BIT == 0
+            && self.variant(index) == Variant::Plain
+            && tried.all(|index| self.begin(index).1 != Form::Graph)
     }
 
     /// Such as `add.out/17`, or `add.out/17.2` for its second stand-in.
@@ -191,20 +273,19 @@ impl Suite {
         };
         let (stand_in, refill) =
             (marked(".", Self::stand_in(index)), marked("+", index >> REFILL_BIT));
-        let form = if index & AS_LAYERS == 0 { "" } else { "w" };
+        let form = self.variant(index).mark();
         format!("{}/{ordinal}{stand_in}{form}{refill}", operator.short_name)
-    }
-
-    /// For half of all cases, the index of their form with weights and no side results. They are drawn,
-    /// because a shard may hold only every other case.
-    pub fn half_as_layers(&self, index: u64) -> u64 {
-        if Rng::new(self.seed, "layers", index).flag() { index | AS_LAYERS } else { index }
     }
 
     /// Further cases with this one's program, and their indices.
     pub fn refills(&self, index: u64) -> impl Iterator<Item = (u64, Problem)> {
         let original = self.case(index).case;
-        let count = if self.scale(index) > Scale::Tiled { 0 } else { variation::REFILLS };
+        let count = match self.variant(index) {
+            // Other inputs would give it other scales.
+            _ if self.scale(index) > Scale::Tiled || original.awaits_quantizer => 0,
+            Variant::Plain | Variant::Layer => variation::REFILLS,
+            _ => MODEL_REFILLS,
+        };
         let indices = (1..=count).map(move |refill| index + (refill << REFILL_BIT));
         let refills = indices.map(|index| (index, self.case(index)));
         refills.filter(move |(_, refill)| refill.case != original)
@@ -221,7 +302,11 @@ impl Suite {
 
     /// Whether an operator has any case that `admits` takes. It is known by its position.
     pub fn has_admitted(&self, position: u64, admits: Admits) -> bool {
-        self.admitted(position + (STAND_INS_TO_SCALE << STAND_IN_BIT), admits).is_some()
+        // A model in its place need not have the operator.
+        let mix = if self.mix.has_only_graphs() { self.mix.clone() } else { Mix::default() };
+        Self { mix, ..self.clone() }
+            .admitted(position + (STAND_INS_TO_SCALE << STAND_IN_BIT), admits)
+            .is_some()
     }
 
     /// Like `admitted`. In place of a case that is not one valid execution, it gives the call that it was made from.
@@ -251,12 +336,18 @@ impl Suite {
         allows: fn(Form) -> bool,
         admits: Admits,
     ) -> Option<(u64, Problem)> {
-        let indices =
-            (0..STAND_INS - Self::stand_in(index)).map(|further| index + (further << STAND_IN_BIT));
+        // A graph is whole before it can be turned down, so fewer are tried.
+        let most = if self.mix.has_only_graphs() { 3 * STAND_INS_OF_VARIANT } else { STAND_INS };
+        let indices = (0..most.saturating_sub(Self::stand_in(index)))
+            .map(|further| index + (further << STAND_IN_BIT));
         let mut fitting = indices.filter(|&it| self.scale(it).is_within(admits.max_elements));
         fitting.find_map(|index| {
             let problem = self.generate(index, allows, admits).ok()?;
-            admits.case(&problem.case).then_some((index, problem))
+            let Case { nodes, awaits_quantizer, .. } = &problem.case;
+            let is_float =
+                !awaits_quantizer && nodes.iter().all(|it| it.operator.set != Set::Quantized);
+            (admits.case(&problem.case) && !(self.mix.only_quantized && is_float))
+                .then_some((index, problem))
         })
     }
 
@@ -267,7 +358,15 @@ impl Suite {
         admits: Admits,
     ) -> Result<Problem, Unwanted> {
         let (operator, (mut rng, form)) = (self.place(index).0, self.begin(index));
-        let mut draft = Draft::first(&mut rng, operator, form, self.scale(index), admits)?;
+        let (variant, scale) = (self.variant(index), self.scale(index));
+        if !matches!(variant, Variant::Plain | Variant::Layer) {
+            let refill = (index >> REFILL_BIT > 0).then(|| Rng::new(self.seed, "refill", index));
+            let order = model::Order { suite: self, operator, variant, scale, refill };
+            if let Some(problem) = model::generate(&mut rng.clone(), &order) {
+                return Ok(problem);
+            }
+        }
+        let mut draft = Draft::first(&mut rng, operator, form, scale, admits)?;
         if form == Form::Graph && allows(form) {
             draft.grow(&mut rng, &self.operators)?;
         }
@@ -275,7 +374,7 @@ impl Suite {
         case.outputs = case.sinks();
         variation::hide_side_results(&mut case, || rng.percent(30));
         let has_weights = operator.parameters.iter().any(|it| it.role == Role::Weight);
-        if (rng.percent(25) && has_weights) || index & AS_LAYERS != 0 {
+        if (rng.percent(25) && has_weights) || variant != Variant::Plain {
             variation::make_layers(&mut case, &mut fills);
         }
         variation::vary_memory(&mut rng, &mut case);

@@ -25,7 +25,7 @@ fn small_cases(suite: Suite, count: usize) -> impl Iterator<Item = Problem> {
 }
 
 fn alone(operator: &'static Signature) -> Suite {
-    Suite { operators: vec![operator], seed: 1 }
+    Suite::of_one(operator, 1)
 }
 
 proptest! {
@@ -94,13 +94,16 @@ fn every_operator_meets_every_dtype_and_kind_of_input() {
 
 #[test]
 fn a_case_made_into_layers_keeps_its_calls_and_its_answers() {
-    let (suite, mut with_weights) = (suite(1), 0);
-    for index in suite.small_indices().take(10_000) {
-        let (plain, layers) = (suite.first_call(index), suite.first_call(index | AS_LAYERS));
+    let (plain, mut suite, mut with_weights) = (suite(1), suite(1), 0);
+    suite.mix.is_for_delegate = true;
+    for index in
+        suite.small_indices().filter(|&it| suite.variant(it) == Variant::Layer).take(10_000)
+    {
+        let (plain, layers) = (plain.first_call(index), suite.first_call(index));
         assert_eq!(plain.case.nodes, layers.case.nodes);
         assert_eq!(Forecast::of(&layers.case).unwrap().steps, plain.forecast.steps);
         with_weights += usize::from(layers.case.inputs().count() < plain.case.inputs().count());
-        let Problem { case, forecast } = suite.case(index | AS_LAYERS);
+        let Problem { case, forecast } = suite.case(index);
         fixture::from_text(&fixture::to_text(&case, &forecast, "")).unwrap();
     }
     assert!(with_weights > 2000, "{with_weights}");
@@ -143,4 +146,76 @@ fn a_condition_read_from_its_text_holds_for_its_call_and_prints_the_same() {
         assert!(read.holds_for(traits), "{}: {text}", operator.name);
         assert_eq!(read.text(operator), text);
     }
+}
+
+fn models(change: impl FnOnce(&mut Suite), count: u64) -> impl Iterator<Item = Problem> {
+    let mut suite = suite(1);
+    suite.include_layers();
+    suite.only_models().unwrap();
+    change(&mut suite);
+    (0..count).map(move |index| suite.case(up_to(Scale::Small, &suite, index)))
+}
+
+/// The traits of them all. Each must read back from its fixture.
+fn traits_of(problems: impl Iterator<Item = Problem>) -> TraitSet {
+    problems.fold(TraitSet::NONE, |seen, Problem { case, forecast }| {
+        let text = fixture::to_text(&case, &forecast, "");
+        let read = fixture::from_text(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        assert_eq!((read.case.fixture(""), read.case.export), (text, case.export));
+        (0..case.nodes.len()).fold(seen, |seen, node| seen | CallTraits::of(&case, node).set)
+    })
+}
+
+#[test]
+fn quantized_and_exported_models_have_each_of_their_traits() {
+    use traits::*;
+    let quantized = traits_of(models(|suite| suite.only_quantized().unwrap(), 800));
+    let wanted = QUANTIZED | NARROW_RANGE | UNSIGNED | DYNAMIC_SCALE | GROUPED | LARGE_BIAS | GRAPH;
+    assert_eq!(wanted.without(quantized), TraitSet::NONE);
+    let exported = traits_of(models(|suite| suite.mix.exported = 1.0, 300));
+    let wanted = EXPORTED | CONTROL_FLOW | METHODS | CONSTRAINED | DYNAMIC | STATE | INVALID;
+    assert_eq!(wanted.without(exported), TraitSet::NONE);
+}
+
+#[test]
+fn a_model_hides_its_results_and_has_only_the_chosen_operators() {
+    let chosen = Suite::chosen(&["convolution".into(), "relu".into(), "cat".into()]).unwrap();
+    let mut hidden = 0;
+    for Problem { case, .. } in models(|suite| suite.operators = chosen.clone(), 200) {
+        assert!(case.nodes.iter().all(|node| chosen.contains(&node.operator)));
+        hidden += usize::from(!case.is_exposed());
+    }
+    assert!(hidden > 150, "{hidden}");
+}
+
+#[test]
+fn each_smaller_graph_of_a_quantized_model_keeps_its_stages_together() {
+    let mut count = 0;
+    for Problem { case, forecast } in models(|suite| suite.only_quantized().unwrap(), 100) {
+        for smaller in case.smaller_graphs(|id| forecast.typical(0, id)) {
+            let is_integer = |id: usize| !smaller.tensors[id].dtype.is_float();
+            let weights = smaller
+                .nodes
+                .iter()
+                .filter(|node| node.operator.stage.is_some() && smaller.is_of_weights(node));
+            assert!(weights.into_iter().all(|node| node.operands().take(1).all(is_integer)));
+            assert!(
+                smaller.nodes.len() < case.nodes.len() && Forecast::of(&smaller).is_ok(),
+                "{}",
+                smaller.fixture("")
+            );
+            count += 1;
+        }
+    }
+    assert!(count > 500, "{count}");
+}
+
+#[test]
+fn a_delegates_plain_cases_do_not_depend_on_its_quantizer() {
+    let [mut with, mut without] = [suite(1), suite(1)];
+    (with.mix.is_for_delegate, without.mix.is_for_delegate) = (true, true);
+    with.mix.quantizer = Some(Quantizer::Backends);
+    let stable =
+        |suite: &Suite| (0..4000).filter(|&index| suite.is_stable(index)).collect::<Vec<_>>();
+    assert!(stable(&with) == stable(&without) && stable(&with).len() > 800);
 }

@@ -60,7 +60,7 @@ pub fn make_layers(case: &mut Case, fills: &mut Vec<Fill>) {
 }
 
 /// New inputs of the same kinds and sizes as the first step's.
-fn fresh_step(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Step {
+pub fn fresh_step(rng: &mut Rng, case: &Case, fills: &[Fill]) -> Step {
     let inputs = case.steps[0]
         .inputs
         .iter()
@@ -159,7 +159,15 @@ pub fn invalid(rng: &mut Rng, &Base { case, context, .. }: &Base) -> Option<Prob
     let mut varied = case.clone();
     let node = &case.nodes[0];
     let value = node.operator.parameters.iter().position(|parameter| parameter.role == Role::Value);
+    let position =
+        node.operator.parameters.iter().position(|parameter| parameter.role == Role::Position);
     match rng.below(3 + usize::from(value.is_some())) {
+        0 if position.is_some() => {
+            let longest =
+                node.operands().flat_map(|id| case.tensors[id].shape.clone()).max()? as i64;
+            varied.nodes[0].args[position?] =
+                rng.pick(&[-1, -1, -longest, longest, longest + 1]).into();
+        }
         // The exporter alone makes a primitive's calls, but their numbers may come from data.
         _ if node.operator.is_primitive() => {
             let numbers = node.operands().next().is_none().then_some(&mut varied.nodes[0].args)?;
@@ -197,6 +205,7 @@ pub fn invalid(rng: &mut Rng, &Base { case, context, .. }: &Base) -> Option<Prob
             let new = match knob {
                 // A size of 1 is wrong where a kernel may broadcast it all the same.
                 Knob::Size { .. } => rng.pick(&[old + 1, old + 1, old - 1, 1]),
+
                 Knob::Int { .. } => limit + rng.int(0..=1),
             };
             varied.turn(knob, new, Keep::Start);

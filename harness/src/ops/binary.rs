@@ -13,18 +13,20 @@ use crate::case::Arg;
 use crate::tensor::Elements;
 use crate::tensor::Number;
 use crate::tensor::dtype::{
-    ALL, BITS, COMPLEX, DType, INTS, NUMBERS, REAL, int_range, is_integral,
+    ARITHMETIC, BITS, COMPLEX, DType, INTS, NUMBERS, REAL, int_range, is_integral,
 };
 
 pub const OPERATORS: &[Entry] = &[
-    op("add.out", ALL, |g| with_alpha(g, pair), |c| add_tensors(c, 1)),
+    op("add.out", ARITHMETIC, |g| with_alpha(g, pair), |c| add_tensors(c, 1)),
     op("add.Scalar_out", REAL, |g| with_alpha(g, with_scalar), |c| add(c, [0, 1], 1)),
     op("sub.out", NUMBERS.union(COMPLEX), |g| with_alpha(g, pair), |c| add_tensors(c, -1)),
     op("sub.Scalar_out", NUMBERS, |g| with_alpha(g, with_scalar), |c| add(c, [0, 1], -1)),
     op("rsub.Scalar_out", NUMBERS, |g| with_alpha(g, with_scalar), |c| add(c, [1, 0], -1)),
-    op("mul.out", ALL, pair, |c| if complex::applies(c) { complex::mul(c) } else { mul(c) }),
+    op("mul.out", ARITHMETIC, pair, |c| if complex::applies(c) { complex::mul(c) } else { mul(c) }),
     op("mul.Scalar_out", REAL, with_scalar, mul),
-    op("div.out", ALL, pair, |c| if complex::applies(c) { complex::div(c) } else { div(c, None) }),
+    op("div.out", ARITHMETIC, pair, |c| {
+        if complex::applies(c) { complex::div(c) } else { div(c, None) }
+    }),
     op("div.Scalar_out", REAL, with_scalar, |c| div(c, None)),
     op("div.out_mode", REAL, |g| with_mode(g, with_divisor), |c| div(c, c.optional(2, Call::text))),
     op(

@@ -375,6 +375,25 @@ impl Draw<'_> {
         self.pick(&among.iter().collect::<Few<_>>())
     }
 
+    pub fn has_mixed_dtypes(&self) -> bool {
+        self.style.mixed_dtypes
+    }
+
+    /// For a call of which little can be said once a value is huge or not finite: makes those rare.
+    pub fn tame(&mut self) {
+        use Class::{Masked, Needle, Special, Wide};
+        if matches!(self.style.class, Masked | Needle | Special | Wide) && self.percent(85) {
+            self.style.class = Class::Normal;
+        }
+    }
+
+    /// The length of equal groups of this many elements: often all of them, and else more than one.
+    pub fn divisor(&mut self, count: usize) -> usize {
+        let divisors: Few<_> =
+            (2..=count.min(256)).filter(|it| count.is_multiple_of(*it)).collect();
+        if divisors.is_empty() || self.percent(25) { count.max(1) } else { self.pick(&divisors) }
+    }
+
     /// The dtype of another operand.
     pub fn partner_dtype(&mut self, dtype: DType) -> DType {
         if self.style.mixed_dtypes { self.any_dtype(REAL) } else { dtype }

@@ -1,21 +1,24 @@
-//! The real Fourier transform, and the operators on complex numbers that go with it.
+//! The real Fourier transform, the operators on complex numbers that go with it, and the Hadamard transform.
 
 use std::f64::consts::TAU;
 
-use super::call::{Answer, Call, defined};
-use super::draw::Draw;
+use super::call::{Answer, Call, Checked, defined, size};
+use super::draw::{Draw, SOME_RANK};
+use super::lanes::Lanes;
 use super::resample::finite_point;
 use super::unary::one;
 use super::{Entry, args, op};
 use crate::bound::{Bound, Cell};
 use crate::case::Arg;
-use crate::tensor::dtype::{ALL, COMPLEX, DType, WIDE_FLOATS, part_dtype};
+use crate::tensor::dtype::{ARITHMETIC, COMPLEX, DType, MODEL_FLOATS, WIDE_FLOATS, part_dtype};
 use crate::tensor::float::Format;
-use crate::tensor::{Array, Shape, element_count, for_each_index};
+use crate::tensor::{Array, Elements, Few, Shape, element_count, flatten, for_each_index};
 
 pub const OPERATORS: &[Entry] = &[
     op("_fft_r2c.out", WIDE_FLOATS, draw, transform),
-    op("_conj_physical.out", ALL, one, conjugate),
+    op("_fft_c2r.out", COMPLEX, draw_inverse, inverse),
+    op("fast_hadamard_transform.out", MODEL_FLOATS, draw_hadamard, hadamard),
+    op("_conj_physical.out", ARITHMETIC, one, conjugate),
     op("view_as_real_copy.out", COMPLEX, one, as_real),
 ];
 
@@ -31,8 +34,9 @@ fn draw(g: &mut Draw) -> Vec<Arg> {
     args![x, dims, g.int(0..=2), g.percent(75)]
 }
 
-fn transform(c: &Call) -> Answer {
-    let (x, dims, scaling) = (c.tensor(0), c.sizes(1)?, c.int(2));
+/// The transformed dimensions.
+fn dimensions(c: &Call) -> Checked<Shape> {
+    let (x, dims) = (c.tensor(0), c.sizes(1)?);
     let are_distinct = dims
         .iter()
         .enumerate()
@@ -41,7 +45,24 @@ fn transform(c: &Call) -> Answer {
         are_distinct && !dims.is_empty() && !x.is_empty(),
         "the input is empty, or the dimensions are not distinct and counted from 0",
     )?;
-    defined((0..=2).contains(&scaling), "the normalisation is unknown")?;
+    defined((0..=2).contains(&c.int(2)), "the normalisation is unknown")?;
+    Ok(dims)
+}
+
+/// The range of a transform's sum of this size over `count` points, normalised as the call says.
+fn bounded(c: &Call, count: usize, sum: f64, size: f64) -> Cell {
+    let (format, points) = (Format::of(c.tensor(0).dtype), count as f64);
+    let scale = [1.0, points.sqrt().recip(), points.recip()][c.int(2) as usize];
+    // A fast transform makes fewer roundings than the direct sum; the 32 is for its twiddle factors.
+    let error = (2.0 * points + 32.0) * (format.roundoff() * size + format.min_normal());
+    match size * points < format.max() / 8.0 {
+        true => Bound::from(sum * scale).widen(error * scale + format.min_normal()).into(),
+        false => Cell::Any,
+    }
+}
+
+fn transform(c: &Call) -> Answer {
+    let (x, dims) = (c.tensor(0), dimensions(c)?);
     let lengths: Shape = dims.iter().map(|&dim| x.shape[dim]).collect();
     let (count, mut shape) = (element_count(&lengths), x.shape.clone());
     defined(count * x.len() <= MOST_PRODUCTS, "the transform is too large")?;
@@ -50,10 +71,10 @@ fn transform(c: &Call) -> Answer {
     }
     c.affordable(&shape)?;
     c.spend(element_count(&shape), 32 * count)?;
-    let scale = [1.0, (count as f64).sqrt().recip(), (count as f64).recip()][scaling as usize];
+
     let turns: Vec<_> =
         (0..count).map(|step| libm::sincos(-TAU * step as f64 / count as f64)).collect();
-    let (format, mut data) = (Format::of(x.dtype), Vec::new());
+    let mut data = Vec::new();
     for_each_index(&shape, |frequency| {
         let (mut source, mut total) = (Shape::from(frequency), Some([0.0; 3]));
         for_each_index(&lengths, |time| {
@@ -67,23 +88,89 @@ fn transform(c: &Call) -> Answer {
                 [re + value * cos, im + value * sin, size + value.abs()]
             });
         });
-        // A fast transform makes fewer roundings than the direct sum; the 32 is for its twiddle factors.
-        let bounded = total.filter(|[_, _, size]| size * (count as f64) < format.max() / 8.0).map(
-            |[re, im, size]| {
-                let error =
-                    (2.0 * count as f64 + 32.0) * (format.roundoff() * size + format.min_normal());
-                [re, im].map(|part| {
-                    Bound::from(part * scale).widen(error * scale + format.min_normal()).into()
-                })
-            },
-        );
-        data.extend(bounded.unwrap_or([Cell::Any; 2]));
+        let parts = total.map(|[re, im, size]| [re, im].map(|part| bounded(c, count, part, size)));
+        data.extend(parts.unwrap_or([Cell::Any; 2]));
     });
     Ok(vec![Array {
         dtype: if x.dtype == DType::F32 { DType::C64 } else { DType::C128 },
         shape,
         data: data.into(),
     }])
+}
+
+fn draw_inverse(g: &mut Draw) -> Vec<Arg> {
+    g.tame();
+    let mut args = draw(g);
+    let (Arg::Tensor(x), Arg::Ints(dims)) = (&args[0], &args[1]) else {
+        unreachable!("they were just drawn")
+    };
+    let half = dims.last().map_or(1, |&dim| g.case.tensors[*x].shape[dim as usize]);
+    args[3] = (2 * half.max(1) - 1 - g.below(2)).into();
+    args
+}
+
+/// Each frequency of the last dimension counts for its mirror image too, unless it is its own.
+fn inverse(c: &Call) -> Answer {
+    let (x, dims, len) = (c.tensor(0), dimensions(c)?, size(c.int(3))?);
+    let (last, mut shape) = (dims[dims.len() - 1], x.shape.clone());
+    defined(len > 0 && x.shape[last] == len / 2 + 1, "the input is no half of such a spectrum")?;
+    shape[last] = len;
+    let given: Shape = dims.iter().map(|&dim| x.shape[dim]).collect();
+    let count: usize = dims.iter().map(|&dim| shape[dim]).product();
+    defined(count * x.len() <= MOST_PRODUCTS, "the transform is too large")?;
+    c.spend(element_count(&shape), 32 * count)?;
+    let turns: Vec<_> =
+        (0..count).map(|step| libm::sincos(TAU * step as f64 / count as f64)).collect();
+    let result = c.tabulate(part_dtype(x.dtype), &shape, |time| {
+        let (mut source, mut sum, mut size) = (Shape::from(time), 0.0, 0.0);
+        for_each_index(&given, |frequency| {
+            let mut turn = 0;
+            for (&dim, &at) in dims.iter().zip(frequency) {
+                source[dim] = at;
+                turn += at * time[dim] * (count / shape[dim]);
+            }
+            let (at, (sin, cos)) = (2 * flatten(&source, &x.shape), turns[turn % count]);
+            let [re, im] = [at, at + 1].map(|at| finite_point(x.data.get(at)).unwrap_or(f64::NAN));
+            let times = if (2 * source[last]).is_multiple_of(len) { 1.0 } else { 2.0 };
+            (sum, size) =
+                (sum + times * (re * cos - im * sin), size + times * (re.abs() + im.abs()));
+        });
+        bounded(c, count, sum, size)
+    });
+    Ok(vec![result?])
+}
+
+fn draw_hadamard(g: &mut Draw) -> Vec<Arg> {
+    g.tame();
+    args![g.subject_with(SOME_RANK, |_, shape| {
+        shape.iter_mut().rev().take(1).for_each(|size| *size = size.next_power_of_two())
+    })]
+}
+
+fn hadamard(c: &Call) -> Answer {
+    let (x, m) = (c.tensor(0), c.arith(c.tensor(0).dtype));
+    let len = x.shape.last().copied().unwrap_or(0);
+    defined(len.is_power_of_two(), "the last size is no power of two")?;
+    let (scale, stages) = ((len as f64).sqrt().recip(), f64::from(len.ilog2()));
+    Ok(vec![Lanes::along(x, x.rank() - 1).rewrite(x.dtype, len, |lane, _| {
+        let mut sums: Vec<_> = lane.iter().map(|cell| cell.real().lo).collect();
+        let size: f64 = lane.iter().map(|cell| cell.real().magnitude()).sum();
+        let spread: f64 = lane.iter().map(|cell| cell.real().hi - cell.real().lo).sum();
+        if !lane.iter().all(|cell| cell.real().is_finite()) || size > m.storage.max() / 2.0 {
+            return Few::from_elem(Cell::Any, len);
+        }
+        // A product with the whole matrix rounds at each term, unless the terms are whole.
+        let terms = if sums.iter().all(|it| it.fract() == 0.0) { 0.0 } else { len as f64 };
+        let rounding = (2.0 * stages + 3.0) * m.storage.roundoff() + terms * m.working.roundoff();
+        let error = (spread + rounding * size) * scale + len as f64 * m.storage.min_subnormal();
+        for half in (0..len.ilog2()).map(|stage| 1 << stage) {
+            for at in (0..len).filter(|at| at & half == 0) {
+                (sums[at], sums[at + half]) =
+                    (sums[at] + sums[at + half], sums[at] - sums[at + half]);
+            }
+        }
+        sums.iter().map(|sum| Bound::from(sum * scale).widen(error).into()).collect()
+    })])
 }
 
 fn conjugate(c: &Call) -> Answer {

@@ -99,8 +99,11 @@ fn sample(c: &Call) -> Answer {
     let axes = [2, 3].map(|dim| Axis { size: x.shape[dim], padding, align_corners: c.flag(4) });
     let (shape, m) = ([x.shape[0], x.shape[1], grid.shape[1], grid.shape[2]], c.arith(x.dtype));
     c.spend(element_count(&shape), 512)?;
+    // The images of a batch may lie among one another, and a view's among other elements.
+    let spread =
+        element_count(&x.shape[usize::from(c.order(0)[0] == 0)..]) << usize::from(c.is_view(0));
     c.dispute(
-        x.dtype.size() == 2 && element_count(&x.shape[1..]) > i16::MAX as usize,
+        x.dtype.size() == 2 && spread > i16::MAX as usize,
         "in 16-bit floats, offsets into the image are 16-bit integers too, and overflow",
     );
     let result = c.tabulate(x.dtype, &shape, |index| {

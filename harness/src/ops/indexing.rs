@@ -44,7 +44,7 @@ pub const OPERATORS: &[Entry] = &[
 ];
 
 /// The positions in an index tensor, which must lie in `0..limit`, or count from the end if `wraps`.
-fn positions(index: &Accepted, limit: usize, wraps: bool) -> Checked<Vec<usize>> {
+pub fn positions(index: &Accepted, limit: usize, wraps: bool) -> Checked<Vec<usize>> {
     defined(INDICES.contains(index.dtype), "the indices are neither i64 nor i32")?;
     let (limit, numbers) = (limit as i64, known_ints(index)?);
     valid(

@@ -29,7 +29,7 @@ pub const OPERATORS: &[Entry] = &[
 ];
 
 /// The left factor, and the columns of the product. In a large case either factor, or the product, is the largest.
-fn left_factor(g: &mut Draw, ranks: RangeInclusive<usize>) -> (Operand, usize) {
+pub fn left_factor(g: &mut Draw, ranks: RangeInclusive<usize>) -> (Operand, usize) {
     g.leave_room();
     let mut columns = g.extent();
     let a = g.subject_with(ranks, |g, shape| {
@@ -99,7 +99,7 @@ fn product_shape(a: &Accepted, b: &Accepted, rank: usize) -> Checked<Shape> {
 }
 
 /// `a` times `b`, whose dimension `inner` has the terms. `finish` makes an element of the sum at a row and a column.
-fn multiplied(
+pub fn multiplied(
     c: &Call,
     [a, b]: [&Accepted; 2],
     inner: usize,

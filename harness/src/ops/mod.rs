@@ -12,6 +12,7 @@ mod products;
 mod scale;
 mod table;
 
+mod attention;
 mod binary;
 mod convolution;
 mod create;
@@ -19,12 +20,15 @@ mod fourier;
 mod grid;
 mod indexing;
 mod join;
+mod layers;
 mod matrix;
 mod normalise;
 mod pad;
 mod pool;
 mod primitive;
+mod quantize;
 mod random;
+mod recurrent;
 mod reduce;
 mod resample;
 mod select;
@@ -33,7 +37,7 @@ mod unary;
 mod view;
 
 pub use call::{Answer, Call, Context, Notes, Rejection};
-pub use draw::{Draw, Style};
+pub use draw::{Draw, Operand, Style};
 pub use elementwise::promote;
 pub use fill::{CLASSES, EDGES, Fill};
 pub use scale::Scale;
@@ -80,7 +84,8 @@ impl Definition for Entry {
     }
 }
 
-const FAMILIES: [&[Entry]; 19] = [
+const FAMILIES: [&[Entry]; 25] = [
+    attention::OPERATORS,
     binary::OPERATORS,
     convolution::OPERATORS,
     create::OPERATORS,
@@ -88,12 +93,17 @@ const FAMILIES: [&[Entry]; 19] = [
     grid::OPERATORS,
     indexing::OPERATORS,
     join::OPERATORS,
+    layers::OPERATORS,
     matrix::OPERATORS,
     normalise::OPERATORS,
     pad::OPERATORS,
     pool::OPERATORS,
     primitive::OPERATORS,
+    quantize::OPERATORS,
+    quantize::CHOOSING,
+    quantize::PACKED,
     random::OPERATORS,
+    recurrent::OPERATORS,
     reduce::OPERATORS,
     resample::OPERATORS,
     select::OPERATORS,
@@ -106,4 +116,4 @@ const FAMILIES: [&[Entry]; 19] = [
 macro_rules! args {
     ($($arg:expr),* $(,)?) => { vec![$($crate::case::Arg::from($arg)),*] };
 }
-use args;
+pub(crate) use args;

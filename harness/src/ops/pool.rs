@@ -198,18 +198,29 @@ fn slides(c: &Call, input: usize, dilated: bool) -> Checked<([Slide; 2], Shape)>
         .and(Ok((slides, shape)))
 }
 
+/// A kernel may divide by the two factors in turn.
 fn mean(
     c: &Call,
     x: &Accepted,
     index: &[usize],
     places: impl Iterator<Item = usize>,
-    divisor: i64,
+    factors: [i64; 2],
 ) -> Cell {
+    let divisor = factors[0] * factors[1];
     let (plane, mut dot, m) = (plane(x, index), Dot::new(c, x.dtype), c.arith(x.dtype));
     places.for_each(|place| dot.add(plane(place)));
     match dot {
         Dot::Int(total) => total.and_then(|total| total.checked_div(divisor)).into(),
-        Dot::Real(sum) => m.ratio(m.rounded(sum.total()), (divisor as f64).into()).into(),
+        Dot::Real(sum) => {
+            let (total, over) =
+                (m.rounded(sum.total()), |value, by: i64| m.ratio(value, (by as f64).into()));
+            match factors {
+                [1, _] | [_, 1] => over(total, divisor).into(),
+                [first, second] => {
+                    over(total, divisor).hull(over(over(total, first), second)).into()
+                }
+            }
+        }
     }
 }
 
@@ -224,7 +235,7 @@ fn average(c: &Call) -> Answer {
         let padded = slides[0].padded_len(index[index.len() - 2])
             * slides[1].padded_len(index[index.len() - 1]);
         let divisor = given.unwrap_or(if c.flag(5) { padded } else { places.len() } as i64);
-        let mean = mean(c, x, index, places.into_iter(), divisor);
+        let mean = mean(c, x, index, places.into_iter(), [divisor, 1]);
         c.dispute(mean == Cell::Any, super::binary::TRAPS);
         mean
     });
@@ -244,13 +255,13 @@ fn adaptive_average(c: &Call) -> Answer {
             let (at, size) = (index[outer + dim], x.shape[outer + dim]);
             at * size / sizes[dim]..((at + 1) * size).div_ceil(sizes[dim])
         });
-        let count = rows.len() * columns.len();
+        let sides = [rows.len(), columns.len()].map(|side| side as i64);
         mean(
             c,
             x,
             index,
             rows.flat_map(|row| columns.clone().map(move |column| row * width + column)),
-            count as i64,
+            sides,
         )
     });
     Ok(vec![result?])

@@ -11,7 +11,7 @@ use crate::bound::{Arith, Bound, Cell, wgsl};
 use crate::case::Arg;
 use crate::tensor::Array;
 use crate::tensor::Elements;
-use crate::tensor::dtype::{ALL, BITS, DType, FLOATS, NUMBERS, REAL, is_integral, parts};
+use crate::tensor::dtype::{ARITHMETIC, BITS, DType, FLOATS, NUMBERS, REAL, is_integral, parts};
 use crate::tensor::float::F32;
 
 const INF: f64 = f64::INFINITY;
@@ -51,10 +51,10 @@ pub const OPERATORS: &[Entry] = &[
     op("trunc.out", NUMBERS, one, |c| exact(c, |x| x, |x| x.map(f64::trunc))),
     op("bitwise_not.out", BITS, one, bitwise_not),
     op("logical_not.out", REAL, one, |c| test(c, |x| x.truth().map(|truth| !truth))),
-    op("isinf.out", ALL, one, |c| {
+    op("isinf.out", ARITHMETIC, one, |c| {
         test(c, |x| decide(x.real(), f64::is_infinite, x.real().has_infinity()))
     }),
-    op("isnan.out", ALL, one, |c| test(c, |x| decide(x.real(), f64::is_nan, x.real().nan))),
+    op("isnan.out", ARITHMETIC, one, |c| test(c, |x| decide(x.real(), f64::is_nan, x.real().nan))),
     op("elu.out", FLOATS, draw_elu, elu),
     op("gelu.out", FLOATS, |g| args![g.subject(ANY_RANK), g.pick(&["none", "tanh"])], gelu),
     op("glu.out", FLOATS, draw_glu, glu),
@@ -72,7 +72,7 @@ pub fn one(g: &mut Draw) -> Vec<Arg> {
 }
 
 /// A function whose result is a float whatever its input is.
-fn float(c: &Call, function: impl Fn(Arith, Bound) -> Bound) -> Answer {
+pub fn float(c: &Call, function: impl Fn(Arith, Bound) -> Bound) -> Answer {
     let dtype = to_float(c.tensor(0).dtype);
     let arith = c.arith(dtype);
     Ok(vec![c.cast(0, dtype).map(dtype, |cell| function(arith, cell.real()).into())])

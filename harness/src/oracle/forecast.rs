@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::liberties;
 use crate::bound::{Accepted, Bound, Cell, Cells, Numerics};
 use crate::case::{Case, Declared, Node, Placement, Source, TensorId};
 use crate::ops::{Call, Context, Notes, Operator, Rejection};
@@ -93,6 +94,10 @@ pub fn answer(
         loosened.extend(node.operands().filter_map(|id| Some((id, values[id].clone()?))));
         loosened.values_mut().for_each(loosen);
     }
+    let is_integer_graph = numerics.has_integer_liberties() && case.is_quantized();
+    if is_integer_graph {
+        liberties::loosen_operands(numerics, case, node, values, &mut loosened);
+    }
     let call = Call {
         context,
         args: &node.args,
@@ -105,6 +110,9 @@ pub fn answer(
         notes: RefCell::default(),
     };
     let mut written = operator.definition.accept(&call)?;
+    if let Some(result) = written.first_mut().filter(|_| is_integer_graph) {
+        liberties::loosen_result(numerics, case, node, values, result);
+    }
     // A range may hold a zero of either sign, and so may what is made of it.
     let is_given =
         |id: TensorId| values[id].as_ref().is_some_and(|it| matches!(it.data, Cells::Exact(_)));

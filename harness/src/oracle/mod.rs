@@ -4,6 +4,7 @@ pub mod condition;
 pub mod fixture;
 pub mod forecast;
 pub mod judge;
+mod liberties;
 mod problem;
 pub mod traits;
 mod verdict;

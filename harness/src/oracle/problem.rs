@@ -37,6 +37,9 @@ impl Failing {
 
 /// Why every backend must refuse the case, if it must. PyTorch skips many checks on empty tensors.
 pub fn invalidity(context: Context, case: &Case) -> Option<&'static str> {
+    if case.breaks_constraint() {
+        return Some("a size is not the multiple that the program declares");
+    }
     let has_empty = case
         .tensors
         .iter()

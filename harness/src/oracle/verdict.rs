@@ -116,6 +116,11 @@ impl WrongValues {
 }
 
 impl Failure {
+    /// Whether it has the other's kind of symptom, and its cause.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.symptom.family() == other.symptom.family() && cause(self) == cause(other)
+    }
+
     /// A plain failure of the first step, with nothing printed.
     pub fn new(symptom: Symptom, node: usize, detail: String) -> Self {
         Self {

@@ -1,7 +1,7 @@
 //! The short PyTorch script in a finding's folder.
 
 use crate::backend::Spec;
-use crate::case::{Arg, Case, Kind, Node, Source, TensorId};
+use crate::case::{Arg, Case, Declared, Export, Kind, Node, Set, Source, TensorId};
 use crate::format::folder;
 use crate::support::text::printable;
 use crate::tensor::dtype::{DType, part_dtype, torch_name};
@@ -27,10 +27,41 @@ buffer = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()
 program = Runtime.get().load_program(buffer)
 "#;
 
+/// For a case that asks for the exporter.
+const THROUGH_EXPORTER: &str = r#"
+from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.runtime import Runtime
+
+exported = torch.export.export(Case(), largest, dynamic_shapes=shapes)
+edge = to_edge_transform_and_lower(exported, compile_config=EdgeCompileConfig(_check_ir_validity=False))
+buffer = edge.to_executorch(ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["t"])])).buffer
+program = Runtime.get().load_program(buffer)
+"#;
+
+/// What declares the operators of each namespace, and what registers ExecuTorch's kernels for them.
+const LIBRARIES: [(&str, &str, &str); 2] = [
+    (
+        "quantized_decomposed::",
+        "import torch.ao.quantization.fx._decomposed\n",
+        "import executorch.extension.pybindings.portable_lib\nimport executorch.kernels.quantized\n",
+    ),
+    ("torchao::", "import torchao.quantization.quant_primitives\n", ""),
+];
+
+/// Whether PyTorch has a call for it. Of ExecuTorch's own operators it has only the stages.
+fn is_in_pytorch(node: &Node) -> bool {
+    match node.operator.set {
+        Set::Quantized => node.operator.stage.is_some(),
+        Set::Primitives | Set::Llm => false,
+        Set::Portable | Set::Optimized | Set::Layers => true,
+    }
+}
+
 /// It prints PyTorch's answer. Where the backend can be reached from Python, it runs that too and
-/// compares. There is none for a primitive, which PyTorch has no call for.
+/// compares. There is none for an operator that PyTorch lacks.
 pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option<String> {
-    if case.nodes.iter().any(|node| node.operator.is_primitive()) {
+    if !case.nodes.iter().all(is_in_pytorch) {
         return None;
     }
     // Python takes `coding=NAME` in a comment on the first two lines for the file's encoding.
@@ -44,6 +75,10 @@ pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option
         }
         false => "from math import inf, nan\n\nimport torch\n",
     };
+    let libraries = LIBRARIES
+        .iter()
+        .filter(|it| case.nodes.iter().any(|node| node.operator.name.starts_with(it.0)));
+    text.extend(libraries.clone().map(|it| it.1));
     text += "\n\nclass Case(torch.nn.Module):\n";
     let mut buffers = String::new();
     for (id, tensor) in case.tensors.iter().enumerate() {
@@ -68,16 +103,20 @@ pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option
     }
     text += "    )\n\n\n";
     text += match case.steps[step].expects_error {
+        true if case.breaks_constraint() => "",
         true => {
             "try:\n    Case()(*inputs())\nexcept Exception as error:\n    print(\"PyTorch refuses:\", error)\n"
         }
         false => "expected = Case()(*inputs())\nprint(\"PyTorch gives\", expected)\n",
     };
-    text += match backend {
-        Spec::ExecuTorch => ON_EXECUTORCH,
-        Spec::Xnnpack => ON_XNNPACK,
+    let route = match (backend, case.export) {
+        (Spec::ExecuTorch, Some(export)) => export_arguments(case, export) + THROUGH_EXPORTER,
+        (Spec::ExecuTorch, None) => ON_EXECUTORCH.into(),
+        (Spec::Xnnpack, _) => ON_XNNPACK.into(),
         _ => return Some(text),
     };
+    text.extend(libraries.map(|it| it.2));
+    text += &route;
     text += "actual = program.load_method(\"forward\").execute(inputs())\n";
     text += "print(\"ExecuTorch gives\", actual)\n";
     text += match case.steps[step].expects_error {
@@ -85,6 +124,33 @@ pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option
         false => "torch.testing.assert_close(actual, expected, equal_nan=True)\n",
     };
     Some(text)
+}
+
+/// Inputs of the largest sizes, and the dimensions in which they may be smaller.
+fn export_arguments(case: &Case, export: Export) -> String {
+    let factor = export.multiple_of.unwrap_or(1);
+    let (mut largest, mut shapes) = (String::new(), String::new());
+    for id in case.inputs() {
+        let Declared { dtype: own, shape, .. } = &case.tensors[id];
+        let dim = |dim: usize| {
+            format!(
+                "{dim}: {factor} * torch.export.Dim(\"n{}\", min=1, max={})",
+                shape[dim],
+                shape[dim] / factor
+            )
+        };
+        largest += &format!("torch.ones({}, dtype={}), ", bracketed(shape), dtype(*own));
+        shapes += &format!(
+            "{{{}}}, ",
+            case.dynamic_dims(id).into_iter().map(dim).collect::<Vec<_>>().join(", ")
+        );
+    }
+    match case.inputs().any(|id| case.tensors[id].dynamic) {
+        true => {
+            format!("largest, shapes = ({largest}), ({})\n", shapes.replace(" 1 * torch", " torch"))
+        }
+        false => "largest, shapes = inputs(), None\n".into(),
+    }
 }
 
 /// The file of the long constants and state that the script reads, if it has any.
@@ -193,13 +259,31 @@ fn statement(case: &Case, node: &Node) -> String {
     let call = match base {
         "_to_dim_order_copy" | "_to_copy" => format!("{}.to({result}, copy=True)", args[0]),
         "_clone_dim_order" | "_h2d_copy" | "_d2h_copy" => format!("{}.clone()", args[0]),
+        "where"
+            if case.export.is_some_and(|it| it.control_flow)
+                && node.operands().next().is_some_and(|id| case.tensors[id].shape.is_empty()) =>
+        {
+            format!(
+                "torch.cond({}, lambda a, b: a.clone(), lambda a, b: b.clone(), ({}))",
+                args[0],
+                args[1..].join(", ")
+            )
+        }
         "_empty_dim_order" => format!("torch.empty({}, dtype={result})", args[0]),
         _ => {
             // Where the program's result decides the dtype, PyTorch wants it said.
             if node.operands().next().is_none() || base.ends_with("_like") {
                 args.push(format!("dtype={result}"));
             }
-            format!("torch.ops.aten.{base}({})", args.join(", "))
+            let namespace = node.operator.name.split("::").next().unwrap_or_default();
+            // The overload for scales that are numbers would take tensors too.
+            let overload =
+                if node.operator.stage.is_some() && node.operator.name.ends_with("Tensor_out") {
+                    ".tensor"
+                } else {
+                    ""
+                };
+            format!("torch.ops.{namespace}.{base}{overload}({})", args.join(", "))
         }
     };
     match (&node.results[..], node.operator.results) {

@@ -85,7 +85,10 @@ impl Report {
     fn show_unjudged(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for (operator, _) in self.operators.iter().filter(|(_, it)| it.judged().count == 0) {
-            let why = self.why_unjudged(operator).replace(operator, "the operator");
+            let why = self
+                .why_unjudged(operator)
+                .replace(&format!("operator {operator}"), "such operator")
+                .replace(operator, "the operator");
             by_reason.entry(why).or_default().push(operator.trim_start_matches("aten::"));
         }
         let mut by_reason = Vec::from_iter(by_reason);

@@ -114,7 +114,9 @@ impl Coverage {
     pub fn add(&mut self, case: &Case, node: usize, verdict: &Verdict) {
         let node = &case.nodes[node];
         // A graph may be turned down for another of its operators.
-        if let Some(reason) = Unjudged::of(verdict).filter(|_| case.nodes.len() == 1) {
+        if let Some(reason) = Unjudged::of(verdict).filter(|_| {
+            case.nodes.len() == 1 || case.float_calls().count() == 1 && case.is_quantized()
+        }) {
             reason.offer_to(&mut self.unjudged, node.operator.index);
         }
         let tile = self.tiles.entry((node.operator.index, call_dtype(case, node))).or_default();

@@ -46,8 +46,9 @@ impl<'a> Excuses<'a> {
         if self.known.covers_loosely(failing) && !self.verified.contains(&operator) {
             self.verified.push(operator);
             let record = self.backend.expectations.recorded.get(operator.name);
-            let suite = Suite { operators: vec![operator], seed: record.map_or(1, |it| it.seed) };
+            let mut suite = Suite::of_one(operator, record.map_or(1, |it| it.seed));
             let cases = record.map_or(VERIFYING, |it| it.judged.of.min(VERIFYING));
+            super::fit_mix(&mut suite, self.backend, super::Budget::Cases(cases), 1)?;
             let run = Run::plain(self.backend, &suite, cases, checker.limits);
             self.known.withdraw_changed(&run.verify(checker)?);
         }

@@ -2,6 +2,7 @@
 
 mod coverage;
 mod excuses;
+mod mix;
 mod roster;
 mod schedule;
 mod shard;
@@ -9,6 +10,7 @@ pub mod update;
 
 pub use coverage::{Counts, Coverage, Tile, Unjudged};
 pub use excuses::Excuses;
+pub use mix::fit_mix;
 pub use shard::Shard;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -59,6 +61,18 @@ pub enum Budget<'a> {
     Time(Duration),
     /// The cases with these indices, which are sorted.
     Listed(&'a [u64]),
+}
+
+impl Budget<'_> {
+    /// How many of the allowed jobs would have anything to do.
+    pub fn jobs(self, allowed: usize) -> usize {
+        let cases = match self {
+            Self::Cases(cases) => usize::try_from(cases).unwrap_or(usize::MAX),
+            Self::Listed(indices) => indices.len(),
+            Self::Time(_) | Self::Usual => usize::MAX,
+        };
+        allowed.min(cases.div_ceil(CHUNK as usize)).max(1)
+    }
 }
 
 #[derive(Clone)]
@@ -158,13 +172,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn execute(&self) -> Result<Results> {
-        let jobs = match self.budget {
-            Budget::Cases(cases) => {
-                self.jobs.min(usize::try_from(cases.div_ceil(CHUNK)).unwrap_or(usize::MAX)).max(1)
-            }
-            Budget::Listed(indices) => self.jobs.min(indices.len().div_ceil(CHUNK as usize)).max(1),
-            Budget::Time(_) | Budget::Usual => self.jobs,
-        };
+        let jobs = self.budget.jobs(self.jobs);
         let mut checkers = in_parallel(&mut vec![(); jobs], |()| {
             let mut checker = Checker::start(self.backend, self.limits)?;
             // So that its start is not counted.
@@ -251,7 +259,7 @@ impl<'a> Run<'a> {
     fn try_all(&self, checkers: &mut [Checker]) -> Result<(Shared<'_>, Coverage)> {
         let known = KnownFailures::start(
             &self.backend.expectations,
-            &self.suite.operators,
+            &self.suite.reach(),
             &mut checkers[0],
         )?;
         let intake = checkers[0].intake.clone();
@@ -398,7 +406,11 @@ impl<'a> Run<'a> {
         if cases.is_multiple_of(CHUNK) || checker.capabilities.exports() {
             self.show_progress(cases, shared);
         }
-        let guilty = if let Verdict::Fail(failure) = &verdict { failure.node } else { 0 };
+        let guilty = if let Verdict::Fail(failure) = &verdict {
+            failure.node
+        } else {
+            checker.tested_call(&problem.case, self.suite.place(index).0)
+        };
         counts.add(&problem.case, guilty, &verdict);
         if self.keeps_log && verdict.is_judged() {
             let (operator, traits) =

@@ -34,7 +34,8 @@ pub fn without_counts(expectations: &Expectations) -> Expectations {
 pub fn revise(run: &Run, results: &mut Results, before: &Expectations) -> Result<Revision> {
     let expectations = &run.backend.expectations;
     let mut standings = results.known.iter();
-    let is_chosen = |known: &Known| run.suite.operators.contains(&known.operator);
+    let reach = run.suite.reach();
+    let is_chosen = |known: &Known| reach.contains(&known.operator);
     let kept = expectations.known.iter().map(|known| {
         let is_gone = is_chosen(known) && standings.next().is_some_and(is_outdated);
         (!is_gone).then(|| known.clone())
@@ -103,7 +104,9 @@ pub fn revise(run: &Run, results: &mut Results, before: &Expectations) -> Result
         )
     });
     // A timed run of a delegate seeks out what is delegated, so its shares hold for no other run.
-    let records = records.filter(|_| !run.seeks_delegated()).collect();
+    // Nor do those of a run that has only graphs.
+    let records =
+        records.filter(|_| !run.seeks_delegated() && !run.suite.mix.has_only_graphs()).collect();
     Ok(Revision { kept, added, records })
 }
 

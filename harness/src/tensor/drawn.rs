@@ -412,7 +412,7 @@ impl Series {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensor::dtype::ALL;
+    use crate::tensor::dtype::ARITHMETIC;
     use crate::tensor::{Array, Elements};
 
     /// Users' fixtures hold these values. A class that needs other ones needs another name.
@@ -420,7 +420,7 @@ mod tests {
     fn what_each_class_draws_never_changes() {
         let ranges = [("ints", Class::Ints(-3, 70)), ("reals", Class::Reals(-1.5, 4.0))];
         let digests = Class::NAMED.iter().chain(&ranges).map(|&(name, class)| {
-            let arrays = ALL.iter().flat_map(|dtype| {
+            let arrays = ARITHMETIC.iter().flat_map(|dtype| {
                 (0..8).map(move |seed| Array::from_drawn(dtype, Drawn::new(class, seed, &[7, 300])))
             });
             let text: String = arrays.map(|array| format!("{:?}", array.data)).collect();

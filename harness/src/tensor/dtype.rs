@@ -81,6 +81,7 @@ pub struct DTypes(u32);
 
 pub const FLOATS: DTypes = DTypes::of(&[DType::F32, DType::F64, DType::F16, DType::BF16]);
 pub const WIDE_FLOATS: DTypes = DTypes::of(&[DType::F32, DType::F64]);
+pub const MODEL_FLOATS: DTypes = DTypes::of(&[DType::F32, DType::F16, DType::BF16]);
 pub const INTS: DTypes = DTypes::of(&[DType::I64, DType::I32, DType::I16, DType::I8, DType::U8]);
 pub const INDICES: DTypes = DTypes::of(&[DType::I64, DType::I32]);
 pub const NUMBERS: DTypes = FLOATS.union(INTS);
@@ -88,8 +89,11 @@ pub const BITS: DTypes = INTS.with(DType::Bool);
 /// The dtypes of cases that are not complex.
 pub const REAL: DTypes = NUMBERS.with(DType::Bool);
 pub const COMPLEX: DTypes = DTypes::of(&[DType::C64, DType::C128]);
+/// Those that PyTorch computes in.
+pub const ARITHMETIC: DTypes = REAL.union(COMPLEX);
+pub const QUANTIZED: DTypes = INTS.without(DTypes::of(&[DType::I64])).with(DType::U16);
 /// Every dtype that a case may have.
-pub const ALL: DTypes = REAL.union(COMPLEX);
+pub const ALL: DTypes = ARITHMETIC.union(QUANTIZED);
 
 impl DTypes {
     pub const fn of(dtypes: &[DType]) -> Self {

@@ -11,3 +11,9 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 def partitioner() -> Any:
     """Called for each graph that is lowered. XNNPACK's stands in for yours."""
     return XnnpackPartitioner()
+
+
+# To test quantized graphs too, give the PT2E quantizer that your users have:
+#
+# def quantizer():
+#     return YourQuantizer()

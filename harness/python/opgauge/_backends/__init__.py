@@ -1,1 +1,1 @@
-"""The workers, and XNNPACK's settings. Each worker has a `main(channel, arguments)`, which `launch.py` calls."""
+"""The workers, and settings for the exporter. Each worker has a `main(channel, arguments)`, which `launch.py` calls."""

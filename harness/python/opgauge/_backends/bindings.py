@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -16,6 +18,14 @@ from opgauge._worker import protocol as worker
 
 # The bindings put arenas on the heap, where a kernel's overrun would crash some later case.
 ARENA_SLACK = 1 << 16
+
+
+def load_kernels(has_llm: bool) -> None:
+    """Registers the wheel's quantized kernels, and perhaps those of language models, which take seconds."""
+    for module in ["kernels.quantized", *(["extension.llm.custom_ops.custom_ops"] if has_llm else [])]:
+        # Without them, a program that needs one is unsupported.
+        with contextlib.suppress(ImportError, OSError, AssertionError):
+            importlib.import_module(f"executorch.{module}")
 
 
 @functools.cache
@@ -74,6 +84,7 @@ def load(request: worker.Request) -> worker.Execute:
 
 
 def main(channel: worker.Channel, arguments: list[str]) -> None:
-    """The argument is ExecuTorch's version."""
+    """The arguments are ExecuTorch's version, and perhaps `llm`."""
+    load_kernels("llm" in arguments[1:])
     portable_lib._unsafe_reset_threadpool(1)
     worker.serve(channel, worker.Worker(f"ExecuTorch {arguments[0]} (Python bindings)", load, sorted(operators())))

@@ -14,6 +14,7 @@ from typing import Any
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from torch.export import export
 
+from opgauge._backends.bindings import load_kernels
 from opgauge._formats import graph as graphs
 from opgauge._formats import pte
 from opgauge._torch.module import as_module
@@ -72,4 +73,5 @@ def check_export(arguments: list[bytes]) -> list[bytes]:
 def main(channel: worker.Channel, _arguments: list[str]) -> None:
     logging.disable(logging.WARNING)
     find_tools()
+    load_kernels(has_llm=True)
     worker.serve(channel, worker.Worker("the exporter", functions={"opgauge.check_export": check_export}))

@@ -16,6 +16,9 @@ STATEFUL = {
     "aten::index_put_",
     "aten::_native_batch_norm_legit.out",
     "executorch_prim::et_copy_index.tensor",
+    "llama::sdpa_with_kv_cache.out",
+    "llama::update_cache.out",
+    "llama::update_cache_with_indices.out",
 }
 
 
@@ -47,6 +50,6 @@ def load(adapter: ModuleType, request: worker.Request) -> worker.Execute:
 
 def main(channel: worker.Channel, arguments: list[str]) -> None:
     """The argument is the user's file."""
-    adapter = load_file(arguments[0], "run", "def run(program, inputs): ...")
+    adapter = load_file(arguments[0], ["run"], "def run(program, inputs): ...")
     names = [name if "::" in name else f"aten::{name}" for name in getattr(adapter, "OPERATORS", [])]
     worker.serve(channel, worker.Worker(os.path.basename(arguments[0]), functools.partial(load, adapter), names))

@@ -31,7 +31,7 @@ class Declared(NamedTuple):
     sizes: tuple[int, ...]
     dim_order: tuple[int, ...]
     dynamic: bool
-    # A constant's elements, or those that a state starts with.
+    # A constant's elements, those that a state starts with, or those of an input that a quantizer is calibrated on.
     data: bytes | None = None
     view: View | None = None
 
@@ -53,11 +53,22 @@ class Call(NamedTuple):
             yield from (item.tensor for item in items if isinstance(item, Operand))
 
 
+class Export(NamedTuple):
+    """How to put the graph to the real exporter."""
+
+    control_flow: bool
+    methods: bool
+    multiple_of: int | None
+    # For each input.
+    dynamic_dims: list[list[int]]
+
+
 class Graph(NamedTuple):
     tensors: dict[int, Declared]
     inputs: list[int]
     calls: list[Call]
     outputs: list[int]
+    export: Export | None = None
 
 
 def read(argument: Any, values: Mapping[int, Any]) -> Any:
@@ -96,4 +107,5 @@ def parse(program: bytes) -> Graph:
         Call(call["operator"], [_argument(value) for _, value in call["arguments"]], call["results"])
         for call in header["calls"]
     ]
-    return Graph(tensors, [index for index in tensors if tensors[index].source == "input"], calls, header["outputs"])
+    inputs = [index for index in tensors if tensors[index].source == "input"]
+    return Graph(tensors, inputs, calls, header["outputs"], Export(**header["export"]) if "export" in header else None)

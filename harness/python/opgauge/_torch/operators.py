@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.ao.quantization.fx._decomposed
 
 from opgauge._formats import pte
 from opgauge._torch.tensors import DTYPES
@@ -42,14 +43,43 @@ EXTRAS: dict[str, tuple[int, Kernel]] = {
     "et_copy::_d2h_copy.out": (1, lambda args, _: args[0].clone()),
 }
 
+# Outside ATen, the overload that goes with each out variant's.
+OVERLOADS = {"": "default", "out": "default", "Tensor_out": "tensor", "dtype_out": "dtype"}
+
+
+def outside_aten(name: str) -> tuple[int, Kernel]:
+    namespace, _, rest = name.partition("::")
+    base, _, overload = rest.partition(".")
+    found = getattr(getattr(getattr(torch.ops, namespace), base, None), OVERLOADS.get(overload, overload), None)
+    if found is None:
+        raise UnsupportedError(f"PyTorch has no operator {name}")
+    inputs = found._schema.arguments
+    return len(inputs), functools.partial(call_with_dtypes, found)
+
+
+def call_with_dtypes(overload: Any, args: list[Any], _dtype: Any) -> Any:
+    """Partitioners read these calls' arguments by position, and compare them with PyTorch's dtypes."""
+    parameters = overload._schema.arguments
+    # An older release may lack the last parameter.
+    if any(args[len(parameters) :]):
+        raise UnsupportedError(f"this release of {overload} takes fewer arguments")
+    given = [
+        (parameter, DTYPES[value] if "ScalarType" in str(parameter.real_type) and value is not None else value)
+        for parameter, value in zip(parameters, args, strict=False)
+    ]
+    options = {parameter.name: value for parameter, value in given if parameter.kwarg_only and value is not None}
+    return overload(*(value for parameter, value in given if not parameter.kwarg_only), **options)
+
 
 @functools.cache
 def functional(name: str) -> tuple[int, Kernel]:
     """The number of inputs of an out variant, and the overload that computes the same from them."""
     if name in EXTRAS:
         return EXTRAS[name]
+    if not name.startswith("aten::"):
+        return outside_aten(name)
     base, _, overload = name.removeprefix("aten::").partition(".")
-    packet = getattr(torch.ops.aten, base, None) if name.startswith("aten::") else None
+    packet = getattr(torch.ops.aten, base, None)
     if packet is None or not hasattr(packet, overload or "default"):
         raise UnsupportedError(f"PyTorch has no operator {name}")
     inputs = [arg for arg in getattr(packet, overload or "default")._schema.arguments if not arg.is_out]
@@ -71,7 +101,7 @@ def functional(name: str) -> tuple[int, Kernel]:
 
 
 def overload_of(name: str) -> Any:
-    """The PyTorch operator that a call becomes, if it is one of ATen's."""
+    """The PyTorch operator that a call becomes, if it is just one."""
     kernel = functional(name)[1]
     return kernel.args[0] if isinstance(kernel, functools.partial) else None
 

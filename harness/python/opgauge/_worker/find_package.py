@@ -1,9 +1,13 @@
-"""Prints `found VERSION FOLDER` if the named package is installed, without importing it."""
+"""Prints `found VERSION FOLDER` if the named package is installed, without importing it.
+
+If the interpreter has a shared library, `libpython FILE` follows.
+"""
 
 import importlib.metadata
 import importlib.util
 import os
 import sys
+import sysconfig
 
 
 def main(package: str) -> None:
@@ -18,6 +22,9 @@ def main(package: str) -> None:
     # A namespace package may have several folders; the one with the libraries matters.
     folders.sort(key=lambda folder: not os.path.isdir(os.path.join(folder, "lib")))
     print("found", version, folders[0])
+    library = os.path.join(*(sysconfig.get_config_var(name) or "" for name in ("LIBDIR", "INSTSONAME")))
+    if sysconfig.get_config_var("Py_ENABLE_SHARED") and os.path.isfile(library):
+        print("libpython", library)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib.machinery
 import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -19,8 +21,24 @@ def print_users_traceback(error: BaseException) -> None:
     sys.stderr.write("".join(report.format()))
 
 
-def load_file(path: str, needed: str, example: str) -> ModuleType:
-    """Imports a file, with its folder on the path as a script's is. Exits unless it defines `needed`."""
+def misspellings(module: ModuleType, hooks: Sequence[str]) -> list[str]:
+    """A hook that the file lacks would be passed over in silence, so a name that is nearly its own is an error."""
+    lacking = {hook.lower(): hook for hook in hooks if not hasattr(module, hook)}
+    found = []
+    for name, value in vars(module).items():
+        # A class, a module or another's function has the name that its author gave it.
+        is_foreign = isinstance(value, type) or getattr(value, "__module__", None) != module.__name__
+        is_plain = isinstance(value, ModuleType) or (is_foreign and getattr(value, "__name__", None) == name)
+        if not (is_plain or name.startswith("_") or name in hooks):
+            found += [
+                f"`{name}` is no hook; did you mean `{lacking[near]}`? If not, start its name with an underscore"
+                for near in difflib.get_close_matches(name.lower(), lacking, 1, 0.8)
+            ]
+    return found
+
+
+def load_file(path: str, hooks: Sequence[str], example: str) -> ModuleType:
+    """Imports a file, with its folder on the path as a script's is. Exits unless it defines the first hook."""
     sys.path.insert(1, os.path.dirname(os.path.abspath(path)))
     loader = importlib.machinery.SourceFileLoader("opgauge_backend", os.path.abspath(path))
     spec = importlib.util.spec_from_file_location(loader.name, loader.path, loader=loader)
@@ -32,6 +50,8 @@ def load_file(path: str, needed: str, example: str) -> ModuleType:
     except Exception as error:
         print_users_traceback(error)
         sys.exit(1)
-    if not hasattr(module, needed):
-        sys.exit(f"{path} does not define `{needed}`; it needs\n    {example}")
+    if not hasattr(module, hooks[0]):
+        sys.exit(f"{path} does not define `{hooks[0]}`; it needs\n    {example}")
+    for complaint in misspellings(module, hooks):
+        sys.exit(f"{path}: {complaint}")
     return module

@@ -21,6 +21,8 @@ use crate::tensor::dtype::{DType, DTypes};
 
 /// Each run may be a round trip to a device.
 const MOST_RUNS: usize = 400;
+/// Where the other cases need no exporter, one that is exported again counts as this many runs.
+const RUNS_FOR_EXPORT: usize = 32;
 /// Candidates that the oracle may look at; most never reach the backend.
 const MOST_CANDIDATES: usize = 6000;
 
@@ -126,7 +128,7 @@ impl<'a> Shrinker<'a> {
         if self.cost.elements > LARGE {
             sizes::fold(&mut self)?;
             sizes::shorten(&mut self)?;
-        } else if self.checker.capabilities.exports() {
+        } else if self.checker.exports(self.case()) {
             // Other values need no new export, and tell most about the bug should time run out.
             values::simplify_elements(&mut self)?;
         }
@@ -170,7 +172,7 @@ impl<'a> Shrinker<'a> {
                 && invalidity(Context::STRICT, case) == self.invalidity)
                 .then(Forecast::default),
             false => {
-                let forecast = Forecast::fit(case).ok()?;
+                let forecast = Forecast::fit(case).ok().filter(|_| !case.breaks_constraint())?;
                 if case.outputs.is_empty() {
                     case.outputs = case.sinks();
                 }
@@ -182,7 +184,13 @@ impl<'a> Shrinker<'a> {
 
     /// Runs a case, and gives it back if it fails as the best one does.
     fn reproduce(&mut self, Problem { case, forecast }: Problem) -> Result<Option<Failing>> {
-        self.runs += 1;
+        let Case { tensors, nodes, export, .. } = self.case();
+        let is_new = (&case.tensors, &case.nodes, &case.export) != (tensors, nodes, export);
+        self.runs += if is_new && export.is_some() && self.checker.exports(&case) {
+            RUNS_FOR_EXPORT
+        } else {
+            1
+        };
         self.elements += case.elements() + forecast.work / 64;
         let (old, operator) =
             (&self.best.failure, self.case().nodes[self.best.failure.node].operator);
@@ -251,6 +259,9 @@ impl<'a> Shrinker<'a> {
     fn failing_dtypes(&mut self) -> Result<DTypes> {
         let own: DType = self.traits.dtype;
         let mut dtypes = DTypes::of(&[own]);
+        if self.case().is_quantized() || self.case().export.is_some() {
+            return Ok(dtypes);
+        }
         for dtype in Operator::of(self.case().nodes[self.best.failure.node].operator)
             .dtypes
             .iter()

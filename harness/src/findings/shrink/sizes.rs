@@ -15,7 +15,9 @@ const LONG: i64 = 32;
 
 /// Moves the length of one dimension into another, so that a bug which needs only many elements ends up with one threshold.
 pub fn fold(s: &mut Shrinker) -> Result<()> {
-    let Some(id) = s.case().nodes[0].subject() else { return Ok(()) };
+    let Some(id) = s.case().nodes[0].subject().filter(|_| !s.case().is_quantized()) else {
+        return Ok(());
+    };
     let rank = s.case().tensors[id].shape.len();
     for (from, into) in (0..rank).rev().flat_map(|into| (0..rank).map(move |from| (from, into))) {
         let case = s.case();

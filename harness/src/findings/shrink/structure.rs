@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Shrinker;
-use crate::case::{Arg, Case, Keep, Kind, Knob, Memory, Placement, Poison, Role, Source};
+use crate::case::{Arg, Case, Export, Keep, Kind, Knob, Memory, Placement, Poison, Role, Source};
 use crate::tensor::dtype::DType;
 use crate::tensor::{Number, Shape, channels_last, row_major};
 
@@ -11,9 +11,10 @@ pub fn drop_parts(s: &mut Shrinker) -> Result<()> {
     for step in (0..s.case().steps.len()).rev() {
         s.attempt(|case| (case.steps.len() > 1).then(|| drop(case.steps.remove(step))))?;
     }
-    for node in (0..s.case().nodes.len()).rev() {
-        let forecast = s.best.forecast.clone();
-        s.attempt(|case| case.remove_node(node, |id| forecast.typical(0, id)))?;
+    for smaller in s.case().smaller_graphs(|id| s.best.forecast.typical(0, id)) {
+        if s.change(|case| *case = smaller)? {
+            return drop_parts(s);
+        }
     }
     Ok(())
 }
@@ -32,13 +33,30 @@ pub fn plain_memory(s: &mut Shrinker) -> Result<()> {
 
 pub fn make_ordinary(s: &mut Shrinker) -> Result<()> {
     plain_memory(s)?;
+    plain_export(s)?;
+    s.change(Case::widen_limits)?;
     layouts(s)?;
-    sources_and_dtypes(s)?;
-    shapes(s)?;
-    for node in 0..s.case().nodes.len() {
+    let mut calls: Vec<_> = (0..s.case().nodes.len()).collect();
+    // Other stages would make a graph that no quantizer gives.
+    if s.case().is_quantized() {
+        calls = s.case().float_calls().collect();
+    } else {
+        sources_and_dtypes(s)?;
+        shapes(s)?;
+    }
+    for node in calls {
         for arg in 0..s.case().nodes[node].args.len() {
             argument(s, node, arg)?;
         }
+    }
+    Ok(())
+}
+
+fn plain_export(s: &mut Shrinker) -> Result<()> {
+    let edits: [fn(&mut Export); 3] =
+        [|it| it.methods = false, |it| it.control_flow = false, |it| it.multiple_of = None];
+    for edit in edits {
+        s.attempt(|case| case.export.as_mut().map(edit))?;
     }
     Ok(())
 }
@@ -87,7 +105,7 @@ fn sources_and_dtypes(s: &mut Shrinker) -> Result<()> {
         .parameters
         .iter()
         .zip(&node.args)
-        .filter(|(parameter, _)| !parameter.steers());
+        .filter(|(parameter, _)| !parameter.steers() && parameter.dtype.is_none());
     let data: Vec<_> = data.flat_map(|(_, arg)| arg.tensors()).collect();
     let dtypes: Vec<_> =
         data.iter().map(|&id| s.case().tensors[id].dtype).chain([DType::F32]).collect();
@@ -95,6 +113,7 @@ fn sources_and_dtypes(s: &mut Shrinker) -> Result<()> {
         s.change(|case| data.iter().for_each(|&id| case.retype(id, dtype)))?;
     }
     s.change(|case| case.index_tensors().into_iter().for_each(|id| case.retype(id, DType::I64)))?;
+    s.change(|case| case.retype_as_usual(&node))?;
     let own = s.traits.dtype;
     s.change(|case| case.retype_all(own, DType::F32))?;
     Ok(())
@@ -145,6 +164,9 @@ fn argument(s: &mut Shrinker, node: usize, arg: usize) -> Result<()> {
     let call = s.case().nodes[node].clone();
     let (parameter, current) = (&call.operator.parameters[arg], &call.args[arg]);
     let rank = call.subject().map_or(1, |id| s.case().tensors[id].shape.len() as i64).max(1);
+    if parameter.role == Role::Limit {
+        return Ok(());
+    }
     let mut candidates: Vec<Arg> = parameter.usual_value(current).into_iter().collect();
     if parameter.role == Role::Dim {
         // Operators that add a dimension count from one further.
@@ -157,6 +179,9 @@ fn argument(s: &mut Shrinker, node: usize, arg: usize) -> Result<()> {
     match current {
         Arg::Number(Number::Int(_)) if parameter.kind == Kind::Int => {
             candidates.extend([0, 1].map(|value| Arg::Number(Number::Int(value))))
+        }
+        Arg::Number(_) if parameter.name.ends_with("scale") && parameter.kind == Kind::Float => {
+            candidates.extend([1.0, 0.5].map(|value| Arg::Number(Number::Real(value))))
         }
         Arg::Number(_) | Arg::Bool(_) if parameter.kind == Kind::Scalar => {
             let near = if let Arg::Number(number) = current {

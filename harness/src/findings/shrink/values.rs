@@ -93,6 +93,11 @@ fn rewrite(
     Some(())
 }
 
+/// The constants of a quantized graph belong with its scales, and each change of one costs an export.
+fn editable(case: &Case) -> Vec<TensorId> {
+    if case.is_quantized() { case.inputs().collect() } else { case.leaves() }
+}
+
 pub fn replace_whole(s: &mut Shrinker) -> Result<()> {
     let patterns: [fn(usize, Number) -> Number; 6] = [
         |position, _| Number::Int(position as i64 + 1),
@@ -102,10 +107,12 @@ pub fn replace_whole(s: &mut Shrinker) -> Result<()> {
         |_, old| if let Number::Real(value) = old { Number::Real(value.round()) } else { old },
         |_, old| if (1e-4..100.0).contains(&old.to_f64().abs()) { old } else { Number::Int(1) },
     ];
-    let data: Vec<_> =
-        s.case().leaves().into_iter().filter(|id| !s.case().index_tensors().contains(id)).collect();
+    let data: Vec<_> = editable(s.case())
+        .into_iter()
+        .filter(|id| !s.case().index_tensors().contains(id))
+        .collect();
     s.attempt(|case| data.iter().try_for_each(|&id| rewrite(case, id, patterns[0])))?;
-    for id in s.case().leaves() {
+    for id in editable(s.case()) {
         let is_drawn = s.case().contents(id)[0].drawn().is_some();
         for class in
             [Class::Exact, Class::Normal].into_iter().filter(|_| is_drawn && data.contains(&id))
@@ -126,7 +133,7 @@ pub fn replace_whole(s: &mut Shrinker) -> Result<()> {
 }
 
 pub fn simplify_elements(s: &mut Shrinker) -> Result<()> {
-    for id in s.case().leaves() {
+    for id in editable(s.case()) {
         let contents = s.case().contents(id)[0];
         let len = if contents.drawn().is_some() { 0 } else { contents.data.len() };
         let mut block = len / 2;

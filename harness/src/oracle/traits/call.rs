@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::bound::Cell;
-use crate::case::{Arg, Case, Memory, Node, Placement, Poison, Source, TensorId};
+use crate::case::{Arg, Case, Memory, Node, Placement, Poison, Role, Source, Stage, TensorId};
 use crate::ops::promote;
 use crate::oracle::condition::Condition;
 use crate::tensor::dtype::{DType, DTypes, int_range, is_integral};
@@ -22,11 +22,27 @@ impl CallTraits {
         let mut set = tensor_traits(case, node) | operand_traits(case, node, dtype);
         set = set | memory_traits(case.memory_in_effect());
         set.add(INVALID, case.expects_error());
-        set.add(GRAPH, case.nodes.len() > 1);
+        if node.operator.stage.is_none() && case.is_quantized() {
+            set = set | quantized_traits(case, node);
+            set.add(GRAPH, case.float_calls().count() > 1);
+        } else {
+            set.add(GRAPH, case.nodes.len() > 1);
+        }
+        set.add(QUANTIZED, case.awaits_quantizer);
+        if let Some(export) = case.export {
+            set.add(EXPORTED, true);
+            set.add(CONTROL_FLOW, export.control_flow);
+            set.add(METHODS, export.methods);
+            set.add(CONSTRAINED, export.multiple_of.is_some());
+        }
         set.add(REPEATED, case.steps.len() > 1);
         for (position, (parameter, arg)) in
             node.operator.parameters.iter().zip(&node.args).enumerate()
         {
+            if parameter.role == Role::Limit {
+                set.add(NARROW_RANGE, node.is_narrow());
+                continue;
+            }
             set.add(
                 TraitSet::given(position),
                 parameter.usual_value(arg).is_some_and(|usual| usual != *arg),
@@ -61,6 +77,33 @@ pub fn call_dtype(case: &Case, node: &Node) -> DType {
     }
     // An elementwise kernel is chosen by the dtype that its operands meet in.
     node.operands().map(|id| case.tensors[id].dtype).fold(dtype, promote)
+}
+
+/// Those of the stages in the graph of a float call.
+fn quantized_traits(case: &Case, call: &Node) -> TraitSet {
+    let mut set = QUANTIZED;
+    for stage in case.nodes.iter().filter(|node| node.operator.stage.is_some()) {
+        if case.is_of_weights(stage) {
+            let scales = stage.scale().and_then(|scale| scale.tensors().next());
+            set.add(GROUPED, scales.is_some_and(|id| case.tensors[id].shape.len() > 1));
+        } else {
+            let mut tensors = stage.operands().take(1).chain(stage.written());
+            set.add(UNSIGNED, tensors.any(|id| case.tensors[id].dtype == DType::U8));
+            set.add(NARROW_RANGE, stage.is_narrow());
+            set.add(DYNAMIC_SCALE, stage.operator.stage == Some(Stage::Choose));
+        }
+    }
+    if let Some((bias, units)) = case.bias_units(call) {
+        let mut steps = case
+            .contents(bias)
+            .into_iter()
+            .flat_map(|bias| bias.data.iter().zip(units.iter().cycle()));
+        set.add(
+            LARGE_BIAS,
+            steps.any(|(value, unit)| value.to_f64().abs() / unit >= i32::MAX.into()),
+        );
+    }
+    set
 }
 
 fn memory_traits(Memory { placement, poison, reloaded }: Memory) -> TraitSet {
@@ -123,7 +166,11 @@ fn operand_traits(case: &Case, node: &Node, dtype: DType) -> TraitSet {
             let own = case.tensors[id].dtype;
             set.add(
                 MIXED_DTYPES,
-                if parameter.steers() { own == DType::I32 } else { own != dtype },
+                if parameter.steers() {
+                    own == DType::I32
+                } else {
+                    own != parameter.dtype.unwrap_or(dtype)
+                },
             );
             let contents = if own == DType::Bool { Few::new() } else { case.contents(id) };
             for contents in contents {

@@ -46,24 +46,34 @@ traits! {
     16 INFINITY "infinity"
     17 HUGE "huge value"
     18 TINY "tiny value"
-    19 GUARD_AFTER "guard page after input"
-    20 GUARD_BEFORE "guard page before input"
-    21 UNALIGNED "unaligned input"
-    22 STRIDED "strided input"
-    23 SLICED "sliced input"
-    24 IN_PLACE "output on an input"
-    25 NAN_POISON "NaN in fresh memory"
-    26 NEGATIVE_POISON "negative fresh memory"
-    27 RELOADED "reloaded weights"
+    19 QUANTIZED "quantized"
+    20 NARROW_RANGE "narrow quantized range"
+    21 UNSIGNED "unsigned activations"
+    22 DYNAMIC_SCALE "dynamic quantization"
+    23 GROUPED "weights in groups"
+    24 LARGE_BIAS "bias beyond i32"
+    25 EXPORTED "real exporter"
+    26 CONTROL_FLOW "control flow"
+    27 METHODS "several methods"
+    28 CONSTRAINED "constrained size"
+    29 GUARD_AFTER "guard page after input"
+    30 GUARD_BEFORE "guard page before input"
+    31 UNALIGNED "unaligned input"
+    32 STRIDED "strided input"
+    33 SLICED "sliced input"
+    34 IN_PLACE "output on an input"
+    35 NAN_POISON "NaN in fresh memory"
+    36 NEGATIVE_POISON "negative fresh memory"
+    37 RELOADED "reloaded weights"
     // The rest are circumstances, which many failures have without needing them.
-    28 NEGATIVE "negative value"
-    29 ZERO "zero"
-    30 FRACTION "fraction"
-    31 SIZE_ONE "size-1 dimension"
-    32 RANK_THREE "rank 3 or more"
-    33 RANK_FIVE "rank 5 or more"
-    34 LONG "8 or more elements"
-    35 VERY_LONG "64 or more elements"
+    38 NEGATIVE "negative value"
+    39 ZERO "zero"
+    40 FRACTION "fraction"
+    41 SIZE_ONE "size-1 dimension"
+    42 RANK_THREE "rank 3 or more"
+    43 RANK_FIVE "rank 5 or more"
+    44 LONG "8 or more elements"
+    45 VERY_LONG "64 or more elements"
 }
 
 /// Those of the memory that the case runs in.
@@ -207,6 +217,13 @@ impl TraitSet {
             (VERY_LONG, LONG),
             (TINY, FRACTION),
             (GUARD_AFTER, UNALIGNED),
+            (DYNAMIC_SCALE, QUANTIZED),
+            (GROUPED, DYNAMIC_SCALE),
+            (LARGE_BIAS, QUANTIZED),
+            (UNSIGNED, QUANTIZED),
+            (CONTROL_FLOW, EXPORTED),
+            (METHODS, EXPORTED),
+            (CONSTRAINED, EXPORTED),
         ] {
             implied.add(member, self.contains(by));
         }

@@ -35,7 +35,9 @@ impl Schedule for ByCoverage {
         is_supported: bool,
         took: Duration,
     ) -> Vec<(u64, Problem)> {
-        let call = is_supported.then(|| CallTraits::of(case, 0));
+        let call = is_supported.then(|| CallTraits::of(case, case.first_call()));
+        // An export is no cost of the operator whose turn it took.
+        let took = if case.export.is_some() { Duration::from_micros(100) } else { took };
         self.0.lock().expect("no thread panics with the lock").learn(index, call, took);
         Vec::new()
     }

@@ -1,8 +1,7 @@
 //! Spends a time budget on a backend that has each program exported first.
 //!
-//! Exporting costs a thousand times more than generating or running. So half of the calls are made as
-//! a model would make them, what the partitioner has been turning down is passed over, and each
-//! program that it took runs on several sets of values.
+//! Exporting costs a thousand times more than generating or running. So what the partitioner has been
+//! turning down is passed over, and each program that it took runs on several sets of values.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -14,8 +13,8 @@ use crate::check::Intake;
 use crate::generate::Suite;
 use crate::oracle::Problem;
 use crate::oracle::traits::{
-    CONSTANT, CallTraits, DYNAMIC, EMPTY, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO,
-    TraitSet, UNUSUAL_ORDER,
+    CONSTANT, CallTraits, DYNAMIC, EMPTY, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, QUANTIZED,
+    RANK_ZERO, TraitSet, UNUSUAL_ORDER,
 };
 use crate::support::rng::Rng;
 use crate::tensor::dtype::DType;
@@ -23,6 +22,12 @@ use crate::tensor::dtype::DType;
 /// The traits that a partitioner is likely to look at.
 const STRUCTURAL: [TraitSet; 9] =
     [CONSTANT, DYNAMIC, EMPTY, GRAPH, INPUT_ORDER, INVALID, MIXED_DTYPES, RANK_ZERO, UNUSUAL_ORDER];
+
+/// Most single calls are passed over. So are most models, or they would take all the time.
+const MODELS_KEPT: f64 = 0.2;
+
+/// About as many calls as a quantized layer has.
+const CALLS_FOR_CASE: usize = 6;
 
 pub struct Delegated<'a> {
     suite: &'a Suite,
@@ -52,11 +57,26 @@ impl<'a> Delegated<'a> {
 
 impl Schedule for Delegated<'_> {
     fn next_batch(&self, wanted: &dyn Fn(u64) -> bool) -> Vec<u64> {
-        std::iter::from_fn(|| self.candidates.next_batch(wanted).pop())
-            .map(|index| self.intake.case(self.suite, self.suite.half_as_layers(index)))
-            .filter_map(|(index, problem)| self.odds.favour(&problem.case, index).then_some(index))
-            .take(self.batch_size)
-            .collect()
+        let mut favoured = std::iter::from_fn(|| self.candidates.next_batch(wanted).pop())
+            .filter(|&index| {
+                !self.suite.variant(index).is_model()
+                    || Rng::new(0, "models", index).unit() < MODELS_KEPT
+            })
+            .map(|index| self.intake.case(self.suite, index))
+            .filter(|(index, it)| {
+                self.suite.variant(*index).is_model() || self.odds.favour(&it.case, *index)
+            }); // The time is looked at only between batches, so one of graphs has fewer cases.
+        let (mut batch, mut room) = (Vec::new(), CALLS_FOR_CASE * self.batch_size);
+        while room > 0
+            && batch.len() < self.batch_size
+            && let Some((index, Problem { case, .. })) = favoured.next()
+        {
+            room = room.saturating_sub(
+                case.nodes.len() * if case.awaits_quantizer { CALLS_FOR_CASE } else { 1 },
+            );
+            batch.push(index);
+        }
+        batch
     }
 
     fn learn(
@@ -66,7 +86,9 @@ impl Schedule for Delegated<'_> {
         is_supported: bool,
         _: Duration,
     ) -> Vec<(u64, Problem)> {
-        self.odds.learn(case, is_supported);
+        if !self.suite.variant(index).is_model() {
+            self.odds.learn(case, is_supported);
+        }
         if is_supported { self.suite.refills(index).collect() } else { Vec::new() }
     }
 }
@@ -81,6 +103,12 @@ enum Factor {
 }
 
 fn factors(case: &Case) -> Vec<Factor> {
+    if case.is_quantized() || case.awaits_quantizer {
+        let Node { operator, results, .. } = &case.nodes[case.first_call()];
+        let is_layer =
+            results.len() > 1 || operator.parameters.iter().any(|it| it.role == Role::Weight);
+        return vec![Factor::Operator(operator.index, is_layer), Factor::Trait(QUANTIZED)];
+    }
     let mut traits = CallTraits::of(case, 0);
     // Weights are part of being a layer. A constant in the activation's place is not.
     let first = &case.nodes[0];
@@ -182,7 +210,8 @@ mod tests {
 
     #[test]
     fn operators_that_are_delegated_only_as_layers_are_reached() {
-        let (suite, odds) = (Suite::new(&[], 1).unwrap(), Odds::default());
+        let (mut suite, odds) = (Suite::new(&[], 1).unwrap(), Odds::default());
+        suite.mix.is_for_delegate = true;
         let layers = ["convolution.out", "addmm.out", "mm.out", "max_pool2d_with_indices.out"];
         let is_taken = |case: &Case| {
             let (node, inputs) = (&case.nodes[0], case.inputs().collect::<Vec<_>>());
@@ -197,7 +226,8 @@ mod tests {
         };
         let cases = suite
             .small_indices()
-            .map(|index| (index, suite.case(suite.half_as_layers(index)).case));
+            .filter(|&index| !suite.variant(index).is_model())
+            .map(|index| (index, suite.case(index).case));
         let mut taken = Vec::new();
         for (_, case) in cases.filter(|(index, case)| odds.favour(case, *index)).take(2500) {
             taken.extend(is_taken(&case).then_some(case.nodes[0].operator.short_name));

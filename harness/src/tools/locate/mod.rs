@@ -1,7 +1,7 @@
 //! Finds the operators of a real model that a backend gets wrong.
 
 mod expose;
-
+mod layers;
 mod replay;
 mod survey;
 mod whole;
@@ -16,10 +16,12 @@ pub use survey::Survey;
 use survey::{Suspect, seen};
 
 use crate::backend::{Limits, Target, Tools};
+use crate::case::Stage;
 use crate::check::Checker;
 use crate::findings::Finding;
 use crate::findings::shrink::Shrinker;
 use crate::format::pte::{Model, StoredPoison};
+use crate::ops::Operators;
 use crate::oracle::{Failing, Failure, Symptom, cause};
 use crate::support::interrupt::Interrupted;
 
@@ -56,11 +58,16 @@ impl Locate<'_> {
         );
         let checker = &mut Checker::start(self.backend, self.limits)?;
         self.progress.set_length(self.model.plan.instructions.len() as u64);
-        let mut observed = match checker.capabilities.exports() {
-            true => self.lower_ahead(checker).map(|()| Observed::new())?,
-            false => observe(self.model, &mut *checker.runner, self.limits)?.unwrap_or_default(),
+        let (mut observed, portably) = match checker.capabilities.exports() {
+            true => (Observed::new(), Some(self.lower_ahead(checker)?)),
+            false => {
+                (observe(self.model, &mut *checker.runner, self.limits)?.unwrap_or_default(), None)
+            }
         };
         let mut survey = self.survey(checker, &observed)?;
+        if let Some(portably) = portably.filter(|_| self.is_quantized()) {
+            self.try_layers(checker, &portably, &mut survey)?;
+        }
         let mut findings = self.explain(checker, survey.take_suspects(), survey.calls)?;
         // A call that damages its neighbour's result makes the neighbour look guilty.
         if !observed.is_empty() && findings.iter().any(|it| it.symptom() == Symptom::Flaky) {
@@ -91,7 +98,8 @@ impl Locate<'_> {
     }
 
     /// Has the calls lowered in batches. Their programs hold no inputs, so any backend's run shows them.
-    fn lower_ahead(&self, checker: &mut Checker) -> Result<()> {
+    /// It gives what `portable` made of the model.
+    fn lower_ahead(&self, checker: &mut Checker) -> Result<Observed> {
         let portable = &mut *Target::named("portable", &Tools::default())?.start()?;
         let observed = observe(self.model, portable, self.limits)?.unwrap_or_default();
         let mut cases = Vec::new();
@@ -102,7 +110,14 @@ impl Locate<'_> {
             }
             Ok(seen(&observed, call))
         })?;
-        checker.prepare(cases.iter())
+        checker.prepare(cases.iter())?;
+        Ok(observed)
+    }
+
+    fn is_quantized(&self) -> bool {
+        let operators =
+            self.model.plan.operators.iter().filter_map(|name| Operators::table().named(name));
+        operators.into_iter().any(|operator| operator.stage == Some(Stage::Quantize))
     }
 
     fn explain(

@@ -191,7 +191,12 @@ impl<'a> State<'a> {
         Some(())
     }
 
-    fn tensors_in(&self, values: &[usize]) -> Vec<usize> {
+    /// The indices of a call's operands and results.
+    pub fn tensors_of(&self, call: &Call) -> Vec<usize> {
+        self.tensors_in(call.args)
+    }
+
+    pub fn tensors_in(&self, values: &[usize]) -> Vec<usize> {
         let items = values.iter().flat_map(|&value| spread(&self.values, value));
         items.filter_map(|value| tensor_index(&self.values, value)).collect()
     }
@@ -287,6 +292,23 @@ impl<'a> State<'a> {
 }
 
 impl Draft {
+    pub fn has(&self, index: usize) -> bool {
+        self.ids.contains_key(&index)
+    }
+
+    /// Takes on another's calls, so that a further call can read the results of both.
+    pub fn append(&mut self, other: &Self) {
+        let (offset, mut nodes) = (self.case.tensors.len(), other.case.nodes.clone());
+        for node in &mut nodes {
+            node.args.iter_mut().for_each(|arg| arg.rename(|id| id + offset));
+            node.results.iter_mut().for_each(|id| *id += offset);
+        }
+        self.case.nodes.extend(nodes);
+        self.case.tensors.extend_from_slice(&other.case.tensors);
+        self.case.steps[0].inputs.extend_from_slice(&other.case.steps[0].inputs);
+        self.ids.extend(other.ids.iter().map(|(&index, id)| (index, id + offset)));
+    }
+
     fn declare(&mut self, index: usize, meta: &TensorMeta, dynamic: bool, source: Source) -> usize {
         let declared = Declared::new(meta.dtype(), meta.sizes(), source);
         self.ids.insert(index, self.case.tensors.len());

@@ -41,10 +41,12 @@ pub struct Survey {
 }
 
 impl Survey {
-    fn note(&mut self, call: usize, case: Case, forecast: Forecast, verdict: Verdict) {
-        self.coverage.add(&case, 0, &verdict);
+    pub(super) fn note(&mut self, call: usize, case: Case, forecast: Forecast, verdict: Verdict) {
+        let node =
+            if let Verdict::Fail(failure) = &verdict { failure.node } else { case.first_call() };
+        self.coverage.add(&case, node, &verdict);
         let Verdict::Fail(failure) = verdict else { return };
-        let (traits, operator) = (CallTraits::of(&case, 0), case.nodes[0].operator.index);
+        let (traits, operator) = (CallTraits::of(&case, node), case.nodes[node].operator.index);
         let traits = CallTraits { set: traits.set.triggers(), ..traits };
         let key = (operator, failure.symptom.family(), cause(&failure), traits);
         let new = Suspect { call, failing: Failing { case, forecast, failure }, count: 1 };

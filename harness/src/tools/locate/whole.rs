@@ -18,7 +18,8 @@ const UNREPEATABLE: [&str; 4] =
     ["aten::rand", "aten::native_dropout", "aten::empty", "dim_order_ops::_empty"];
 
 /// How two runs of the same calls differ beyond what rounding at other points explains, if they do.
-fn difference(ours: &[Tensor], theirs: &[Tensor]) -> Option<String> {
+/// In a quantized model that moves some values by a whole step.
+fn difference(ours: &[Tensor], theirs: &[Tensor], is_quantized: bool) -> Option<String> {
     if ours.len() != theirs.len() {
         return Some(format!("it has {} outputs, not {}", theirs.len(), ours.len()));
     }
@@ -29,7 +30,8 @@ fn difference(ours: &[Tensor], theirs: &[Tensor]) -> Option<String> {
         }
         let sizes = ours.data.iter().map(|number| number.to_f64().abs());
         let largest = sizes.filter(|size| size.is_finite()).fold(0.0, f64::max);
-        let share = if matches!(ours.dtype, DType::F16 | DType::BF16) { 0.1 } else { 0.01 };
+        let share =
+            if is_quantized || matches!(ours.dtype, DType::F16 | DType::BF16) { 0.1 } else { 0.01 };
         let is_near = |at: &usize| {
             let (a, b) = (ours.data.get(*at), theirs.data.get(*at));
             a == b || (a.to_f64() - b.to_f64()).abs() <= share * largest
@@ -51,7 +53,7 @@ impl Locate<'_> {
         let is_repeatable = (self.model.plan.operators.iter())
             .all(|name| !UNREPEATABLE.iter().any(|start| name.starts_with(start)));
         let failed = match verdict_if_stopped(&reply, 0) {
-            None => difference(outputs, &reply.executions[0])
+            None => difference(outputs, &reply.executions[0], self.is_quantized())
                 .filter(|_| is_repeatable)
                 .map(|how| (Symptom::Value, how)),
             Some(verdict) => verdict.failure().map(|failure| (failure.symptom, failure.detail)),
@@ -86,7 +88,7 @@ impl Locate<'_> {
                 });
             let (Some(case), Some(expected)) = (pair, &results) else { return Ok(results) };
             let is_suspect = match execute(checker, &case)? {
-                Ran::Gave(together) => difference(expected, &together).is_some(),
+                Ran::Gave(together) => difference(expected, &together, false).is_some(),
                 Ran::Unsupported => false,
                 Ran::Failed => true,
             };

@@ -9,11 +9,43 @@ pub const KERNELS: Family = &[
     ("aten::elu.out", elu),
     ("aten::gelu.out", gelu),
     ("aten::glu.out", glu),
+    ("aten::hardsigmoid.out", |cx| of_floats(cx, hardsigmoid, hardsigmoid)),
+    ("aten::hardswish.out", |cx| of_floats(cx, |x| x * hardsigmoid(x), |x| x * hardsigmoid(x))),
     ("aten::leaky_relu.out", leaky_relu),
     ("aten::logit.out", logit),
+    ("aten::prelu", prelu),
     ("aten::relu.out", relu),
     ("aten::sigmoid.out", |cx| float_unary(cx, sigmoid, sigmoid)),
+    ("aten::silu.out", |cx| of_floats(cx, |x| x * sigmoid(x), |x| x * sigmoid(x))),
 ];
+
+fn of_floats(cx: &KernelContext, single: fn(f32) -> f32, double: fn(f64) -> f64) -> Result<()> {
+    let input = cx.tensor(0)?;
+    require!(input.dtype().is_float(), "expected floats, got {}", *input);
+    float_unary(cx, single, double)
+}
+
+fn hardsigmoid<T: Float>(x: T) -> T {
+    let six = T::from_i64(6);
+    minimum(maximum(x + T::from_i64(3), T::ZERO), six) / six
+}
+
+fn prelu(cx: &KernelContext) -> Result<()> {
+    let (input, weight) = (cx.tensor(0)?, cx.tensor(1)?);
+    let (dtype, channels) =
+        (same_dtype(input, weight)?, input.sizes().get(1).copied().unwrap_or(1));
+    let fits = weight.rank() <= 1 && [1, channels].contains(&weight.len());
+    require!(fits, "{} has no slope for each channel of {}", *weight, *input);
+    with_float!(dtype, T => {
+        let out = Output::new(cx, 2, dtype, input.sizes())?;
+        if out.is_empty() {
+            return Ok(());
+        }
+        let (slopes, plane) = (load::<T>(cx, weight)?, input.sizes().iter().skip(2).product::<usize>());
+        let elements = load::<T>(cx, input)?.iter().enumerate();
+        out.write(cx, elements.map(|(at, &x)| if x > 0.0 { x } else { x * slopes[at / plane % slopes.len()] }))
+    })
+}
 
 fn sigmoid<T: Float>(x: T) -> T {
     T::ONE / (T::ONE + Float::exp(-x))

@@ -3,6 +3,7 @@
 //! They behave as PyTorch's operators do on a CPU. Each family lists its operators in a table.
 
 mod activation;
+mod attention;
 mod binary;
 mod bitwise;
 mod clamp;
@@ -19,10 +20,13 @@ mod join;
 mod mask;
 mod matrix;
 mod normalise;
+mod packed;
 mod pad;
 mod pool;
 mod primitive;
+mod quantize;
 mod random;
+mod recurrent;
 mod reduce;
 mod resample;
 mod scan;
@@ -36,6 +40,7 @@ use crate::Registry;
 
 const FAMILIES: &[Family] = &[
     activation::KERNELS,
+    attention::KERNELS,
     binary::KERNELS,
     bitwise::KERNELS,
     clamp::KERNELS,
@@ -51,10 +56,13 @@ const FAMILIES: &[Family] = &[
     mask::KERNELS,
     matrix::KERNELS,
     normalise::KERNELS,
+    packed::KERNELS,
     pad::KERNELS,
     pool::KERNELS,
     primitive::KERNELS,
+    quantize::KERNELS,
     random::KERNELS,
+    recurrent::KERNELS,
     reduce::KERNELS,
     resample::KERNELS,
     scan::KERNELS,

@@ -8,6 +8,7 @@ use opgauge_runtime::Program;
 use serde::{Deserialize, Serialize};
 
 use super::disk::Disk;
+use crate::backend::Parts;
 
 /// Above this, what is in memory is forgotten.
 const MOST_BYTES: usize = 512 << 20;
@@ -19,8 +20,17 @@ const ENTRY_BYTES: usize = 1024;
 #[serde(rename_all = "lowercase")]
 pub enum Answer<P = Program> {
     Unsupported(String),
-    Failed { why: String, traceback: String },
-    Delegated { program: P, place: Place },
+    Failed {
+        why: String,
+        traceback: String,
+    },
+    Lowered {
+        program: P,
+        place: Place,
+        parts: Parts,
+    },
+    /// A fixture of what the quantizer made.
+    Converted(String),
 }
 
 /// Where a case's inputs and outputs are among those of its batch.
@@ -39,9 +49,10 @@ impl<P> Answer<P> {
             Self::Failed { ref why, ref traceback } => {
                 Answer::Failed { why: why.clone(), traceback: traceback.clone() }
             }
-            Self::Delegated { ref program, place } => {
-                Answer::Delegated { program: find(program)?, place }
+            Self::Lowered { ref program, place, ref parts } => {
+                Answer::Lowered { program: find(program)?, place, parts: parts.clone() }
             }
+            Self::Converted(ref fixture) => Answer::Converted(fixture.clone()),
         })
     }
 }
@@ -83,7 +94,8 @@ impl Cache {
         }
         memory.bytes += programs.iter().map(|program| program.bytes().len()).sum::<usize>();
         for (name, answer) in answers {
-            memory.bytes += ENTRY_BYTES;
+            memory.bytes +=
+                ENTRY_BYTES + if let Answer::Converted(text) = answer { text.len() } else { 0 };
             let answer = answer.with_program(|&at| Ok(programs[at].clone()))?;
             memory.answers.insert(name.clone(), answer);
         }
