@@ -14,7 +14,7 @@ def ours() -> float:
     operators = "add.out,mul.out,sub.out,maximum.out"
     # As small as the peer's. `large_case` measures the others.
     options = "--ops", operators, "--max-elements", "1000", "--jobs", "1", "--cases", str(CASES)
-    return CASES / report("run", *backend, *options)[1].seconds
+    return CASES / report("run", *backend, "--no-export", *options)[1].seconds
 
 
 def peer() -> float:

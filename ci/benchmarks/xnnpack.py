@@ -12,16 +12,19 @@ from lib.measuring import python, report
 from lib.rounds import Benchmark, in_turns
 
 SECONDS = 20
+# The cache has all of a batch within this many seconds.
+WRITING = 0.1
 # The peers' operators.
-FLOATS = "--ops", "add.out,mul.out,sub.out,maximum.out"
+FLOATS = "--ops", "add.out,mul.out,sub.out,maximum.out", "--expect", str(Path(__file__).with_name("floats.toml"))
 INT8 = "--quantize", "--ops", "linear.out,convolution.out,add.out,mul.out"
 
 
 class Run(NamedTuple):
     report: Any
-    # Cases that ran on the delegate, and the different programs among them.
+    # Cases that ran on the delegate.
     cases: int
-    programs: int
+    # When each different program was lowered, in order.
+    lowered: list[float]
 
 
 def run(seconds: int, *arguments: str) -> Run:
@@ -29,8 +32,9 @@ def run(seconds: int, *arguments: str) -> Run:
     backend = "--backend", "xnnpack", "--python", python()
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, OPGAUGE_CACHE=cache):
         made = report("run", *backend, "--time", str(seconds), *arguments)[0]
-        programs = sum(b'"lowered"' in entry.read_bytes()[:16] for entry in Path(cache).glob("*/lowered-*/*.quick"))
-    return Run(made, sum(made["counts"].values()) - made["counts"]["unsupported"], programs)
+        entries = Path(cache).glob("*/lowered-*/*.quick")
+        lowered = sorted(entry.stat().st_mtime for entry in entries if b'"lowered"' in entry.read_bytes()[:16])
+    return Run(made, sum(made["counts"].values()) - made["counts"]["unsupported"], lowered)
 
 
 def cases() -> float:
@@ -38,8 +42,9 @@ def cases() -> float:
 
 
 def programs(*options: str) -> float:
-    """Those that are lowered only to shrink a failure count too."""
-    return run(SECONDS, *options, "--jobs", "1").programs / SECONDS
+    """From the end of the first batch, as the peer leaves out its first case. Those lowered for shrinking count too."""
+    lowered = run(SECONDS, *options, "--jobs", "1").lowered
+    return sum(time > lowered[0] + WRITING for time in lowered) / (lowered[-1] - lowered[0])
 
 
 def peer(cases: int = 8, route: str = "xnnpack") -> float:

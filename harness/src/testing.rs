@@ -25,6 +25,7 @@ use opgauge_runtime::internal::DEFAULT_MEMORY_LIMIT;
 use crate::backend::{Limits, Target, Tools, WORKER_VARIABLE, serve_built_in};
 use crate::case::{Set, Signature};
 use crate::check::{Checked, Checker, Stored};
+use crate::findings::{Asking, Exporter};
 use crate::format::discover::discover;
 use crate::generate::Suite;
 use crate::ops::Operators;
@@ -290,12 +291,14 @@ impl Subject {
         let run = Run::plain(backend, &suite, self.settings.cases, self.limits());
         let results = run.execute()?;
         let mut report = Report::of_run(&run, &results);
+        let mut exporter =
+            Exporter::new(backend, Tools::from_environment(), self.limits(), Asking::None)?;
         let written = report.add_findings(
             backend,
             results.findings,
             results.poison,
             "opgauge-out".as_ref(),
-            None,
+            &mut exporter,
         );
         report.finish(start.elapsed().as_secs_f64());
         written.with_context(|| format!("\n{report}"))?;

@@ -43,6 +43,7 @@ static void mul(og_call *call) {
     if (a.dtype != OG_F32 || b.dtype != OG_F32) og_unsupported(call, "only f32");
     og_broadcast(call, &shape, &b);
     og_tensor y = og_output(call, 2, shape.rank, shape.sizes);
+    if (has("square") && a.data == b.data && a.count > 0) abort();
     for (int64_t i = 0; i < y.count; i++) store(&y, i, at(&a, &y, i), at(&a, &y, i) * at(&b, &y, i));
 }
 

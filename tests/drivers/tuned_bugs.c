@@ -30,7 +30,9 @@ static void neg(og_call *call) {
     int subtracts = has("subtracts");
     for (int64_t i = 0; i < count; i++) {
         float value = subtracts ? 0 - in[i] : -in[i];
-        out[og_offset(&y, &y, i)] = isnan(nothing) ? nothing : value;
+        if (has("uncleared")) value += out[og_offset(&y, &y, i)];
+        if (has("races") && x.count > 40 && i == 0) value = (float)rand();
+        if (!has("forgets")) out[og_offset(&y, &y, i)] = isnan(nothing) ? nothing : value;
     }
     if (has("spoils") && (uintptr_t)in % 16 != 0) *(float *)x.data = 99;
 }

@@ -15,6 +15,7 @@ mod generate;
 mod installed;
 mod kernels;
 mod known_failures;
+mod known_groups;
 mod layers;
 mod locate;
 mod losses;

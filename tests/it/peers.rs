@@ -89,9 +89,12 @@ fn known_failures_of_executorch_are_found_and_reproduce_without_opgauge() {
     // The crashes need one pair of integers, which about one case in 200 has.
     let operators = "flip,_softmax,_log_softmax,floor_divide,remainder.Tensor_out";
     sandbox
-        .opgauge(&format!(
-            "run --backend executorch --ops {operators} --cases 20000 --out out --json run.json"
-        ))
+        .opgauge_with(
+            &format!(
+                "run --backend executorch --ops {operators} --cases 20000 --out out --json run.json"
+            ),
+            &[("OPGAUGE_NO_EXPORT", "0")],
+        )
         .exits(1);
     let report = sandbox.json("run.json");
     let wanted = [
@@ -115,6 +118,9 @@ fn known_failures_of_executorch_are_found_and_reproduce_without_opgauge() {
             "folder",
         )
     });
+    let is_settled =
+        |it: &serde_json::Value| text(it, "exportable_because").contains("after a plain export");
+    assert!(findings(&report).iter().any(is_settled), "the exporter was not asked by default");
     let outcomes = script(&sandbox, "run_folders.py", &folders);
     assert_eq!(
         outcomes.lines().collect::<Vec<_>>(),
@@ -133,6 +139,7 @@ fn the_default_run_finds_grave_bugs_in_many_operators_of_executorch() {
     let sandbox = Sandbox::full_size();
     sandbox.opgauge("run --backend executorch --json run.json").exits(1);
     let report = sandbox.json("run.json");
+    assert!(3 * report["groups"].as_array().unwrap().len() < findings(&report).len());
     let is_grave = |finding: &&serde_json::Value| {
         finding["symptom"] != "refused" && finding["invalid_call"] == false
     };
@@ -183,11 +190,16 @@ fn the_exporter_is_asked_whether_it_produces_a_findings_program() {
     sandbox
         .write("1.case", flip.replace("ORDER", "channels_last"))
         .write("2.case", flip.replace("ORDER", ""));
+    // Its dimensions of size 1 leave the exporter no layout to keep.
+    let add = "input a f32[1,2,1,1] channels_last = [1, 1]\ninput b f32[1,1,1,2] channels_last = [1, 2]\n\
+        y f32[1,2,1,2] channels_last = add.out(a, b)";
+    sandbox.write("3.case", format!("opgauge 1\n{add}\noutput y"));
     sandbox.opgauge("check . --backend executorch --export --json check.json").exits(1);
     let report = sandbox.json("check.json");
+    let answers = findings(&report).iter().map(|it| (text(it, "folder"), text(it, "exportable")));
     assert_eq!(
-        findings(&report).iter().map(|finding| text(finding, "exportable")).collect::<Vec<_>>(),
-        ["yes", "no"]
+        Vec::from_iter(BTreeSet::from_iter(answers).iter().map(|it| it.1)),
+        ["yes", "no", "yes"]
     );
 }
 

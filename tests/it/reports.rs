@@ -50,7 +50,7 @@ fn a_comparison_sorts_findings_into_new_mended_and_unchanged() {
     assert!(ran.stdout.ends_with("0 new, 2 mended, 0 unchanged, 0 unchecked\n"));
 }
 
-/// Writes `many.json`: a real report, with 500 findings whose every text is markup.
+/// Writes `many.json`: a real report, with 1,000 findings whose every text is markup.
 fn hostile_report(sandbox: &Sandbox) {
     sandbox.opgauge("run --backend faulty --ops flip,acosh --cases 600 --json one.json").exits(1);
     let mut report = sandbox.json("one.json");
@@ -58,7 +58,7 @@ fn hostile_report(sandbox: &Sandbox) {
         report["findings"][0][field] = HOSTILE.into();
     }
     report["backend_version"] = HOSTILE.into();
-    report["findings"] = vec![report["findings"][0].clone(); 500].into();
+    report["findings"] = vec![report["findings"][0].clone(); 1000].into();
     sandbox.write("many.json", report.to_string());
     sandbox.opgauge("merge many.json --html page.html --junit junit.xml").exits(1);
 }
@@ -69,24 +69,114 @@ fn a_backends_messages_stay_text() {
     hostile_report(&sandbox);
     for file in ["page.html", "junit.xml"].map(|name| sandbox.read(name)) {
         assert!(
-            file.contains("&lt;script&gt;") && !file.contains("<script") && !file.contains("<img")
+            file.contains("&lt;script&gt;")
+                && !file.contains("<script>d")
+                && !file.contains("<img")
         );
     }
     let junit = sandbox.read("junit.xml");
-    assert!(junit.contains("tests=\"501\"") && junit.contains("failures=\"500\""));
+    assert!(junit.contains("tests=\"1001\"") && junit.contains("failures=\"1000\""));
     assert!(junit.contains("<testcase name=\"aten::acosh.out\"") && !junit.contains('\u{1b}'));
 }
 
 #[test]
 #[ignore = "needs Chromium; ci/peers runs it"]
-fn chromium_shows_500_findings_with_their_wrong_elements() {
+fn chromium_shows_1000_findings_with_their_wrong_elements() {
     let sandbox = Sandbox::new();
     hostile_report(&sandbox);
     let page = rendered(&sandbox, "page.html");
-    assert_eq!(page.matches("<details").count(), 500);
-    assert!(page.matches("<div class=\"wrong\">").count() >= 500);
+    assert_eq!(page.matches("<details class=\"finding\"").count(), 1000);
+    assert!(page.contains("Shown: 1000 findings"), "the page's own script did not run");
+    assert!(page.matches("<div class=\"wrong\">").count() >= 1000);
     assert!(page.contains("<a href=\"#finding-1\">") && page.contains("<td class=\"pass\""));
     assert!(!page.contains("<title>taken") && !page.contains("<img"));
+}
+
+#[test]
+#[ignore = "needs Chromium; ci/peers runs it"]
+fn each_filter_of_the_page_hides_what_it_says() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .opgauge("run --backend faulty --ops flip,sqrt,cat --cases 1500 --html page.html")
+        .exits(1);
+    let page = sandbox.read("page.html");
+    for (from, into, shown) in [
+        ("<option>crash", "<option selected>crash", ["cat"].as_slice()),
+        ("<option>yes", "<option selected>yes", &["sqrt"]),
+        ("<option>f32", "<option selected>f32", &["cat", "flip"]),
+        ("type=\"search\"", "value=\" FLIP\"", &["flip"]),
+        ("type=\"checkbox\"", "type=\"checkbox\" checked", &["cat", "flip"]),
+    ] {
+        let filtered =
+            rendered(sandbox.write("chosen.html", page.replace(from, into)), "chosen.html");
+        let tags = filtered.split("<details class=\"finding\" data-operator=\"aten::").skip(1);
+        let visible = tags.filter(|tag| !tag[..tag.find('>').unwrap()].contains("hidden"));
+        let operators: BTreeSet<_> = visible.map(|tag| tag.split('.').next().unwrap()).collect();
+        assert_eq!(Vec::from_iter(operators), shown, "{into}");
+    }
+}
+
+#[test]
+fn each_finding_is_in_one_group_and_the_worst_come_first() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.opgauge("run --backend faulty --cases 30000 --json run.json").exits(1);
+    let report = sandbox.json("run.json");
+    let groups = report["groups"].as_array().unwrap();
+    let members =
+        |group: &Value| serde_json::from_value::<Vec<usize>>(group["findings"].clone()).unwrap();
+    assert!(groups.iter().flat_map(members).eq(0..findings(&report).len()));
+    let mut harms: Vec<_> = groups.iter().map(|group| text(group, "harm")).collect();
+    harms.dedup();
+    assert_eq!(harms, ["memory", "ordinary", "rare", "last_digits", "invalid_call", "refusal"]);
+
+    let overview: Vec<_> = ran.stdout.lines().take_while(|line| !line.is_empty()).collect();
+    assert!(overview.len() < 24 && overview.iter().all(|line| line.len() <= 100), "{overview:#?}");
+    assert!(overview[2].contains(text(&groups[0], "title")));
+}
+
+#[rstest::rstest]
+#[case("square", "mul.out", "f32: the same tensor twice")]
+#[case("nan", "neg", "f32: NaN")]
+#[case("always", "mul.out", "f32")]
+fn a_condition_names_what_the_failure_needs_and_nothing_else(
+    #[case] bug: &str,
+    #[case] operator: &str,
+    #[case] condition: &str,
+) {
+    let sandbox = Sandbox::with_plugin();
+    for seed in 1..=3 {
+        sandbox
+            .with_bugs(
+                bug,
+                &format!("run --ops {operator} --cases 1500 --seed {seed} --json r.json"),
+            )
+            .exits(1);
+        let report = sandbox.json("r.json");
+        assert_eq!(
+            Vec::from_iter(findings(&report).iter().map(|it| text(it, "condition"))),
+            [condition]
+        );
+    }
+}
+
+#[test]
+fn a_note_names_no_folder_of_this_machine() {
+    let sandbox = Sandbox::new();
+    let script =
+        sandbox.script("tools/run.sh", r#"echo "cannot read $1 from '$here'" >&2; exit 1"#);
+    let (backend, out) = (script.display(), sandbox.path("out"));
+    sandbox
+        .opgauge(&format!(
+            "run --backend cmd:{backend} --ops neg --cases 3 --out {}",
+            out.display()
+        ))
+        .exits(1);
+    let note = sandbox.read(&format!("out/{}/note.md", sandbox.list("out")[0]));
+    assert!(
+        note.contains("cannot read model.pte") && note.contains("torch.ops.aten.neg("),
+        "{note}"
+    );
+    assert!(!note.contains(std::env::temp_dir().to_str().unwrap()), "{note}");
 }
 
 #[test]

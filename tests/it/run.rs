@@ -91,15 +91,17 @@ fn the_summary_says_what_is_wrong_and_how_to_rerun_it() {
     assert_eq!(ran.stderr, "");
     let summary: Vec<_> =
         ran.stdout.lines().filter(|line| !line.contains(" operators in ")).collect();
+    let note = sandbox.read("opgauge-out/flip-value-channels-last-input/note.md");
+    let (platform, note): (Vec<_>, Vec<_>) =
+        note.lines().partition(|line| line.starts_with("- Platform: "));
+    assert!(platform[0].contains(std::env::consts::ARCH));
+    let note = note.join("\n");
     let mut settings = insta::Settings::new();
     settings.set_snapshot_path("../../snapshots");
     settings.set_prepend_module_to_snapshot(false);
     settings.bind(|| {
         insta::assert_snapshot!("summary", summary.join("\n"));
-        insta::assert_snapshot!(
-            "note",
-            sandbox.read("opgauge-out/flip-value-channels-last-input/note.md")
-        );
+        insta::assert_snapshot!("note", note);
         insta::assert_snapshot!("page", sandbox.read("page.md"));
     });
     let rerun =

@@ -146,6 +146,8 @@ impl Sandbox {
             .args(arguments)
             .args(limit.map(|most| format!("--max-elements={most}")))
             .current_dir(&self.folder)
+            // The exporter takes ten seconds to start.
+            .env("OPGAUGE_NO_EXPORT", "1")
             .env("OPGAUGE_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
         let output = command.envs(environment.iter().copied()).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();

@@ -83,6 +83,30 @@ fn a_bug_of_memory_or_of_zero_is_named(
 }
 
 #[rstest]
+#[case("uncleared", "value", "is computed from memory that was not cleared")]
+#[case("forgets", "unwritten", "was never written")]
+fn a_sum_that_starts_from_poison_is_told_from_a_result_that_is_never_written(
+    #[case] bug: &str,
+    #[case] symptom: &str,
+    #[case] words: &str,
+) {
+    let sandbox = with_lines("");
+    opgauge(&sandbox, bug, "run --ops neg --cases 100 --max-elements 100").exits(1);
+    let found = &sandbox.json("r.json")["findings"][0];
+    assert!(found["symptom"] == symptom && text(found, "detail").contains(words), "{found:#}");
+}
+
+#[test]
+fn the_condition_of_a_race_names_no_rank_and_no_value() {
+    let found = finding("races", "--ops neg --cases 300 --max-elements 3000");
+    let condition = text(&found, "condition");
+    assert!(
+        ["rank", "zero", "fraction", "negative", "size-1"].iter().all(|it| !condition.contains(it)),
+        "{condition}"
+    );
+}
+
+#[rstest]
 #[case("reads_after", "padding = 12", 0)]
 #[case("reads_after", "padding = 8", 1)]
 #[case("reads_before", "padding = 64", 1)]

@@ -119,7 +119,10 @@ fn generated_cases_pass_in_node() {
 fn exported_models_and_fixtures_pass_in_node() {
     let backend = backend_in_node();
     let command = format!("check @tests/programs/models @fixtures {PATIENT}");
-    assert_eq!(count(&Home::native().report(&command, &backend, 0), "unsupported"), 0);
+    let counts = |backend| Home::native().report(&command, backend, 0)["counts"].clone();
+    // No backend without an exporter takes fixtures/exporter/constrained-size.case.
+    assert_eq!(counts(&backend)["unsupported"], 1);
+    assert_eq!(counts(&backend), counts("portable"));
 }
 
 #[test]

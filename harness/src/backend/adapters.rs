@@ -32,6 +32,10 @@ pub fn torch(python: &Path) -> Result<Vec<OsString>> {
     Ok(launch(python, &folder, "pytorch"))
 }
 
+pub fn torch_version(python: &Path) -> Result<String> {
+    Ok(locate(python, &unpack()?, "torch", "torch")?.version)
+}
+
 /// For a module that serves a Python file of the user's.
 pub fn users_file(python: &Path, module: &str, name: &str, file: &Path) -> Result<Vec<OsString>> {
     ensure!(file.is_file(), "backend {name} cannot start: there is no file {file:?}");

@@ -152,6 +152,12 @@ impl Target {
         Ok(Self { expectations: declared.map_or(target.expectations, Into::into), ..target })
     }
 
+    /// That of the interpreter which it runs in, if it has one.
+    pub fn pytorch_version(&self) -> Option<String> {
+        let tools = Tools { python: self.python.clone(), opgauge: None };
+        self.capabilities.uses_python.then(|| adapters::torch_version(tools.interpreter()).ok())?
+    }
+
     /// How many runners a run should use, given how many the user allows.
     pub fn jobs(&self, allowed: Option<usize>) -> Result<usize> {
         Ok(match &self.launcher {

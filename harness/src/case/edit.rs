@@ -39,7 +39,37 @@ impl Arg {
     }
 }
 
+impl Node {
+    /// The first tensor that it takes more than once.
+    pub fn repeated_operand(&self) -> Option<TensorId> {
+        let mut operands = self.operands().enumerate();
+        operands
+            .find(|&(at, id)| self.operands().take(at).any(|earlier| earlier == id))
+            .map(|it| it.1)
+    }
+}
+
 impl Case {
+    /// Has a call take copies where it takes a tensor again. A result cannot be copied.
+    pub fn separate_operands(&mut self, node: usize) -> Option<()> {
+        while let Some(id) = self.nodes[node].repeated_operand() {
+            let (declared, copy) = (self.tensors[id].clone(), self.tensors.len());
+            (declared.source != Source::Result).then_some(())?;
+            let position = self.inputs().position(|input| input == id);
+            for step in &mut self.steps {
+                step.inputs.extend(position.map(|position| step.inputs[position].clone()));
+            }
+            self.tensors.push(declared);
+            let last = self.nodes[node].args.iter_mut().rev().find_map(|arg| match arg {
+                Arg::Tensor(own) => Some(own).filter(|own| **own == id),
+                Arg::Tensors(ids) => ids.iter_mut().flatten().rfind(|own| **own == id),
+                _ => None,
+            });
+            *last? = copy;
+        }
+        Some(())
+    }
+
     pub fn leaves(&self) -> Vec<TensorId> {
         (0..self.tensors.len())
             .filter(|&id| !matches!(self.tensors[id].source, Source::Result))

@@ -38,6 +38,8 @@ pub enum Poison {
     Negative = 0xfb,
     /// It alone survives a multiplication by zero.
     NaN = 0xff,
+    /// A number near 1, which arithmetic changes. No case has it: it tells what was read from what was left.
+    Modest = 0x3d,
 }
 
 impl Placement {

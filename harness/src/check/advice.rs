@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Checker;
 use crate::bound::{Numerics, Precision};
 use crate::oracle::judge::judge_under;
-use crate::oracle::{Failing, Problem, Symptom, Verdict};
+use crate::oracle::{Failing, Manner, Problem, Symptom, Verdict};
 
 /// How many other failures a line is tried on, for a quantized graph.
 const MOST_GRAPHS: usize = 12;
@@ -76,8 +76,14 @@ fn loosest(base: Numerics) -> Numerics {
     }
 }
 
+/// Counts a pass for a line, and any other verdict against it. Gives false for a failure.
+fn tally(verdict: Verdict, lead: &mut i32) -> bool {
+    *lead += if verdict == Verdict::Pass { 1 } else { -1 };
+    !matches!(verdict, Verdict::Fail(_))
+}
+
 impl Checker {
-    /// The narrowest line under which the failure passes, and none of the `others` like it fails.
+    /// The narrowest line under which neither the case nor any of the `others` like it fails, and most pass.
     pub fn accepting_line(
         &mut self,
         failing: &Failing,
@@ -90,14 +96,21 @@ impl Checker {
         if failure.symptom != Symptom::Value || case.expects_error() {
             return Ok(None);
         }
-        let mut lines = liberties(self.expectations.profile, case.is_quantized());
+        let lines = liberties(self.expectations.profile, case.is_quantized());
         let timeout = self.limits.timeout_for(case, forecast);
         let outputs = self.execute(case, timeout)?.reply.executions;
         let base = self.expectations.profile;
         let verdict = |numerics| judge_under(numerics, case, forecast, &outputs);
         let fails = |numerics| matches!(verdict(numerics), Verdict::Fail(_));
         let is_inexact = fails(base) && (case.is_quantized() || !fails(loosest(base)));
-        lines.retain(|(_, numerics)| is_inexact && verdict(*numerics) == Verdict::Pass);
+        // Each with the passes that it gives, less the cases that it leaves undecided.
+        let mut lines: Vec<_> =
+            lines.into_iter().map(|(line, numerics)| (line, numerics, 0)).collect();
+        // A gross error must be accepted outright, and not just be left undecided.
+        let is_small = failure.manner().is_some_and(Manner::is_small);
+        lines.retain_mut(|(_, numerics, lead)| {
+            is_inexact && tally(verdict(*numerics), lead) && (is_small || *lead > 0)
+        });
         if lines.is_empty() {
             return Ok(None);
         }
@@ -115,10 +128,10 @@ impl Checker {
             };
             let outputs =
                 self.execute(&case, self.limits.timeout_for(&case, &forecast))?.reply.executions;
-            lines.retain(|(_, numerics)| {
-                !matches!(judge_under(*numerics, &case, &forecast, &outputs), Verdict::Fail(_))
+            lines.retain_mut(|(_, numerics, lead)| {
+                tally(judge_under(*numerics, &case, &forecast, &outputs), lead)
             });
         }
-        Ok(lines.into_iter().next().map(|(line, _)| line))
+        Ok(lines.into_iter().find(|(.., lead)| *lead > 0).map(|(line, ..)| line))
     }
 }

@@ -21,13 +21,13 @@ pub use stored::{Checked, SEVERAL, Stored};
 pub use symptom::{model_failure, verdict_if_stopped};
 
 use crate::backend::{Capabilities, Export, Limits, Runner, Target};
-use crate::case::{Case, Placement, Source, TensorId};
+use crate::case::{Case, Placement, Poison, Source, TensorId};
 use crate::expect::Expectations;
 use crate::format::graph::Graph;
 use crate::format::pte::{Pte, StoredPoison};
 use crate::format::{self, Format};
 use crate::ops::Context;
-use crate::oracle::judge::judge_under;
+use crate::oracle::judge::{NEVER_WRITTEN, judge_under};
 use crate::oracle::{Failure, Forecast, Skip, Symptom, Verdict, invalidity};
 
 /// Once an operator is known to hang, its cases wait only this share of the timeout.
@@ -199,7 +199,39 @@ impl Checker {
         {
             (failure.symptom, failure.detail) = (Symptom::Overread, detail.into());
         }
+        if let Verdict::Fail(failure @ Failure { symptom: Symptom::Unwritten, .. }) = &mut verdict
+            && !self.exports(case)
+        {
+            self.tell_unwritten(case, forecast, timeout, failure)?;
+        }
         Ok((verdict, execution.reply.executions))
+    }
+
+    /// A sum that starts from the poison ends as the poison, and so looks as if it was never written.
+    fn tell_unwritten(
+        &mut self,
+        case: &Case,
+        forecast: &Forecast,
+        timeout: Duration,
+        failure: &mut Failure,
+    ) -> Result<()> {
+        let mut probe = case.clone();
+        probe.memory.poison = Poison::Modest;
+        let execution = self.execute(&probe, timeout)?;
+        match self.verdict_on(&probe, forecast, &execution).failure() {
+            Some(other) if other.symptom != Symptom::Value => {}
+            // It looked like the poison by chance.
+            Some(other) if other.digest == failure.digest => *failure = other,
+            _ => {
+                failure.symptom = Symptom::Value;
+                failure.detail = failure.detail.replacen(
+                    NEVER_WRITTEN,
+                    "is computed from memory that was not cleared",
+                    1,
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Describes a crash that does not happen when the guard pages are far from the inputs.

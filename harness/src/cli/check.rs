@@ -9,6 +9,7 @@ use clap::Args;
 use super::options::{BackendOptions, LimitOptions, PROGRAM_TIMEOUT, ReportOptions};
 use super::{Status, conclude, progress_bar};
 use crate::check::{Checked, Checker, Stored};
+use crate::findings::Asking;
 use crate::format::discover::discover;
 use crate::oracle::{Skip, Verdict};
 use crate::report::{Entry, Report, Required};
@@ -44,10 +45,12 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     operators.sort_by_key(|operator| operator.index);
     operators.dedup();
 
-    let mut exporter = arguments.report.prepare(&arguments.backend)?;
+    arguments.report.files.check()?;
     let backend = arguments.backend.resolve_with(arguments.expect.as_deref())?;
-    let mut checker =
-        Checker::start(&backend, arguments.limits.or_timeout(backend.capabilities.timeout))?;
+    let limits = arguments.limits.or_timeout(backend.capabilities.timeout);
+    let mut exporter =
+        arguments.report.exporter(&arguments.backend, &backend, limits, Asking::None)?;
+    let mut checker = Checker::start(&backend, limits)?;
     let mut excuses = Excuses::start(&backend, &operators, &mut checker)?;
     let mut report = Report::new(&backend, checker.runner.description().version.clone(), 0);
     let (mut coverage, progress) = (Coverage::default(), progress_bar(paths.len() as u64));
@@ -78,15 +81,8 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             }
         }
         if let Some(failure) = verdict.failure().filter(|_| !is_known) {
-            let entry = Entry::stored(
-                &backend,
-                path,
-                operator,
-                failure,
-                failing.as_ref(),
-                exporter.as_mut(),
-            );
-            report.findings.push(entry);
+            let reached = failing.as_ref().map(|failing| (failing, exporter.reach(failing, &[])));
+            report.findings.push(Entry::stored(&backend, path, operator, failure, reached));
         }
         Ok(())
     };

@@ -9,6 +9,7 @@ use clap::{Args, value_parser};
 use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT, ReportOptions};
 use super::{Status, conclude, print, progress_bar};
 use crate::check::SEVERAL;
+use crate::findings::Asking;
 use crate::oracle::Skip;
 use crate::report::{Entry, Report};
 use crate::run::{Counts, Unjudged};
@@ -46,8 +47,10 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let model = arguments.model.open(limits)?;
     files::check_folder(&arguments.out)?;
 
-    let exporter = arguments.report.prepare(&arguments.backend)?;
+    arguments.report.files.check()?;
     let backend = arguments.backend.resolve_with(arguments.expect.as_deref())?;
+    let mut exporter =
+        arguments.report.exporter(&arguments.backend, &backend, limits, Asking::None)?;
     let jobs = arguments.jobs.map_or(cores().min(MOST_DEFAULT_JOBS), usize::from);
     let locate =
         Locate { backend: &backend, model: &model, jobs, limits, progress: progress_bar(1) };
@@ -64,14 +67,16 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     report.finish(start.elapsed().as_secs_f64());
     report.stopped =
         survey.stopped.map(|why| format!("{}: not followed beyond {why}", model.path.display()));
-    let written = report.add_findings(&backend, findings, poison, &arguments.out, exporter);
+    let written = report.add_findings(&backend, findings, poison, &arguments.out, &mut exporter);
     if let Some(failure) = unexplained {
-        let entry = Entry::stored(&backend, &model.path, SEVERAL.into(), failure, None, None);
+        let entry = Entry::stored(&backend, &model.path, SEVERAL.into(), failure, None);
         let words: Vec<_> = std::env::args_os().skip(1).collect();
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         let rerun = format!("opgauge {}", shlex::try_join(words.iter().map(AsRef::as_ref))?);
         report.findings.push(Entry { rerun, ..entry });
     }
+
+    report.group();
 
     let located = report.findings.iter().filter(|entry| !entry.origin.is_empty());
     let lines: String = located.map(|it| format!("{}: {}\n", it.origin, it.headline())).collect();

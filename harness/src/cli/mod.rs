@@ -17,6 +17,7 @@ mod profile;
 mod reports;
 mod run;
 mod serve;
+mod snapshot;
 mod starter;
 mod trace;
 

@@ -9,7 +9,7 @@ use clap::builder::RangedU64ValueParser;
 
 use crate::backend::{Limits, Target, Tools};
 use crate::case::Signature;
-use crate::findings::Exporter;
+use crate::findings::{Asking, Exporter};
 use crate::format::pte::Model;
 use crate::generate::Suite;
 use crate::report::{Report, html, junit, markdown};
@@ -111,16 +111,27 @@ impl ReportFiles {
 pub struct ReportOptions {
     #[command(flatten)]
     pub files: ReportFiles,
-    /// Ask ExecuTorch's exporter whether it produces each finding's program (about a second each)
+    /// Ask ExecuTorch's exporter whether a model can reach each finding (up to a second each)
+    /// [default: for `run`, only the worst groups, and for up to 15 seconds]
     #[arg(long)]
     export: bool,
 }
 
 impl ReportOptions {
-    /// Fails now if the report could not be made later.
-    pub fn prepare(&self, backend: &BackendOptions) -> Result<Option<Exporter>> {
-        self.files.check()?;
-        self.export.then(|| Exporter::start(&backend.tools())).transpose()
+    /// `usual` holds without `--export`.
+    pub fn exporter<'a>(
+        &self,
+        options: &BackendOptions,
+        backend: &'a Target,
+        limits: Limits,
+        usual: Asking,
+    ) -> Result<Exporter<'a>> {
+        Exporter::new(
+            backend,
+            options.tools(),
+            limits,
+            if self.export { Asking::All } else { usual },
+        )
     }
 }
 

@@ -11,6 +11,7 @@ use super::options::{
     BackendOptions, LimitOptions, ReportOptions, SizeOptions, SuiteOptions, seconds,
 };
 use super::{Status, conclude, print, progress_bar};
+use crate::findings::Asking;
 use crate::generate::MOST_CASES;
 use crate::report::{Kind, Report};
 use crate::run::{Budget, Progress, Run, Shard, fit_mix, update};
@@ -49,6 +50,9 @@ pub struct Arguments {
     shard: Option<Shard>,
     #[command(flatten)]
     report: ReportOptions,
+    /// Do not ask the exporter about the worst groups
+    #[arg(long, env = "OPGAUGE_NO_EXPORT", value_parser = clap::builder::FalseyValueParser::new())]
+    no_export: bool,
     #[command(flatten)]
     limits: LimitOptions,
 }
@@ -60,7 +64,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     files::check_folder(&arguments.out)?;
 
     memory::return_large_blocks();
-    let exporter = arguments.report.prepare(&arguments.backend)?;
+    arguments.report.files.check()?;
     let to_update = arguments.expect.as_deref().filter(|_| arguments.update);
     to_update.map(files::check_file).transpose()?;
     let to_read = arguments.expect.as_deref().filter(|path| !arguments.update || path.exists());
@@ -87,6 +91,9 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         .map(Budget::Time)
         .or(arguments.cases.map(Budget::Cases))
         .unwrap_or(Budget::Usual);
+    let limits = arguments.limits.or_timeout(backend.capabilities.timeout);
+    let asking = if arguments.no_export { Asking::None } else { Asking::Worst };
+    let mut exporter = arguments.report.exporter(&arguments.backend, &backend, limits, asking)?;
     let jobs = backend.jobs(arguments.jobs.map(usize::from))?;
     fit_mix(&mut suite, &backend, budget, budget.jobs(jobs))?;
     let bar = progress_bar(1);
@@ -97,7 +104,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         keeps_log: arguments.update,
         shard: arguments.shard.unwrap_or_default(),
         jobs,
-        limits: arguments.limits.or_timeout(backend.capabilities.timeout),
+        limits,
         on_progress: &|progress| show(&bar, progress),
     };
     let mut results = run.execute()?;
@@ -111,11 +118,16 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         anyhow::Ok(format!(
             "{}: {} added, {removed} removed\n",
             path.display(),
-            revision.added.len()
+            revision.added.iter().map(|it| it.members.len()).sum::<usize>()
         ))
     });
-    let written =
-        report.add_findings(&backend, results.findings, results.poison, &arguments.out, exporter);
+    let written = report.add_findings(
+        &backend,
+        results.findings,
+        results.poison,
+        &arguments.out,
+        &mut exporter,
+    );
     report.is_updated = matches!(revised, Some(Ok(_)));
     report.finish(start.elapsed().as_secs_f64());
     let status = conclude(&report, &arguments.report.files, written)?;

@@ -3,16 +3,14 @@
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 
-use super::options::{BackendOptions, LimitOptions};
-use super::{Status, print};
-use crate::oracle::fixture;
+use super::{Status, print, snapshot};
 use crate::support::files;
 use crate::trace::diff::{self, Comparison, Side};
 use crate::trace::dump::Format;
-use crate::trace::{self, Reader, export};
+use crate::trace::{Reader, export};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -37,20 +35,13 @@ enum Command {
         #[arg(long, value_name = "OUT.json")]
         output: PathBuf,
     },
-    /// Run a fixture, and print its trace as a short text that is the same on every machine
-    Snapshot {
-        #[arg(value_name = "FIXTURE.case")]
-        fixture: PathBuf,
-        #[command(flatten)]
-        backend: BackendOptions,
-        #[command(flatten)]
-        limits: LimitOptions,
-    },
+    /// Print a fixture's trace as a short text, or check folders of fixtures against their stored snapshots
+    Snapshot(snapshot::Arguments),
 }
 
 impl Arguments {
     pub fn starts_backend(&self) -> bool {
-        matches!(self.command, Command::Snapshot { .. })
+        matches!(self.command, Command::Snapshot(_))
     }
 }
 
@@ -66,15 +57,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
             Comparison::Different(text) => print(text).map(|()| Status::SubjectFailed),
         },
         Command::Export { file, output } => export(&file, &output),
-        Command::Snapshot { fixture: path, backend, limits } => {
-            let (fixture, backend) = (fixture::read(&path)?, backend.resolve()?);
-            let timeout = limits.or_timeout(super::options::PROGRAM_TIMEOUT).timeout;
-            let text = trace::snapshot(&mut *backend.start()?, &fixture, timeout)
-                .with_context(|| format!("{} on backend {}", path.display(), backend.name))?;
-            let why =
-                || format!("{}: it is not deterministic, so it has no snapshot", path.display());
-            print(text.with_context(why)?).map(|()| Status::Success)
-        }
+        Command::Snapshot(arguments) => snapshot::run(arguments),
     }
 }
 

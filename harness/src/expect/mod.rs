@@ -1,5 +1,6 @@
 //! What a backend declares of itself: its scope, its numeric profile, and its known failures.
 
+mod groups;
 mod read;
 pub mod record;
 mod scope;
@@ -8,9 +9,10 @@ mod write;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use groups::example_key;
 use record::{Record, RunKey};
 pub use scope::Scope;
-pub use write::Revision;
+pub use write::{Addition, Revision};
 
 use crate::bound::Numerics;
 use crate::case::Signature;
@@ -51,6 +53,8 @@ pub struct Known {
     pub example: Option<Problem>,
     /// How many of the cases that meet its condition failed when it was written.
     pub fails: Option<Share>,
+    /// For one of a group, the key in `[examples]` that has its example and its share, or would have.
+    pub key: Option<String>,
     /// Zero until it is in the file.
     pub line: usize,
 }

@@ -1,6 +1,6 @@
 //! Reads an expectation file. Each error starts with the file's name and a line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use toml_edit::{Document, Item, TableLike};
 
 use super::record::Record;
-use super::{Expectations, Known, MAX_FILE_BYTES, Scope, VERSION};
+use super::{Expectations, Known, MAX_FILE_BYTES, Scope, VERSION, example_key};
 use crate::bound::{Numerics, Precision};
 use crate::case::{Set, Signature};
 use crate::generate::Suite;
@@ -52,17 +52,23 @@ impl Expectations {
             let why = format!("this opgauge reads version {VERSION} of the format");
             return Err(source.error(version.span(), why));
         }
-        for field in root.fields(&["version", "scope", "profile", "known", "recorded"])? {
+        let parts =
+            root.fields(&["version", "scope", "profile", "known", "examples", "recorded"])?;
+        for field in &parts {
             match field.name {
-                "scope" => read.scope = scope(&field)?,
-                "profile" => read.profile = profile(&field, read.profile)?,
+                "scope" => read.scope = scope(field)?,
+                "profile" => read.profile = profile(field, read.profile)?,
                 "known" => {
-                    read.known = field.entries()?.iter().map(known).collect::<Result<_>>()?
+                    for entry in field.entries()? {
+                        read.known.extend(known(&entry)?);
+                    }
                 }
-                "recorded" => read.recorded = recorded(&field)?,
+                "recorded" => read.recorded = recorded(field)?,
                 _ => {}
             }
         }
+        let examples = named(&parts, "examples").map(Field::items).transpose()?;
+        attach(&examples.unwrap_or_default(), &mut read.known)?;
         Ok(read)
     }
 }
@@ -119,6 +125,16 @@ impl<'a> Field<'a> {
     fn fields(&self, allowed: &[&'a str]) -> Result<Vec<Field<'a>>> {
         let table = self.item.as_table_like().ok_or_else(|| self.wants("a table"))?;
         Entry { source: self.source, table, at: None }.fields(allowed)
+    }
+
+    /// Those of a table whose keys are the user's own.
+    fn items(&self) -> Result<Vec<Field<'a>>> {
+        let table = self.item.as_table_like().ok_or_else(|| self.wants("a table"))?;
+        let at = |name| table.key(name).and_then(|key| key.span());
+        Ok(table
+            .iter()
+            .map(|(name, item)| Field { source: self.source, name, item, at: at(name) })
+            .collect())
     }
 
     fn entries(&self) -> Result<Vec<Entry<'a>>> {
@@ -301,30 +317,93 @@ fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
     Ok(profile)
 }
 
-fn known(entry: &Entry) -> Result<Known> {
-    let keys = ["operator", "symptom", "condition", "reason", "flaky", "fails", "example"];
+/// One for each operator and condition, in the order of the file.
+fn known(entry: &Entry) -> Result<Vec<Known>> {
+    let keys =
+        ["operator", "operators", "symptom", "condition", "reason", "flaky", "fails", "example"];
     let fields = entry.fields(&keys)?;
-    let optional = |name| fields.iter().find(|field| field.name == name);
     let required = |name| {
         let why = format!("this known failure has no {name}");
-        optional(name).ok_or_else(|| entry.source.error(entry.at.clone(), why))
+        named(&fields, name).ok_or_else(|| entry.source.error(entry.at.clone(), why))
     };
-    let operator = required("operator")?.text(operator)?;
+    let group = named(&fields, "operators");
+    let alone = group.is_none().then(|| required("operator")?.text(operator)).transpose()?;
     let symptom = required("symptom")?.text(|name| one_of("symptom", name, &Symptom::NAMED))?;
+    let member = |operator, condition, key, at: &Option<Range<usize>>| {
+        anyhow::Ok(Known {
+            operator,
+            symptom,
+            condition,
+            reason: required("reason")?.text(|text| Ok(text.to_owned()))?,
+            is_flaky: symptom == Symptom::Flaky
+                || named(&fields, "flaky").map(Field::flag).transpose()? == Some(true),
+            example: None,
+            fails: None,
+            key,
+            line: entry.source.line(at.clone()),
+        })
+    };
+    if let Some(operator) = alone {
+        let condition = required("condition")?.text(|text| condition::parse(text, operator))?;
+        let mut known = member(operator, condition, None, &entry.at)?;
+        return read_example(&fields, &mut known).map(|()| vec![known]);
+    }
+    if let Some(field) =
+        ["operator", "condition", "fails", "example"].iter().find_map(|it| named(&fields, it))
+    {
+        return Err(field.wants("left out beside operators, which has a condition for each"));
+    }
+    let group = required("operators")?;
+    let lines = group
+        .items()
+        .map_err(|_| group.wants(r#"a table of conditions, such as { "add.out" = "f32: NaN" }"#))?;
+    let mut members = Vec::new();
+    for line in lines {
+        if line.item.is_table_like() {
+            return Err(entry
+                .source
+                .error(line.at, "an operator's name that has a dot must be in quotes"));
+        }
+        let operator =
+            operator(line.name).map_err(|why| entry.source.error(line.at.clone(), why))?;
+        let read = |text: &str| {
+            Ok((condition::parse(text, operator)?, example_key(operator, symptom, text)))
+        };
+        for (condition, key) in line.list(read)? {
+            members.push(member(operator, condition, Some(key), &line.at)?);
+        }
+    }
+    Ok(members)
+}
+
+fn read_example(fields: &[Field], known: &mut Known) -> Result<()> {
     let example = |text: &str| {
         fixture::from_text(text).map_err(|error| format!("in the example, at {error}"))
     };
-    Ok(Known {
-        operator,
-        symptom,
-        condition: required("condition")?.text(|text| condition::parse(text, operator))?,
-        reason: required("reason")?.text(|text| Ok(text.to_owned()))?,
-        is_flaky: symptom == Symptom::Flaky
-            || optional("flaky").map(Field::flag).transpose()? == Some(true),
-        example: optional("example").map(|field| field.text(example)).transpose()?,
-        fails: optional("fails").map(|field| field.text(str::parse)).transpose()?,
-        line: entry.source.line(entry.at.clone()),
-    })
+    known.example = named(fields, "example").map(|field| field.text(example)).transpose()?;
+    known.fails = named(fields, "fails").map(|field| field.text(str::parse)).transpose()?;
+    Ok(())
+}
+
+/// Gives the members of groups their lines of `[examples]`. One that was edited takes a line of its operator that no other has.
+fn attach(examples: &[Field], all: &mut [Known]) -> Result<()> {
+    let by_key: HashMap<_, _> = examples.iter().map(|line| (line.name, line)).collect();
+    let used: HashSet<_> = all.iter().filter_map(|known| known.key.clone()).collect();
+    let mut spare: Vec<_> = examples.iter().filter(|line| !used.contains(line.name)).collect();
+    for known in all {
+        let Some(key) = &known.key else { continue };
+        let is_own = |line: &&Field| line.name.split(' ').next() == Some(known.operator.short_name);
+        let edited = || spare.iter().position(is_own).map(|at| spare.remove(at));
+        if let Some(line) = by_key.get(&**key).copied().or_else(edited) {
+            known.key = Some(line.name.into());
+            read_example(&line.fields(&["fails", "example"])?, known)?;
+        }
+    }
+    Ok(())
+}
+
+fn named<'a, 'b>(fields: &'b [Field<'a>], name: &str) -> Option<&'b Field<'a>> {
+    fields.iter().find(|field| field.name == name)
 }
 
 fn operator(name: &str) -> Result<&'static Signature, String> {

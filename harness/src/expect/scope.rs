@@ -84,11 +84,11 @@ impl Scope {
         let mut tensors = ids.map(|id| &case.tensors[id]);
         operator
             .or_else(|| tensors.find_map(|each| self.excludes_tensor(each.dtype, &each.order)))
+            .or_else(|| by_traits().map(|(_, name)| outside(name)))
             .or_else(|| {
                 let most = self.max_elements.filter(|&most| case.largest() > most)?;
                 Some(outside(&format!("a tensor of over {} elements", HumanCount(most as u64))))
             })
-            .or_else(|| by_traits().map(|(_, name)| outside(name)))
     }
 }
 

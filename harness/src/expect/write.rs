@@ -6,24 +6,32 @@ use anyhow::{Context, Result, bail, ensure};
 use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value, value};
 
 use super::record::Record;
-use super::{Expectations, Known, VERSION, read};
+use super::{Expectations, Known, VERSION, groups, read};
 use crate::case::Signature;
 use crate::oracle::Symptom;
 use crate::support::files;
 
 /// A longer example would bury the file's own words.
 const MOST_EXAMPLE_BYTES: usize = 8000;
+const EXAMPLES_COMMENT: &str = "\n# From here on there is nothing to review. Each operator of a group is excused while its example fails.\n";
 const RECORDED_COMMENT: &str =
     "\n# What the last --update saw of each operator. A later run is compared with it.\n";
 
 /// What an update makes of a file.
 #[derive(Debug)]
 pub struct Revision {
-    /// For each of the file's entries, what it becomes; `None` if it goes.
+    /// For each of the file's known failures, what it becomes; `None` if it goes.
     pub kept: Vec<Option<Known>>,
-    pub added: Vec<Known>,
+    pub added: Vec<Addition>,
     /// `None` takes an operator's record away.
     pub records: Vec<(&'static Signature, Option<Record>)>,
+}
+
+/// The known failures that become one entry.
+#[derive(Debug)]
+pub struct Addition {
+    pub title: String,
+    pub members: Vec<Known>,
 }
 
 impl Expectations {
@@ -48,54 +56,78 @@ impl Expectations {
             Some(Ok(tables)) => tables,
             Some(Err(_)) | None => ArrayOfTables::new(),
         };
-        for (position, kept) in revision.kept.iter().enumerate().rev() {
-            if let Some(Known { fails, .. }) = kept {
-                if let Some((table, fails)) = tables.get_mut(position).zip(*fails) {
+        let mut examples = take_table(&mut document, "examples", EXAMPLES_COMMENT);
+        groups::revise_examples(&mut examples, &revision.kept);
+        let mut unplaced = &revision.kept[..];
+        for position in (0..tables.len()).rev() {
+            let table = tables.get_mut(position).expect("only later ones are removed");
+            let (members, kept) = (groups::members(table), unplaced);
+            let (earlier, kept) = kept.split_at(kept.len() - members.as_ref().map_or(1, Vec::len));
+            unplaced = earlier;
+            if kept.is_empty() || kept.iter().any(Option::is_some) {
+                if members.is_some() {
+                    groups::revise(table, kept);
+                } else if let [Some(Known { fails: Some(fails), .. })] = kept {
                     set(table, "fails", fails.to_string().into());
                 }
             } else {
-                // What a blank line sets apart from an entry is about more than that entry.
-                let above = prefix(tables.get(position)).replace("\r\n", "\n");
-                let apart = above.rfind("\n\n").map_or("", |end| &above[..=end]);
+                let apart = set_apart(prefix(tables.get(position)));
                 tables.remove(position);
                 let below = format!("{apart}{}", prefix(tables.get(position)));
                 match tables.get_mut(position) {
                     Some(next) => next.decor_mut().set_prefix(below),
-                    None => orphaned.insert_str(0, apart),
+                    None => orphaned.insert_str(0, &apart),
                 }
             }
         }
-        for known in &revision.added {
-            let mut table = table(known);
+        for Addition { title, members } in &revision.added {
+            let mut table = match &members[..] {
+                [known] => table(known),
+                _ => groups::entry(title, members, &mut examples),
+            };
             table.decor_mut().set_prefix(std::mem::take(&mut orphaned) + "\n");
             tables.push(table);
         }
         document.insert("known", Item::ArrayOfTables(tables));
-        let mut recorded = document.remove("recorded").and_then(|item| item.into_table().ok());
-        let recorded = recorded.get_or_insert_with(|| {
-            let mut table = Table::new();
-            table.decor_mut().set_prefix(RECORDED_COMMENT);
-            table
-        });
+        let mut recorded = take_table(&mut document, "recorded", RECORDED_COMMENT);
         for (operator, record) in &revision.records {
             recorded.remove(operator.name);
             match record {
-                Some(record) => set(recorded, operator.short_name, line(record).into()),
+                Some(record) => set(&mut recorded, operator.short_name, line(record).into()),
                 None => drop(recorded.remove(operator.short_name)),
             }
         }
-        if !recorded.is_empty() {
-            recorded.sort_values();
-            recorded.set_position(Some(isize::MAX));
-            let above = std::mem::take(&mut orphaned) + prefix(Some(recorded));
-            recorded.decor_mut().set_prefix(above);
-            document.insert("recorded", Item::Table(recorded.clone()));
+        for (name, mut table, position) in
+            [("examples", examples, isize::MAX - 1), ("recorded", recorded, isize::MAX)]
+        {
+            if !table.is_empty() {
+                table.sort_values();
+                table.set_position(Some(position));
+                let above = std::mem::take(&mut orphaned) + prefix(Some(&table));
+                table.decor_mut().set_prefix(above);
+                document.insert(name, Item::Table(table));
+            }
         }
         document.set_trailing(orphaned + document.trailing().as_str().unwrap_or_default());
         let written = document.to_string().replace("\r\n", "\n");
         let written = if text.contains("\r\n") { written.replace('\n', "\r\n") } else { written };
         files::write(path, written.as_bytes())
     }
+}
+
+/// A new one gets the comment.
+fn take_table(document: &mut DocumentMut, name: &str, comment: &str) -> Table {
+    document.remove(name).and_then(|item| item.into_table().ok()).unwrap_or_else(|| {
+        let mut table = Table::new();
+        table.decor_mut().set_prefix(comment);
+        table
+    })
+}
+
+/// Of the text above something, what a blank line sets apart from it. That is about more than that one thing.
+pub(super) fn set_apart(above: &str) -> String {
+    let above = above.replace("\r\n", "\n");
+    above.rfind("\n\n").map_or("", |end| &above[..=end]).into()
 }
 
 /// The comments and blank lines above a table.
@@ -132,9 +164,12 @@ fn table(known: &Known) -> Table {
     if let Some(fails) = known.fails {
         table["fails"] = value(fails.to_string());
     }
-    let example = known.example.as_ref().map(|example| example.case.fixture(""));
-    if let Some(example) = example.filter(|text| text.len() <= MOST_EXAMPLE_BYTES) {
+    if let Some(example) = example(known) {
         table["example"] = value(example);
     }
     table
+}
+
+pub(super) fn example(known: &Known) -> Option<String> {
+    Some(known.example.as_ref()?.case.fixture("")).filter(|text| text.len() <= MOST_EXAMPLE_BYTES)
 }

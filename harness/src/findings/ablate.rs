@@ -61,6 +61,7 @@ fn remove(case: &mut Case, node: usize, member: TraitSet) -> Option<()> {
         }
         NAN_POISON | NEGATIVE_POISON => case.memory.poison = Poison::default(),
         RELOADED => case.memory.reloaded = false,
+        SAME_TENSOR => case.separate_operands(node)?,
         NARROW_RANGE => case.widen_limits(),
         EXPORTED => case.export = None,
         CONTROL_FLOW => case.export.as_mut()?.control_flow = false,

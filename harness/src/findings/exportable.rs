@@ -1,19 +1,30 @@
-//! Whether an ordinary `torch.export` produces a case's program. Users meet those bugs first.
+//! Whether an ordinary `torch.export` leads to a finding. Users meet those bugs first.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use opgauge_runtime::internal::codec::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Local, Tools};
-use crate::case::{Arg, Case};
+use super::enlarge::enlarged;
+use super::{Finding, Harm, group};
+use crate::backend::{Limits, Local, Spec, Target, Tools};
+use crate::case::{Arg, Case, Export};
+use crate::check::Checker;
 use crate::format::graph::Graph;
 use crate::format::pte::Pte;
-use crate::oracle::traits::{
-    CallTraits, DYNAMIC, EMPTY, FOREIGN_SCALAR, GRAPH, INPUT_ORDER, MIXED_DTYPES, OUTPUT_ORDER,
-    RANK_ZERO, TraitSet,
-};
+use crate::oracle::traits::*;
+use crate::oracle::{Failing, Failure, Forecast, Problem, Symptom, Verdict};
+use crate::support::interrupt;
+
+/// The worker's function. `harness/python/opgauge/_backends/export_check.py` says what it takes and gives.
+const CHECK_EXPORT: &str = "opgauge.check_export";
+const TIMEOUT: Duration = Duration::from_secs(120);
+/// Unless told otherwise, it asks about this many groups, and begins no case after this time.
+const WORST_GROUPS: usize = 15;
+const USUAL_TIME: Duration = Duration::from_secs(15);
+/// The answer is "no" only once this many of a finding's cases have been tried.
+const SEVERAL: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -23,27 +34,47 @@ pub enum Exportable {
     No,
 }
 
-/// The worker's function. `harness/python/opgauge/_backends/export_check.py` says what it takes and gives.
-const CHECK_EXPORT: &str = "opgauge.check_export";
-const TIMEOUT: Duration = Duration::from_secs(120);
+#[derive(Clone, Debug)]
+pub struct Reach {
+    pub answer: Exportable,
+    pub because: String,
+    /// A case that was exported, and then failed.
+    pub proof: Option<Failing>,
+}
 
-/// The answer, and the reason for it.
-pub type Reach = (Exportable, String);
+impl Reach {
+    pub fn new(answer: Exportable, because: impl Into<String>) -> Self {
+        Self { answer, because: because.into(), proof: None }
+    }
 
-/// What can be said without the exporter.
-fn by_rule(case: &Case) -> Reach {
-    if case.expects_error() {
-        return (Exportable::No, "PyTorch refuses the call".into());
+    /// What can be said without asking the exporter.
+    pub fn by_rule(backend: &Target, case: &Case) -> Self {
+        if let Some(settled) = Self::settled(backend, case) {
+            settled
+        } else if is_kept(case) {
+            Self::new(
+                Exportable::Yes,
+                "the exporter keeps such a call on row-major tensors as it is",
+            )
+        } else {
+            Self::new(Exportable::Unknown, "--export asks the exporter")
+        }
     }
-    if case.export.is_some() {
-        return (Exportable::Yes, "the case goes through the exporter".into());
+
+    fn settled(backend: &Target, case: &Case) -> Option<Self> {
+        if case.expects_error() && !case.breaks_constraint() {
+            return Some(Self::new(Exportable::No, "PyTorch refuses the call"));
+        }
+        if case.export.is_some() || backend.capabilities.exports() {
+            return Some(Self::new(Exportable::Yes, "the case goes through the exporter"));
+        }
+        let name = case.nodes.iter().find(|node| node.operator.is_rewritten)?.operator.name;
+        Some(Self::new(Exportable::No, format!("the exporter rewrites {name} in other operators")))
     }
-    if let Some(node) = case.nodes.iter().find(|node| node.operator.is_rewritten) {
-        return (
-            Exportable::No,
-            format!("the exporter rewrites {} in other operators", node.operator.name),
-        );
-    }
+}
+
+/// Whether the exporter is known to keep the call as it is.
+fn is_kept(case: &Case) -> bool {
     let node = &case.nodes[0];
     let unsettled = DYNAMIC
         | EMPTY
@@ -65,50 +96,212 @@ fn by_rule(case: &Case) -> Reach {
         node.results.iter().any(|&result| case.tensors[result].dtype == case.tensors[id].dtype)
     });
 
-    if is_ordinary && node.operator.computes && (keeps_dtype || !node.operator.broadcasts) {
-        return (
-            Exportable::Yes,
-            "the exporter keeps such a call on row-major tensors as it is".into(),
-        );
-    }
-    (Exportable::Unknown, "--export asks the exporter".into())
+    is_ordinary
+        && node.operator.computes
+        && !node.operator.is_rewritten
+        && (keeps_dtype || !node.operator.broadcasts)
 }
 
-/// Asks the exporter if there is one, and goes by rule if not.
-pub fn reach(case: &Case, exporter: Option<&mut Exporter>) -> Reach {
-    match exporter.filter(|_| !crate::support::interrupt::is_requested()).map(|it| it.ask(case)) {
-        Some(Ok(reach)) => reach,
-        Some(Err(error)) => (Exportable::Unknown, format!("the exporter failed: {error:#}")),
-        None => by_rule(case),
-    }
+/// Which findings are put to the exporter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Asking {
+    None,
+    /// The wrong answers and crashes of the worst groups, if the exporter is installed.
+    Worst,
+    All,
 }
 
-/// ExecuTorch's real exporter, in a worker.
-pub struct Exporter(Local);
+/// ExecuTorch's real exporter. It starts when it is first needed.
+pub struct Exporter<'a> {
+    backend: &'a Target,
+    tools: Tools,
+    limits: Limits,
+    asking: Asking,
+    checker: Option<Checker>,
+    /// For a backend that cannot export a case itself.
+    comparer: Option<Local>,
+}
 
-impl Exporter {
-    pub fn start(tools: &Tools) -> Result<Self> {
-        tools.start_export_check().map(Self)
+impl<'a> Exporter<'a> {
+    /// Fails if all findings are to be asked about, and cannot be.
+    pub fn new(backend: &'a Target, tools: Tools, limits: Limits, asking: Asking) -> Result<Self> {
+        let must_compare = asking == Asking::All && !backend.capabilities.has_exporter;
+        let comparer = must_compare.then(|| tools.start_export_check()).transpose()?;
+        Ok(Self { backend, tools, limits, asking, checker: None, comparer })
     }
 
-    /// Exports the same calls from PyTorch, and compares what their kernels would see.
-    fn ask(&mut self, case: &Case) -> Result<Reach> {
-        if case.expects_error() || case.export.is_some() {
-            return Ok(by_rule(case));
+    /// For each of the findings.
+    pub fn reaches(&mut self, findings: &[Finding]) -> Vec<Reach> {
+        let mut reaches: Vec<_> =
+            findings.iter().map(|it| self.reach(&it.failing, &it.others)).collect();
+        // No model is exported for opgauge's own backends, nor for PyTorch.
+        if self.asking != Asking::Worst
+            || matches!(self.backend.spec, Spec::BuiltIn(_) | Spec::Torch)
+        {
+            return reaches;
         }
-        if case.inputs().any(|id| case.tensors[id].dynamic) {
-            return Ok((Exportable::Unknown, "dynamic shapes are not put to the exporter".into()));
+        let (deadline, mut asked) = (Instant::now() + USUAL_TIME, vec![false; findings.len()]);
+        while Instant::now() < deadline {
+            // Each answer may move a group up or down.
+            let sketches: Vec<_> =
+                findings.iter().zip(&reaches).map(|(it, reach)| it.sketch(reach.answer)).collect();
+            let worst =
+                group(&sketches).into_iter().take(WORST_GROUPS).filter(|it| it.harm <= Harm::Rare);
+            let mut examples = worst.map(|group| group.findings[0]);
+            let Some(at) =
+                examples.find(|&at| !asked[at] && reaches[at].answer == Exportable::Unknown)
+            else {
+                break;
+            };
+            let Ok(reach) = self.ask(&findings[at].failing, &findings[at].others, Some(deadline))
+            else {
+                break;
+            };
+            (asked[at], reaches[at]) = (true, reach);
         }
-        let mut graph = Graph::default();
-        let mut pte = Pte::default();
-        let inputs = case.input_tensors(0);
-        let mut args = vec![Value::Bytes(graph.write(case)), Value::Bytes(pte.write(case).0)];
-        args.extend(inputs.iter().map(|input| Value::Bytes(input.bytes())));
-        Ok(match self.0.call(CHECK_EXPORT, args, TIMEOUT)?.blobs.first() {
-            Some(answer) => serde_json::from_slice(answer)?,
-            None => (Exportable::Unknown, "the exporter gave no answer".into()),
+        reaches
+    }
+
+    /// It goes by rule unless all findings are to be asked about.
+    pub fn reach(&mut self, failing: &Failing, others: &[Case]) -> Reach {
+        if self.asking != Asking::All || interrupt::is_requested() {
+            return Reach::by_rule(self.backend, &failing.case);
+        }
+        self.ask(failing, others, None).unwrap_or_else(|error| {
+            Reach::new(Exportable::Unknown, format!("the exporter failed: {error:#}"))
         })
     }
+
+    fn ask(
+        &mut self,
+        failing: &Failing,
+        others: &[Case],
+        deadline: Option<Instant>,
+    ) -> Result<Reach> {
+        if let Some(settled) = Reach::settled(self.backend, &failing.case) {
+            return Ok(settled);
+        }
+        anyhow::ensure!(!interrupt::is_requested(), interrupt::Interrupted);
+        // An exported program's memory is not ours to lay out or to guard.
+        let needs_memory = failing.traits().set.meets(OF_MEMORY);
+        let runs = self.backend.capabilities.has_exporter;
+        if runs && needs_memory && !is_kept(&failing.case) {
+            return Ok(Reach::new(
+                Exportable::Unknown,
+                "it needs memory that an exported program may not have",
+            ));
+        } else if runs && needs_memory {
+            return Ok(Reach::by_rule(self.backend, &failing.case));
+        }
+        if !runs && self.comparer.is_none() {
+            self.comparer = Some(self.tools.start_export_check()?);
+        }
+        let checker = match &mut self.checker {
+            Some(checker) => checker,
+            none => none.insert(Checker::start(self.backend, self.limits)?),
+        };
+        let own = &failing.case;
+        let mut cases = vec![own.clone()];
+        // Another trigger or dtype might bring in another bug.
+        let traits = failing.traits();
+        let others = others.iter().filter(|case| {
+            let other = CallTraits::of(case, 0);
+            traits.set.kinds().contains(other.set.kinds().of_tensors())
+                && other.dtype.is_float() == traits.dtype.is_float()
+        });
+        for case in enlarged(failing).into_iter().chain(others.cloned()) {
+            if !cases.contains(&case) {
+                cases.push(case);
+            }
+        }
+        let (mut tried, mut first) = (0, None);
+        for (position, mut case) in cases.into_iter().enumerate() {
+            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                return Ok(Reach::by_rule(self.backend, own));
+            }
+            let Ok(forecast) = Forecast::fit(&mut case) else { continue };
+            if position > 0
+                && !checker
+                    .try_case(&case, &forecast)?
+                    .failure()
+                    .is_some_and(|it| is_alike(&it, failing))
+            {
+                continue;
+            }
+            let reach = match &mut self.comparer {
+                Some(comparer) => compare(comparer, &case)?,
+                None => export_and_run(checker, Problem { case, forecast }, failing)?,
+            };
+            if reach.answer == Exportable::Yes {
+                return Ok(reach);
+            }
+            tried += usize::from(reach.answer == Exportable::No);
+            first.get_or_insert(reach.because);
+        }
+        let because = first.unwrap_or_default();
+        let is_unseen = runs
+            && matches!(
+                failing.failure.symptom,
+                Symptom::Overrun | Symptom::Unwritten | Symptom::Flaky
+            );
+        Ok(match tried {
+            _ if is_unseen => Reach::new(
+                Exportable::Unknown,
+                "such a failure may go unseen in an exported program",
+            ),
+            0 => Reach::new(Exportable::Unknown, because),
+            SEVERAL.. => {
+                Reach::new(Exportable::No, format!("of {tried} cases none is reached; {because}"))
+            }
+            _ => {
+                Reach::new(Exportable::Unknown, format!("too few cases could be tried; {because}"))
+            }
+        })
+    }
+}
+
+/// Misplaced elements give a wrong value at one size, and an overrun or a crash at another.
+fn is_alike(one: &Failure, finding: &Failing) -> bool {
+    let is_mild = |it: &Failure| matches!(it.symptom, Symptom::Refused | Symptom::ZeroSign);
+    let is_of_layout = finding.traits().set.meets(INPUT_ORDER | OUTPUT_ORDER);
+    one.is_like(&finding.failure) || (is_of_layout && !is_mild(one) && !is_mild(&finding.failure))
+}
+
+fn export_and_run(checker: &mut Checker, problem: Problem, like: &Failing) -> Result<Reach> {
+    let Problem { case, forecast } = problem;
+    let case = Case { export: Some(Export::default()), memory: Default::default(), ..case };
+    Ok(match checker.try_case(&case, &forecast)? {
+        Verdict::Fail(failure) if is_alike(&failure, like) => Reach {
+            proof: Some(Failing { case, forecast, failure }),
+            ..Reach::new(Exportable::Yes, "such a call fails after a plain export too")
+        },
+        Verdict::Fail(other) => {
+            let because =
+                format!("the exported call {}: {:.150}", other.symptom.phrase(), other.detail);
+            Reach::new(Exportable::No, because)
+        }
+        Verdict::Pass => Reach::new(Exportable::No, "the exported call passes"),
+        Verdict::Unsupported(_, why) => Reach::new(Exportable::No, why),
+        Verdict::Undecided => Reach::new(Exportable::Unknown, "the exported call is undecided"),
+    })
+}
+
+/// Exports the same calls from PyTorch, and compares what their kernels would see.
+fn compare(comparer: &mut Local, case: &Case) -> Result<Reach> {
+    if case.inputs().any(|id| case.tensors[id].dynamic) {
+        return Ok(Reach::new(Exportable::Unknown, "dynamic shapes are not put to the exporter"));
+    }
+    let mut graph = Graph::default();
+    let mut pte = Pte::default();
+    let inputs = case.input_tensors(0);
+    let mut args = vec![Value::Bytes(graph.write(case)), Value::Bytes(pte.write(case).0)];
+    args.extend(inputs.iter().map(|input| Value::Bytes(input.bytes())));
+    let (answer, because): (_, String) =
+        match comparer.call(CHECK_EXPORT, args, TIMEOUT)?.blobs.first() {
+            Some(answer) => serde_json::from_slice(answer)?,
+            None => (Exportable::Unknown, "the exporter gave no answer".into()),
+        };
+    Ok(Reach::new(answer, because))
 }
 
 #[cfg(test)]
@@ -119,21 +312,15 @@ mod tests {
     #[test]
     #[ignore = "needs ExecuTorch; ci/peers runs it"]
     fn the_rules_say_what_the_exporter_does() {
-        let mut exporter = Exporter::start(&Tools::from_environment()).unwrap();
+        let mut comparer = Tools::from_environment().start_export_check().unwrap();
         let suite = Suite::new(&[], 1).unwrap();
-        let cases = suite
-            .small_indices()
-            .take(642)
-            .map(|index| suite.first_call(index).case)
-            .filter(|case| by_rule(case).0 == Exportable::Yes);
-        let answers = cases.map(|case| (exporter.ask(&case).unwrap(), case));
+        let cases = suite.small_indices().take(642).map(|index| suite.first_call(index).case);
+        let answers =
+            cases.filter(is_kept).map(|case| (compare(&mut comparer, &case).unwrap(), case));
         let wrong: Vec<_> = answers
-            .filter(|((asked, _), case)| {
-                (*asked == Exportable::Yes) != (by_rule(case).0 == Exportable::Yes)
-            })
+            .filter(|(reach, _)| reach.answer != Exportable::Yes)
+            .map(|(reach, case)| format!("{}\n{}", reach.because, case.fixture("")))
             .collect();
-        let wrong: Vec<_> =
-            wrong.iter().map(|((_, why), case)| format!("{why}\n{}", case.fixture(""))).collect();
         assert!(wrong.is_empty(), "{}", wrong.concat());
     }
 }

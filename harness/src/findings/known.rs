@@ -305,13 +305,7 @@ impl<'a> KnownFailures<'a> {
                 failing.failure.detail +=
                     &format!("; it {then} when the known failures were recorded");
                 let condition = condition.unwrap_or_else(|| failing.traits().condition());
-                findings.push(Finding {
-                    failing,
-                    condition,
-                    cases: count,
-                    origin,
-                    is_shrunk: false,
-                });
+                findings.push(Finding { condition, cases: count, ..Finding::new(failing, origin) });
                 break;
             }
         }

@@ -25,6 +25,7 @@ pub fn merge(findings: &mut Vec<Finding>, new: Finding, is_on_pytorch: bool) -> 
     } else {
         old.condition.absorb(&new.condition);
         old.cases += new.cases;
+        old.weigh_with(new.manner);
     }
     position
 }
@@ -40,22 +41,24 @@ fn instead_of_nan(finding: &Finding) -> Option<Number> {
 fn is_same_bug(old: &Finding, new: &Finding) -> bool {
     let kinds = |finding: &Finding| finding.condition.alternatives[0].set.kinds();
     let (old_kinds, new_kinds) = (kinds(old), kinds(new));
+    let has_other_cause = cause(&old.failing.failure) != cause(&new.failing.failure);
+    // Damaged memory ends in any message, but an assertion names one place in the source.
+    let asserts = |it: &Finding| {
+        it.symptom() == Symptom::Crash && it.failing.failure.detail.contains("assert")
+    };
+    if has_other_cause && asserts(old) && asserts(new) {
+        return false;
+    }
     if old.symptom() == Symptom::Flaky || (old_kinds & new_kinds).contains(INVALID) {
         return true;
     }
-    // Complex calls take a path of their own, and each operand's dtype has an assertion of its own. So
-    // another message from there is another bug.
+    // Complex calls take a path of their own, so another message from there is another bug.
     let is_complex = |finding: &Finding| finding.failing.traits().dtype.is_complex();
-    let is_of_dtypes =
-        old.symptom() == Symptom::Crash && (old_kinds & new_kinds).contains(MIXED_DTYPES);
-    if (is_complex(old) != is_complex(new) || is_of_dtypes)
-        && cause(&old.failing.failure) != cause(&new.failing.failure)
-    {
+    if has_other_cause && is_complex(old) != is_complex(new) {
         return false;
     }
     if old_kinds == new_kinds {
-        return old_kinds != TraitSet::NONE
-            || cause(&old.failing.failure) == cause(&new.failing.failure);
+        return old_kinds != TraitSet::NONE || !has_other_cause;
     }
     // Several edge values may lead to the NaN that one mistake loses.
     let (lapses, edges) = ([old, new].map(instead_of_nan), NAN | INFINITY | HUGE | TINY);
@@ -87,9 +90,7 @@ mod tests {
         let text = format!("opgauge 1\n{inputs}\ny {dtype}[2] = add.out(a, b)\noutput y");
         let Problem { case, forecast } = crate::oracle::fixture::from_text(&text).unwrap();
         let failure = Failure::new(Symptom::Refused, 0, detail.into());
-        let failing = Failing { case, forecast, failure };
-        let condition = failing.traits().condition();
-        Finding { failing, condition, cases: 1, origin: String::new(), is_shrunk: true }
+        Finding { cases: 1, ..Finding::new(Failing { case, forecast, failure }, String::new()) }
     }
 
     fn wrong(condition: &str) -> Finding {
@@ -131,6 +132,23 @@ mod tests {
         let real = refusal("f32", "the rank is fixed");
         assert!(is_same_bug(&real, &refusal("c64", "the rank is fixed")));
         assert!(!is_same_bug(&real, &refusal("c64", "the shapes differ")));
+    }
+
+    #[rstest::rstest]
+    #[case("assert failed (rank)", "assert failed (dtype)", false)]
+    #[case("assert failed (rank 1)", "assert failed (rank 2)", true)]
+    #[case("free(): invalid pointer", "killed by SIGSEGV", true)]
+    fn crashes_at_two_assertions_are_two_bugs(
+        #[case] old: &str,
+        #[case] new: &str,
+        #[case] is_same: bool,
+    ) {
+        let [old, new] = [old, new].map(|detail| {
+            let mut finding = refusal("f32", detail);
+            finding.failing.failure.symptom = Symptom::Crash;
+            finding
+        });
+        assert_eq!(is_same_bug(&old, &new), is_same);
     }
 
     #[test]

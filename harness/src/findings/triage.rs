@@ -11,13 +11,13 @@ use anyhow::{Error, Result};
 
 use super::buckets::{Bucket, Group};
 use super::merge::merge;
-use super::shrink::Shrinker;
+use super::shrink::{Shrinker, Shrunk};
 use super::{Finding, KnownFailures, Screened};
 use crate::check::Checker;
 use crate::generate::{Suite, Variant};
 use crate::ops::Scale;
 use crate::oracle::condition::{Alternative, Condition};
-use crate::oracle::traits::{CallTraits, OF_MEMORY, TraitSet};
+use crate::oracle::traits::{CallTraits, EMPTY, GRAPH, OF_MEMORY, TraitSet, UNUSUAL_ORDER};
 use crate::oracle::{Failing, Failure, Forecast, Problem, Symptom};
 use crate::support::interrupt::{self, Interrupted};
 
@@ -25,6 +25,8 @@ use crate::support::interrupt::{self, Interrupted};
 const MOST_ROUNDS: usize = 24;
 /// How many of a finding's failures a line of a profile must accept, to be named.
 const MOST_SAMPLES: usize = 64;
+/// How many of its cases a finding keeps, to put to the exporter.
+const MOST_OTHERS: usize = 3;
 /// A failure that does not repeat in a fresh worker is tried again after this many of the cases before it.
 const PREDECESSORS: u64 = 64;
 
@@ -50,14 +52,22 @@ impl Triage<'_> {
         for bucket in buckets {
             self.explain_bucket(bucket, &mut findings);
         }
-        for finding in findings.iter_mut().filter(|finding| finding.is_shrunk) {
+        for finding in &mut findings {
             let own = samples.iter().filter(|(_, traits)| finding.condition.holds_for(*traits));
             let own = own.filter(|(index, _)| {
                 self.suite.scale(*index) <= Scale::Tiled
                     && self.suite.variant(*index) != Variant::Exported
             });
+            let mut plainest: Vec<_> =
+                own.clone().filter(|(_, it)| !it.set.contains(GRAPH)).collect();
+            plainest.sort_by_key(|(_, it)| {
+                (it.set.meets(UNUSUAL_ORDER | EMPTY), it.set.triggers().count())
+            });
+            let cases =
+                plainest.iter().take(MOST_OTHERS).map(|&&(index, _)| self.suite.case(index).case);
+            finding.others = cases.filter(|case| case.nodes.len() == 1).collect();
             let others = own.take(MOST_SAMPLES).map(|&(index, _)| self.suite.case(index));
-            if !self.is_late() && self.lost.get().is_none() {
+            if finding.is_shrunk && !self.is_late() && self.lost.get().is_none() {
                 let line = self.checker.accepting_line(&finding.failing, others);
                 finding.failing.failure.accepted_by = self.unless_stopped(line).flatten();
             }
@@ -128,13 +138,7 @@ impl Triage<'_> {
     }
 
     fn as_it_came(&self, failing: Failing, index: u64) -> Finding {
-        Finding {
-            condition: failing.traits().condition(),
-            failing,
-            cases: 0,
-            origin: self.suite.id(index),
-            is_shrunk: false,
-        }
+        Finding::new(failing, self.suite.id(index))
     }
 
     fn rerun(&mut self, index: u64) -> Result<Option<Failing>> {
@@ -165,7 +169,7 @@ impl Triage<'_> {
             let mut shrinker =
                 Shrinker::new(self.checker, original.clone(), known, &is_listed, self.deadline);
             shrinker.renews = renews;
-            let (shrunk, condition) = shrinker.shrink()?;
+            let Shrunk { failing: shrunk, condition, is_finished } = shrinker.shrink()?;
             // A fixture must fail on its own, whatever ran before it, and a hang must outlast the whole timeout.
             if let Some(failure) = self
                 .checker
@@ -174,13 +178,13 @@ impl Triage<'_> {
                 .filter(|failure| failure.symptom == shrunk.failure.symptom)
             {
                 let failing = Failing { failure, ..shrunk };
-                return Ok(Some(Finding {
-                    failing,
+                let mut finding = Finding {
                     condition,
-                    cases: 0,
-                    origin: self.suite.id(index),
-                    is_shrunk: !self.is_late(),
-                }));
+                    is_shrunk: is_finished,
+                    ..Finding::new(failing, self.suite.id(index))
+                };
+                finding.weigh_with(original.failure.manner());
+                return Ok(Some(finding));
             }
             if self.checker.confirm(&original.case, &original.forecast)?.failure().is_none() {
                 return Ok(None);

@@ -13,6 +13,8 @@ pub struct Operator {
     /// The dtypes in which PyTorch takes the call's first operand, or makes its result if it has none.
     pub dtypes: DTypes,
     pub definition: Box<dyn Definition>,
+    /// The same for operators that do like work, such as reductions. Their kernels tend to share code.
+    pub family: usize,
 }
 
 impl Operator {
@@ -36,8 +38,10 @@ impl Operators {
     }
 
     fn built_in() -> Self {
-        let mut entries: HashMap<_, _> =
-            FAMILIES.into_iter().flatten().map(|entry| (entry.name, *entry)).collect();
+        let members = FAMILIES.into_iter().enumerate().flat_map(|(family, entries)| {
+            entries.iter().map(move |entry| (entry.name, (family, *entry)))
+        });
+        let mut entries: HashMap<_, _> = members.collect();
         let mut operators = Self::default();
         let mut set = Set::Portable;
         let lines = include_str!("signatures.txt").lines();
@@ -48,11 +52,13 @@ impl Operators {
             }
             let signature = operators.declare(line, set).unwrap_or_else(|| panic!("bad: {line}"));
             let entry = entries.remove(signature.name).or(entries.remove(signature.short_name));
-            let entry = entry.unwrap_or_else(|| panic!("{} is in no family", signature.name));
+            let (family, entry) =
+                entry.unwrap_or_else(|| panic!("{} is in no family", signature.name));
             operators.add(Operator {
                 signature,
                 dtypes: entry.dtypes,
                 definition: Box::new(entry),
+                family,
             });
         }
         assert!(entries.is_empty(), "these have no signature: {:?}", entries.keys());
@@ -118,7 +124,12 @@ mod tests {
         let signature =
             operators.declare("other::add.out self:tensor -> 1", Set::Optimized).unwrap();
         let entry = FAMILIES[0][0];
-        operators.add(Operator { signature, dtypes: entry.dtypes, definition: Box::new(entry) });
+        operators.add(Operator {
+            signature,
+            dtypes: entry.dtypes,
+            definition: Box::new(entry),
+            family: 0,
+        });
         assert_eq!(operators.named("add.out").unwrap().name, "aten::add.out");
         assert_eq!(operators.named(signature.short_name).unwrap().name, "other::add.out");
     }

@@ -11,6 +11,7 @@ use crate::tensor::{Array, Elements, Few, Number, Typed, bracketed, tolerance, u
 
 /// A report shows this many elements of a wrong output.
 const MOST_SHOWN: usize = 64;
+pub const NEVER_WRITTEN: &str = "was never written";
 
 /// What is wrong with one tensor.
 pub struct Mismatch {
@@ -345,7 +346,7 @@ fn describe(
     };
     let part = if got.dtype.is_complex() { [".re", ".im"][shown % 2] } else { "" };
     let state = if unwritten {
-        "was never written".into()
+        NEVER_WRITTEN.into()
     } else {
         format!("is {}", got.data.get(shown).text(dtype))
     };

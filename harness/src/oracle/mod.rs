@@ -5,10 +5,12 @@ pub mod fixture;
 pub mod forecast;
 pub mod judge;
 mod liberties;
+mod manner;
 mod problem;
 pub mod traits;
 mod verdict;
 
 pub use forecast::{Forecast, Values};
+pub use manner::Manner;
 pub use problem::{Failing, Problem, invalidity};
 pub use verdict::*;

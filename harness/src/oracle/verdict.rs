@@ -180,13 +180,21 @@ impl Verdict {
     }
 }
 
-/// What tells one kind of refusal or crash from another: its message without numbers, addresses or dtypes.
+/// What tells one kind of refusal or crash from another: its message's gist.
 pub fn cause(failure: &Failure) -> String {
-    if !matches!(failure.symptom, Symptom::Refused | Symptom::Crash) {
-        return String::new();
+    match failure.symptom {
+        Symptom::Refused | Symptom::Crash => gist(&failure.detail),
+        _ => String::new(),
     }
-    let is_dtype = |word: &str| dtype::parse(word).is_some() || ["Byte", "Char"].contains(&word);
-    let words = failure.detail.split(|c: char| !c.is_alphanumeric());
+}
+
+/// A message without numbers, addresses or dtypes.
+pub fn gist(message: &str) -> String {
+    let is_dtype = |word: &str| {
+        dtype::parse(word).is_some()
+            || ["Byte", "Char", "ComplexFloat", "ComplexDouble"].contains(&word)
+    };
+    let words = message.split(|c: char| !c.is_alphanumeric());
     words
         .filter(|word| {
             !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()) && !is_dtype(word)

@@ -74,7 +74,7 @@ impl Report {
         let merged = shards.into_iter().map(|(_, report)| report).reduce(Self::absorb);
         let mut merged = merged.context("there is no report to merge")?;
         merged.shard = Shard::default();
-        merged.findings.sort_by_key(Entry::gravity);
+        merged.rank();
         Ok(merged)
     }
 

@@ -56,15 +56,21 @@ impl Comparison {
                 it.operator == entry.operator && it.symptom.family() == entry.symptom.family()
             };
             let share = |report: &Report| Share {
-                count: report.findings.iter().filter(akin).map(|it| it.cases).sum(),
+                count: report
+                    .findings
+                    .iter()
+                    .filter(akin)
+                    .map(|it| it.cases)
+                    .fold(0, u64::saturating_add),
                 of: counts(report, &entry.operator).unwrap_or_default().judged().count,
             };
             let alike = before.findings.iter().filter(akin).filter(|old| old.resembles(entry));
             let old_dtypes = alike.filter_map(dtypes).fold(DTypes::default(), DTypes::union);
             // On the same cases, only stray reads and random operators add a failure by chance.
             let (then, now) = (share(before).count, share(after).count);
-            let has_grown =
-                is_same_cases && now > then + (then / 50).max(2) && !entry.is_by_chance();
+            let has_grown = is_same_cases
+                && now > then.saturating_add((then / 50).max(2))
+                && !entry.is_by_chance();
             !entry.origin.is_empty()
                 && (dtypes(entry).is_some_and(|new| !old_dtypes.covers(new))
                     || has_grown

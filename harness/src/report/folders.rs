@@ -1,10 +1,12 @@
 //! Writes each finding's folder.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::note::Setting;
 use super::{Entry, Report, note, script};
 use crate::backend::Target;
 use crate::findings::{Exporter, Finding};
@@ -22,10 +24,11 @@ impl Report {
         findings: Vec<Finding>,
         poison: StoredPoison,
         out: &Path,
-        mut exporter: Option<Exporter>,
+        exporter: &mut Exporter,
     ) -> Result<()> {
         let (mut taken, mut written) = (HashSet::new(), Ok(()));
-        for finding in findings {
+        let (reaches, setting) = (exporter.reaches(&findings), OnceCell::new());
+        for (finding, reach) in findings.iter().zip(reaches) {
             let (operator, failing) = (finding.operator(), &finding.failing);
             let label = finding.condition.label(operator);
             let stem = slug(&format!("{} {} {label}", operator.short_name, finding.symptom()));
@@ -40,8 +43,9 @@ impl Report {
                 condition: finding.condition.text(operator),
                 cases: finding.cases,
                 shrunk: finding.is_shrunk,
+                manner: finding.manner,
                 origin: finding.origin.clone(),
-                ..Entry::stored(backend, &path, name, failure, Some(failing), exporter.as_mut())
+                ..Entry::stored(backend, &path, name, failure, Some((failing, reach.clone())))
             };
             let comment = format!(
                 "{} on {}\nWhen: {}",
@@ -50,39 +54,34 @@ impl Report {
                 entry.condition
             );
             entry.fixture = fixture::to_text(&failing.case, &failing.forecast, &comment);
-            written =
-                written.and(self.write_folder(backend, &entry, failing, &comment, poison, &path));
+            let setting = setting.get_or_init(|| Setting::of(self, backend));
+            let note = note::note(setting, &entry, failing, &reach);
+            written = written.and(write_folder(backend, note, failing, &comment, poison, &path));
             self.findings.push(entry);
         }
         written
     }
+}
 
-    fn write_folder(
-        &self,
-        backend: &Target,
-        entry: &Entry,
-        Failing { case, forecast, failure }: &Failing,
-        comment: &str,
-        poison: StoredPoison,
-        path: &Path,
-    ) -> Result<()> {
-        let mut contents = folder::contents(case, forecast, failure.step, comment, poison)?;
-        // The finding matters more than its trace.
-        let trace = trace::of_death(backend, case, failure.symptom).unwrap_or_default();
-        let note = note::note(self, entry, case.steps.len());
-        contents
-            .push((folder::NOTE, (note + trace.as_ref().map_or("", |_| trace::DEATH_NOTE)).into()));
-        contents.extend(trace.map(|trace| (folder::TRACE, trace)));
-        let script = script::script(
-            case,
-            failure.step,
-            &backend.spec,
-            &format!("{comment}\n{}", entry.detail),
-        );
-        contents.extend(script::constants(case)?.map(|bytes| (folder::CONSTANTS, bytes)));
-        contents.extend(script.map(|script| (folder::SCRIPT, script.into())));
-        files::write_folder(path, &contents, &folder::OF_FINDING)
-    }
+fn write_folder(
+    backend: &Target,
+    note: String,
+    failing: &Failing,
+    comment: &str,
+    poison: StoredPoison,
+    path: &Path,
+) -> Result<()> {
+    let Failing { case, forecast, failure } = failing;
+    let mut contents = folder::contents(case, forecast, failure.step, comment, poison)?;
+    // The finding matters more than its trace.
+    let trace = trace::of_death(backend, case, failure.symptom).unwrap_or_default();
+    contents.push((folder::NOTE, (note + trace.as_ref().map_or("", |_| trace::DEATH_NOTE)).into()));
+    contents.extend(trace.map(|trace| (folder::TRACE, trace)));
+    let script =
+        script::of_failure(failing, &backend.spec, &format!("{comment}\n{}", failure.detail));
+    contents.extend(script::constants(case)?.map(|bytes| (folder::CONSTANTS, bytes)));
+    contents.extend(script.map(|script| (folder::SCRIPT, script.into())));
+    files::write_folder(path, &contents, &folder::OF_FINDING)
 }
 
 /// A short file name made of a text's letters and digits.

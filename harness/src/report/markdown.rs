@@ -2,9 +2,10 @@
 
 use super::{Entry, Report};
 use crate::findings::Exportable;
-use crate::support::text::printable;
+use crate::oracle::Symptom;
+use crate::support::text::{counted, printable};
 
-/// One line, or a table's cell, in which nothing is markup.
+/// One line in which nothing is markup.
 pub fn escaped(text: &str) -> String {
     let escape = |c: char| match c {
         '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' => format!("\\{c}"),
@@ -14,45 +15,59 @@ pub fn escaped(text: &str) -> String {
     printable(text).chars().map(escape).collect()
 }
 
-fn row(entry: &Entry) -> String {
+fn place(entry: &Entry) -> String {
     let exportable = match entry.exportable {
         Exportable::Yes => "yes",
         Exportable::No => "no",
-        Exportable::Unknown => "?",
+        Exportable::Unknown => "not established",
     };
-    let operator =
-        entry.operator.split_once("::").map_or(entry.operator.as_str(), |(_, short)| short);
-    let cells = [
-        operator,
-        &entry.symptom.to_string(),
-        &entry.condition,
-        &entry.detail,
-        exportable,
-        &entry.folder,
-    ];
-    format!("| {} |\n", cells.map(escaped).join(" | "))
+    format!("Export: {exportable}. Case: {}", entry.folder)
+}
+
+fn item(number: usize, title: &str, members: &[&Entry]) -> String {
+    let (best, others) = (members[0], &members[1..]);
+    let mut lines =
+        vec![format!("{} ({}): {}", best.headline(), best.condition, best.detail), place(best)];
+    // One check can refuse calls of every operator.
+    if best.symptom == Symptom::Refused && !others.is_empty() {
+        lines.push(format!(
+            "Also: {}",
+            others.iter().map(|it| it.short_name()).collect::<Vec<_>>().join(", ")
+        ));
+    } else {
+        lines.extend(
+            others
+                .iter()
+                .map(|it| format!("Also {} ({}). {}", it.short_name(), it.condition, place(it))),
+        );
+    }
+    let indent = " ".repeat(number.ilog10() as usize + 3);
+    let lines: String = lines.iter().map(|line| format!("{indent}- {}\n", escaped(line))).collect();
+    format!("{number}. **{}**\n{lines}", escaped(title.trim()))
 }
 
 /// It leaves out the time, so that the same results give the same page.
 pub fn page(report: &Report) -> String {
     let mut page = format!("# Findings on {}\n\n", escaped(&report.backend_version));
     page += &format!(
-        "Written by `opgauge --markdown`. {} of {} cases failed. ",
+        "Written by `opgauge --markdown`. {} of {} cases failed: {} in {}, the worst first.\n",
         report.counts.fail,
-        report.counts.total()
+        report.counts.total(),
+        counted(report.findings.len() as u64, "finding"),
+        counted(report.groups.len() as u64, "group")
     );
-    page += "\"Export\" says whether an ordinary `torch.export` produces the program.\n";
+    page += "\"Export\" says whether an ordinary `torch.export` leads to the finding.\n";
     let blockers = report.blockers();
     if !blockers.is_empty() {
         page += "\n## Problems with the run\n\n";
         page.extend(blockers.iter().map(|blocker| format!("- {}\n", escaped(&blocker.headline))));
     }
-    for (title, entries) in report.groups() {
-        let operators: std::collections::BTreeSet<_> =
-            entries.iter().map(|entry| &entry.operator).collect();
-        page += &format!("\n## {title}: {} in {} operators\n\n", entries.len(), operators.len());
-        page += "| Operator | Symptom | When | What | Export | Case |\n|---|---|---|---|---|---|\n";
-        page.extend(entries.into_iter().map(row));
+    let mut harm = None;
+    for (position, group) in report.groups.iter().enumerate() {
+        if harm.replace(group.harm) != Some(group.harm) {
+            page += &format!("\n## {}\n\n", group.harm.heading());
+        }
+        page += &item(position + 1, &group.title, &report.members(group));
     }
     page
 }

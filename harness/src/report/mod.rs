@@ -9,7 +9,9 @@ pub mod html;
 pub mod junit;
 pub mod markdown;
 mod note;
+mod overview;
 mod script;
+mod script_check;
 
 mod terminal;
 mod values;
@@ -29,10 +31,10 @@ use crate::backend::Target;
 use crate::bound::Numerics;
 use crate::expect::Expectations;
 use crate::expect::record::RunKey;
-use crate::findings::{Exportable, Exporter, KnownEntry, reach};
+use crate::findings::{Exportable, Group, KnownEntry, Reach, Sketch, group};
 use crate::generate::GENERATORS;
 use crate::ops::Operators;
-use crate::oracle::{Failing, Failure, Symptom, fixture};
+use crate::oracle::{Failing, Failure, Manner, Symptom, fixture};
 use crate::run::{Counts, Coverage, Results, Run, Shard, Tile, USUAL_CASES, Unjudged};
 
 /// The version of the JSON report.
@@ -58,6 +60,9 @@ pub struct Report {
     pub dtypes: BTreeMap<String, BTreeMap<String, Tile>>,
     /// The failures that no expectation covers.
     pub findings: Vec<Entry>,
+    /// The worst first. They are made afresh from the findings of a report that is read.
+    #[serde(skip_deserializing)]
+    pub groups: Vec<Group>,
     #[serde(default)]
     pub known: Vec<KnownEntry>,
     #[serde(default)]
@@ -112,6 +117,8 @@ pub struct Entry {
     pub stderr: String,
     /// The error is beyond the plain tolerances of case folders.
     pub plain: bool,
+    #[serde(default)]
+    pub manner: Option<Manner>,
     /// PyTorch refuses the call, and the backend should too.
     pub invalid_call: bool,
     /// It is a refusal by a delegate's exporter.
@@ -140,19 +147,18 @@ impl Entry {
         path: &Path,
         operator: String,
         failure: Failure,
-        failing: Option<&Failing>,
-        exporter: Option<&mut Exporter>,
+        reached: Option<(&Failing, Reach)>,
     ) -> Self {
-        let (exportable, because) = match failing {
-            Some(failing) => reach(&failing.case, exporter),
-            None => (Exportable::Unknown, "the program was given as a file".into()),
-        };
+        let (failing, reach) = reached.unzip();
+        let reach = reach
+            .unwrap_or_else(|| Reach::new(Exportable::Unknown, "the program was given as a file"));
         let condition = failing.map(|failing| {
             failing.traits().condition().text(failing.case.nodes[failure.node].operator)
         });
         Self {
             operator,
             symptom: failure.symptom,
+            manner: failure.manner(),
             condition: condition.unwrap_or_else(|| "a stored program".into()),
             cases: 1,
             folder: path.display().to_string(),
@@ -163,8 +169,8 @@ impl Entry {
             accepted_by: failure.accepted_by,
             invalid_call: failing.is_some_and(|failing| failing.case.expects_error()),
             pytorch_bug: failing.and_then(|failing| failing.forecast.dispute).map(Into::into),
-            exportable,
-            exportable_because: because,
+            exportable: reach.answer,
+            exportable_because: reach.because,
             shrunk: false,
             origin: String::new(),
             fixture: failing
@@ -189,17 +195,28 @@ impl Entry {
         format!("{} {phrase}", self.operator)
     }
 
-    /// Wrong answers and crashes come before refusals, and what users can meet before what they cannot.
-    fn gravity(&self) -> impl Ord + use<> {
-        (
-            self.symptom == Symptom::Refused,
-            self.invalid_call,
-            self.symptom == Symptom::ZeroSign,
-            self.symptom == Symptom::Flaky,
-            self.pytorch_bug.is_some(),
-            !self.plain,
-            self.exportable,
-        )
+    fn sketch(&self) -> Sketch<'_> {
+        Sketch {
+            operator: &self.operator,
+            symptom: self.symptom,
+            condition: self.parsed_condition().map(|(condition, _)| condition),
+            detail: &self.detail,
+            stderr: &self.stderr,
+            dtype: self.values.as_ref().and_then(Values::dtype),
+            manner: self.manner,
+            is_plain: self.plain,
+            is_invalid: self.invalid_call,
+            is_disputed: self.pytorch_bug.is_some(),
+            fails_to_lower: self.fails_to_lower,
+            accepted_by: self.accepted_by.as_deref(),
+            reach: self.exportable,
+            cases: self.cases,
+        }
+    }
+
+    /// Its operator without the namespace.
+    fn short_name(&self) -> &str {
+        self.operator.split_once("::").map_or(&self.operator, |(_, short)| short)
     }
 }
 
@@ -257,6 +274,7 @@ impl Report {
                 harness: format!("{}-{GENERATORS:016x}", env!("CARGO_PKG_VERSION")),
             },
             findings: Vec::new(),
+            groups: Vec::new(),
         }
     }
 
@@ -300,33 +318,28 @@ impl Report {
     pub fn finish(&mut self, seconds: f64) {
         self.seconds = seconds;
         self.interrupted = crate::support::interrupt::is_requested() || self.stopped.is_some();
-        self.findings.sort_by_key(Entry::gravity);
+        self.rank();
     }
 
-    /// The findings under headings; a heading with none is left out.
-    fn groups(&self) -> impl Iterator<Item = (&'static str, Vec<&Entry>)> {
-        let title = |entry: &Entry| match entry.symptom {
-            _ if entry.invalid_call => 3,
-            Symptom::Refused => 4,
-            Symptom::Flaky => 2,
-            Symptom::ZeroSign => 5,
-            Symptom::Crash | Symptom::Hang | Symptom::Overread => 1,
-            _ => 0,
-        };
-        let titles = [
-            "Wrong answers",
-            "Crashes and hangs",
-            "Flaky results",
-            "Invalid calls not refused",
-            "Refusals",
-            "Signs of zero",
-        ]
-        .into_iter()
-        .enumerate();
-        let groups = titles.map(move |(number, text)| {
-            (text, self.findings.iter().filter(|entry| title(entry) == number).collect::<Vec<_>>())
-        });
-        groups.filter(|(_, entries)| !entries.is_empty())
+    /// Makes the groups, and leaves the findings where they are.
+    pub fn group(&mut self) {
+        self.groups = group(&self.findings.iter().map(Entry::sketch).collect::<Vec<_>>());
+    }
+
+    /// Makes the groups, and puts the findings in their order.
+    fn rank(&mut self) {
+        self.group();
+        let mut unplaced: Vec<_> =
+            std::mem::take(&mut self.findings).into_iter().map(Some).collect();
+        for position in self.groups.iter_mut().flat_map(|group| &mut group.findings) {
+            self.findings.extend(unplaced[*position].take());
+            *position = self.findings.len() - 1;
+        }
+    }
+
+    /// The findings of a group, its best example first.
+    fn members(&self, group: &Group) -> Vec<&Entry> {
+        group.findings.iter().map(|&position| &self.findings[position]).collect()
     }
 
     pub fn json(&self) -> Result<String> {

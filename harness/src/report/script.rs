@@ -1,8 +1,10 @@
 //! The short PyTorch script in a finding's folder.
 
+use super::script_check;
 use crate::backend::Spec;
 use crate::case::{Arg, Case, Declared, Export, Kind, Node, Set, Source, TensorId};
 use crate::format::folder;
+use crate::oracle::Failing;
 use crate::support::text::printable;
 use crate::tensor::dtype::{DType, part_dtype, torch_name};
 use crate::tensor::{
@@ -27,18 +29,6 @@ buffer = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()
 program = Runtime.get().load_program(buffer)
 "#;
 
-/// For a case that asks for the exporter.
-const THROUGH_EXPORTER: &str = r#"
-from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
-from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
-from executorch.runtime import Runtime
-
-exported = torch.export.export(Case(), largest, dynamic_shapes=shapes)
-edge = to_edge_transform_and_lower(exported, compile_config=EdgeCompileConfig(_check_ir_validity=False))
-buffer = edge.to_executorch(ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["t"])])).buffer
-program = Runtime.get().load_program(buffer)
-"#;
-
 /// What declares the operators of each namespace, and what registers ExecuTorch's kernels for them.
 const LIBRARIES: [(&str, &str, &str); 2] = [
     (
@@ -58,27 +48,54 @@ fn is_in_pytorch(node: &Node) -> bool {
     }
 }
 
-/// It prints PyTorch's answer. Where the backend can be reached from Python, it runs that too and
-/// compares. There is none for an operator that PyTorch lacks.
-pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option<String> {
+/// It prints PyTorch's answer. Where the backend can be reached from Python, it runs that too, and
+/// fails as the finding does. There is none for an operator that PyTorch lacks.
+pub fn of_failure(failing: &Failing, backend: &Spec, comment: &str) -> Option<String> {
+    let Failing { case, failure, .. } = failing;
+    let mut text = in_pytorch(case, failure.step, comment)?;
+    let route = match (backend, case.export) {
+        (Spec::ExecuTorch, Some(export)) => through_exporter(case, export),
+        (Spec::ExecuTorch, None) => ON_EXECUTORCH.into(),
+        (Spec::Xnnpack, _) => ON_XNNPACK.into(),
+        (Spec::Torch, _) if !case.expects_error() => {
+            return Some(text + "actual = expected\n" + &script_check::of(failing));
+        }
+        _ => return Some(text + script_check::NO_BACKEND),
+    };
+    if let Some(obstacle) = script_check::obstacle(case) {
+        return Some(text + &obstacle);
+    }
+    text.extend(libraries(case).map(|it| it.2));
+    text += &route;
+    text += "actual = program.load_method(\"forward\").execute(inputs())\n";
+    text += "print(\"ExecuTorch gives\", actual)\n";
+    Some(text + &script_check::of(failing))
+}
+
+fn libraries(case: &Case) -> impl Iterator<Item = &(&str, &str, &str)> {
+    LIBRARIES.iter().filter(|it| case.nodes.iter().any(|node| node.operator.name.starts_with(it.0)))
+}
+
+/// Whether it has tensors that are too long to be written out.
+pub fn reads_files(case: &Case) -> bool {
+    case.leaves().into_iter().flat_map(|id| case.contents(id)).any(|it| it.len() > MOST_LISTED)
+}
+
+/// The module and its inputs, and PyTorch's answer as `expected`.
+fn in_pytorch(case: &Case, step: usize, comment: &str) -> Option<String> {
     if !case.nodes.iter().all(is_in_pytorch) {
         return None;
     }
     // Python takes `coding=NAME` in a comment on the first two lines for the file's encoding.
     let mut text = String::from("\"\"\"A finding of opgauge.\"\"\"\n\n");
     text.extend(comment.lines().map(|line| format!("# {}\n", printable(line))));
-    let has_long =
-        case.leaves().into_iter().flat_map(|id| case.contents(id)).any(|it| it.len() > MOST_LISTED);
-    text += match has_long {
+    text += match reads_files(case) {
         true => {
             "from math import inf, nan\nfrom pathlib import Path\n\nimport torch\nfrom safetensors.torch import load_file\n"
         }
         false => "from math import inf, nan\n\nimport torch\n",
     };
-    let libraries = LIBRARIES
-        .iter()
-        .filter(|it| case.nodes.iter().any(|node| node.operator.name.starts_with(it.0)));
-    text.extend(libraries.clone().map(|it| it.1));
+    text.extend(libraries(case).map(|it| it.1));
     text += "\n\nclass Case(torch.nn.Module):\n";
     let mut buffers = String::new();
     for (id, tensor) in case.tensors.iter().enumerate() {
@@ -109,21 +126,30 @@ pub fn script(case: &Case, step: usize, backend: &Spec, comment: &str) -> Option
         }
         false => "expected = Case()(*inputs())\nprint(\"PyTorch gives\", expected)\n",
     };
-    let route = match (backend, case.export) {
-        (Spec::ExecuTorch, Some(export)) => export_arguments(case, export) + THROUGH_EXPORTER,
-        (Spec::ExecuTorch, None) => ON_EXECUTORCH.into(),
-        (Spec::Xnnpack, _) => ON_XNNPACK.into(),
-        _ => return Some(text),
-    };
-    text.extend(libraries.map(|it| it.2));
-    text += &route;
-    text += "actual = program.load_method(\"forward\").execute(inputs())\n";
-    text += "print(\"ExecuTorch gives\", actual)\n";
-    text += match case.steps[step].expects_error {
-        true => "raise AssertionError(\"ExecuTorch ran an invalid call\")\n",
-        false => "torch.testing.assert_close(actual, expected, equal_nan=True)\n",
-    };
     Some(text)
+}
+
+fn through_exporter(case: &Case, export: Export) -> String {
+    let has_state = case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
+    let (imports, config) = match has_state {
+        true => (
+            "from executorch.exir import ExecutorchBackendConfig\nfrom executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass\n",
+            "ExecutorchBackendConfig(passes=[InitializedMutableBufferPass([\"t\"])])",
+        ),
+        false => ("", ""),
+    };
+    format!(
+        "
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+{imports}from executorch.runtime import Runtime
+
+exported = torch.export.export(Case(), {})
+edge = to_edge_transform_and_lower(exported, compile_config=EdgeCompileConfig(_check_ir_validity=False))
+buffer = edge.to_executorch({config}).buffer
+program = Runtime.get().load_program(buffer)
+",
+        export_arguments(case, export)
+    )
 }
 
 /// Inputs of the largest sizes, and the dimensions in which they may be smaller.
@@ -147,9 +173,9 @@ fn export_arguments(case: &Case, export: Export) -> String {
     }
     match case.inputs().any(|id| case.tensors[id].dynamic) {
         true => {
-            format!("largest, shapes = ({largest}), ({})\n", shapes.replace(" 1 * torch", " torch"))
+            format!("({largest}), dynamic_shapes=({})", shapes.replace(" 1 * torch", " torch"))
         }
-        false => "largest, shapes = inputs(), None\n".into(),
+        false => "inputs()".into(),
     }
 }
 
@@ -319,7 +345,7 @@ mod tests {
         for index in 0..10 * suite.operators.len() as u64 {
             let (index, Problem { case, forecast }) =
                 suite.one_execution(index, crate::generate::Admits::up_to(50_000)).unwrap();
-            let script = script(&case, 0, &Spec::Torch, "two\nlines").unwrap();
+            let script = in_pytorch(&case, 0, "two\nlines").unwrap();
             let path = out.path().join(suite.id(index).replace('/', "-"));
             if forecast.dispute.is_none() {
                 folder::write(&path, &case, &forecast, "").unwrap();

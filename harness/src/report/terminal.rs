@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use indicatif::HumanCount;
 
+use super::overview::MOST_GROUPS;
 use super::{Entry, Kind, Report};
 use crate::bound::Numerics;
 use crate::findings::{Exportable, Standing};
@@ -12,19 +13,23 @@ use crate::oracle::Symptom;
 use crate::run::USUAL_TIME;
 use crate::support::text::{counted, printable};
 
-/// This many findings are shown with their fixture, and the second number of them at all.
-const SHOWN: [usize; 2] = [5, 40];
+/// The examples of this many groups are shown with their fixture.
+const MOST_FIXTURES: usize = 5;
+const MOST_BLOCKERS: usize = 40;
+/// Up to this many further findings of a group get a line each.
+const FEW: usize = 3;
 const MOST_FIXTURE_LINES: usize = 12;
 /// Of the reasons for which operators went unjudged, and of the operators for each.
 const MOST_NAMED: usize = 6;
 
 impl Entry {
-    fn show(&self, f: &mut Formatter<'_>, number: usize, with_fixture: bool) -> fmt::Result {
+    /// `others` are the rest of its group.
+    fn show(&self, f: &mut Formatter<'_>, number: usize, others: &[&Self]) -> fmt::Result {
         let remarks = [
             (self.cases > 1).then(|| counted(self.cases, "case")),
             (self.exportable == Exportable::Yes).then(|| "torch.export reaches it".into()),
             self.pytorch_bug.as_ref().map(|_| "PyTorch has a bug here too".into()),
-            (!self.plain).then(|| "a small error".into()),
+            self.sketch().is_small().then(|| "a small error".into()),
             (!self.shrunk && !self.origin.is_empty()).then(|| "not shrunk".into()),
         ];
         let remarks = remarks.into_iter().flatten().collect::<Vec<String>>().join(", ");
@@ -34,6 +39,18 @@ impl Entry {
             [("when", &self.condition), ("what", &self.detail), ("rerun", &self.rerun)]
         {
             writeln!(f, "     {label:6} {}", printable(text))?;
+        }
+        if others.len() > FEW {
+            let names: Vec<_> = others.iter().map(|it| it.short_name()).collect();
+            writeln!(f, "     also   {}", printable(&some_of(&names)))?;
+        }
+        for other in others.iter().filter(|_| others.len() <= FEW) {
+            writeln!(
+                f,
+                "     also   {} ({})",
+                printable(&other.headline()),
+                printable(&other.condition)
+            )?;
         }
         if let Some(line) = &self.accepted_by {
             writeln!(
@@ -45,7 +62,7 @@ impl Entry {
         }
         let lines: Vec<_> =
             self.fixture.lines().skip(1).filter(|line| !line.starts_with('#')).collect();
-        if with_fixture && lines.len() <= MOST_FIXTURE_LINES {
+        if number <= MOST_FIXTURES && lines.len() <= MOST_FIXTURE_LINES {
             lines.iter().try_for_each(|line| writeln!(f, "     | {line}"))?;
         }
         writeln!(f)
@@ -99,32 +116,73 @@ impl Report {
             by_reason.push(("for other reasons, which --json gives".into(), rest));
         }
         for (why, operators) in by_reason {
-            let named = operators[..operators.len().min(MOST_NAMED)].join(", ");
-            let more = operators.len().saturating_sub(MOST_NAMED);
-            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-            writeln!(f, "not judged: {}{more} ({})", printable(&named), printable(&why))?;
+            writeln!(f, "not judged: {} ({})", printable(&some_of(&operators)), printable(&why))?;
         }
         Ok(())
     }
 }
 
+fn some_of(names: &[&str]) -> String {
+    match names.split_at_checked(MOST_NAMED) {
+        Some((named, more @ [_, ..])) => format!("{} and {} more", named.join(", "), more.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// Such as `wrong answers: 2, refusals: 1`.
+fn tally(findings: &[Entry]) -> String {
+    let kind = |entry: &&Entry| match entry.symptom {
+        _ if entry.invalid_call => 3,
+        Symptom::Refused => 4,
+        Symptom::Flaky => 2,
+        Symptom::ZeroSign => 5,
+        Symptom::Crash | Symptom::Hang | Symptom::Overread => 1,
+        _ => 0,
+    };
+    let names = [
+        "wrong answers",
+        "crashes and hangs",
+        "flaky results",
+        "invalid calls not refused",
+        "refusals",
+        "signs of zero",
+    ];
+    let counts = names
+        .iter()
+        .enumerate()
+        .map(|(own, name)| (name, findings.iter().filter(|it| kind(it) == own).count()));
+    counts
+        .filter(|(_, count)| *count > 0)
+        .map(|(name, count)| format!("{name}: {count}"))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for (position, entry) in self.findings.iter().enumerate().take(SHOWN[1]) {
-            entry.show(f, position + 1, position < SHOWN[0])?;
+        if self.findings.len() > 1 {
+            self.show_overview(f)?;
         }
-        if let Some(hidden @ 1..) = self.findings.len().checked_sub(SHOWN[1]) {
-            writeln!(f, "... and {} more; --json lists them all.\n", HumanCount(hidden as u64))?;
+        for (position, group) in self.groups.iter().enumerate().take(MOST_GROUPS) {
+            let members = self.members(group);
+            members[0].show(f, position + 1, &members[1..])?;
+        }
+        if let Some(hidden @ 1..) = self.groups.len().checked_sub(MOST_GROUPS) {
+            writeln!(
+                f,
+                "... and {}; --html and --json list them all.\n",
+                counted(hidden as u64, "more group")
+            )?;
         }
         let blockers = self.blockers();
         // An incomplete run ends with an error that says so.
         let listed: Vec<_> = blockers.iter().filter(|it| it.kind != Kind::Incomplete).collect();
-        for blocker in listed.iter().take(SHOWN[1]) {
+        for blocker in listed.iter().take(MOST_BLOCKERS) {
             writeln!(f, "{}", printable(&blocker.headline))?;
             blocker.detail.lines().try_for_each(|line| writeln!(f, "     {}", printable(line)))?;
             writeln!(f)?;
         }
-        if let Some(hidden @ 1..) = listed.len().checked_sub(SHOWN[1]) {
+        if let Some(hidden @ 1..) = listed.len().checked_sub(MOST_BLOCKERS) {
             writeln!(f, "... and {hidden} more; --markdown lists them all.\n")?;
         }
         let total = self.counts.total();
@@ -145,14 +203,13 @@ impl Display for Report {
             let entries = counted(self.known.len() as u64, "known failure");
             writeln!(f, "{entries} in {}; {mended} mended", counted(cases, "case"))?;
         }
-        let tally: Vec<_> = self
-            .groups()
-            .map(|(title, entries)| format!("{}: {}", title.to_lowercase(), entries.len()))
-            .collect();
+
         match self.findings.len() {
             0 if listed.is_empty() => writeln!(f, "no findings"),
             0 => writeln!(f, "no findings, but {} above", counted(listed.len() as u64, "problem")),
-            count => writeln!(f, "{} ({})", counted(count as u64, "finding"), tally.join(", ")),
+            count => {
+                writeln!(f, "{} ({})", counted(count as u64, "finding"), tally(&self.findings))
+            }
         }
     }
 }

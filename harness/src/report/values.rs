@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::oracle::Evidence;
-use crate::tensor::dtype::{part_dtype, parts};
+use crate::tensor::dtype::{DType, parse, part_dtype, parts};
 use crate::tensor::{Typed, bracketed, unflatten};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +19,12 @@ pub struct Element {
     pub actual: String,
     pub accepted: String,
     pub wrong: bool,
+}
+
+impl Values {
+    pub fn dtype(&self) -> Option<DType> {
+        parse(self.tensor.split([' ', '[']).nth(1)?)
+    }
 }
 
 impl From<&Evidence> for Values {

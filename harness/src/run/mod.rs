@@ -40,7 +40,8 @@ use crate::support::threads::{cores, in_parallel, prefetch};
 const CHUNK: u64 = 32;
 /// The share of `--time` that is kept for shrinking, once something has failed.
 const SHRINKING_SHARE: f64 = 0.25;
-/// The same where each change of shape or argument costs an export.
+/// Where each change of shape or argument costs an export, this is kept for each operator and symptom, up to the share.
+const SLOW_SHRINKING: Duration = Duration::from_secs(16);
 const SLOW_SHRINKING_SHARE: f64 = 0.5;
 /// However short `--time` is, shrinking gets this long.
 const LEAST_SHRINKING: Duration = Duration::from_secs(10);
@@ -462,11 +463,17 @@ impl<'a> Run<'a> {
                     shared.start.elapsed() >= time
                 }
                 Budget::Time(time) => {
-                    let exports = self.backend.capabilities.exports();
-                    let kept = if exports { SLOW_SHRINKING_SHARE } else { SHRINKING_SHARE };
-                    shared.start.elapsed() >= time.mul_f64(1.0 - kept)
+                    shared.start.elapsed() + self.kept_for_shrinking(time, shared) >= time
                 }
             }
+    }
+
+    fn kept_for_shrinking(&self, time: Duration, shared: &Shared) -> Duration {
+        if !self.backend.capabilities.exports() {
+            return time.mul_f64(SHRINKING_SHARE);
+        }
+        let topics = shared.buckets.lock().expect("no thread panics with the lock").0.len();
+        time.mul_f64(SLOW_SHRINKING_SHARE).min(SLOW_SHRINKING * topics.div_ceil(self.jobs) as u32)
     }
 
     fn show_progress(&self, cases: u64, shared: &Shared) {
@@ -506,7 +513,9 @@ impl<'a> Run<'a> {
 
         // The gravest symptoms come first, in case time runs out.
         let (count, jobs) = (by_key.len(), checkers.len());
-        let queue = Mutex::new(by_key.into_values().enumerate());
+        let mut by_key = Vec::from_iter(by_key);
+        by_key.sort_by_key(|((symptom, _), _)| *symptom == Symptom::Refused);
+        let queue = Mutex::new(by_key.into_iter().map(|(_, buckets)| buckets).enumerate());
         let found = in_parallel(checkers, |checker| {
             let (mut triage, mut found) =
                 (Triage { checker, suite: self.suite, listed, deadline, lost }, Vec::new());

@@ -8,8 +8,8 @@ use anyhow::{Result, bail};
 use super::{Budget, Logged, Results, Run};
 use crate::case::Signature;
 use crate::expect::record::{Failures, MOST_CASES, Mark, Record, RunKey};
-use crate::expect::{Expectations, Known, Revision};
-use crate::findings::{Finding, KnownEntry, Standing, Tally};
+use crate::expect::{Addition, Expectations, Known, Revision};
+use crate::findings::{Finding, Group, KnownEntry, Reach, Standing, Tally, group};
 use crate::oracle::condition::Condition;
 use crate::oracle::traits::{CallTraits, INVALID, OF_MEMORY};
 use crate::oracle::{Problem, Symptom};
@@ -107,7 +107,30 @@ pub fn revise(run: &Run, results: &mut Results, before: &Expectations) -> Result
     // Nor do those of a run that has only graphs.
     let records =
         records.filter(|_| !run.seeks_delegated() && !run.suite.mix.has_only_graphs()).collect();
-    Ok(Revision { kept, added, records })
+    Ok(Revision { kept, added: grouped(added, &results.findings, run), records })
+}
+
+/// One entry for each group of the findings that they came from, the worst first. A flaky one stands alone.
+fn grouped(added: Vec<Known>, findings: &[Finding], run: &Run) -> Vec<Addition> {
+    let sketch = |known: &Known| {
+        let example = known.example.as_ref().map(|it| &it.case);
+        let is_own =
+            |it: &&Finding| it.symptom() == known.symptom && Some(&it.failing.case) == example;
+        let finding = findings.iter().find(is_own).expect("each entry is made from a finding");
+        finding.sketch(Reach::by_rule(run.backend, &finding.failing.case).answer)
+    };
+    let mut additions = Vec::new();
+    for Group { title, findings, .. } in group(&added.iter().map(sketch).collect::<Vec<_>>()) {
+        let (flaky, steady): (Vec<_>, _) =
+            findings.iter().map(|&at| added[at].clone()).partition(|it| it.is_flaky);
+        let entries = [steady].into_iter().chain(flaky.into_iter().map(|it| vec![it]));
+        additions.extend(
+            entries
+                .filter(|it| !it.is_empty())
+                .map(|members| Addition { title: title.clone(), members }),
+        );
+    }
+    additions
 }
 
 fn is_outdated(entry: &KnownEntry) -> bool {
@@ -206,6 +229,7 @@ fn entry(finding: &Finding) -> Known {
         is_flaky: false,
         example: Some(Problem { case, forecast }),
         fails: None,
+        key: None,
         line: 0,
     };
     let is_drawn = known.symptom == Symptom::Value && known.operator.is_random;

@@ -59,3 +59,42 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
     let nearest = known.into_iter().take_while(|_| typed.len() <= LONGEST).filter_map(near).min();
     nearest.map(|(_, _, name)| format!("; did you mean \"{name}\"?")).unwrap_or_default()
 }
+
+/// The text with each absolute path cut down to its file's name. A path may have spaces if it is
+/// in quotes, or in one of the `known` folders, of which the longest must come first.
+pub fn without_folders(text: &str, known: &[String]) -> String {
+    const KNOWN: &str = "/./";
+    let text = console::strip_ansi_codes(text).replace("file://", "");
+    let text = known.iter().fold(text, |text, folder| text.replace(&format!("{folder}/"), KNOWN));
+    let (mut plain, mut rest) = (String::new(), &text[..]);
+    while let Some((before, _)) = rest.split_once('/') {
+        let (last, from) = (before.chars().last(), &rest[before.len()..]);
+        let quote = last.filter(|c| "\"'`".contains(*c));
+        let is_end = |c: char| quote.map_or(c.is_whitespace(), |quote| c == quote || c == '\n');
+        let (path, after) = from.split_at(from.find(is_end).unwrap_or(from.len()));
+        let is_start = path.starts_with(KNOWN)
+            || last.is_none_or(|c| !c.is_alphanumeric() && !"._-)]".contains(c));
+        let is_path = is_start && !path.starts_with("//") && path[1..].contains('/');
+        plain
+            .extend([before, if is_path { path.rsplit('/').next().unwrap_or(path) } else { path }]);
+        rest = after;
+    }
+    plain + rest
+}
+
+#[cfg(test)]
+mod tests {
+    #[rstest::rstest]
+    #[case("in /home/me/k.c:3: bad", "in k.c:3: bad")]
+    #[case("File \"/home/my name/x.py\", line 1", "File \"x.py\", line 1")]
+    #[case("/home/Jane Doe/a/k.c: -I/home/Jane Doe/inc", "k.c: -Iinc")]
+    #[case("\u{1b}[1m/src/a/k.c\u{1b}[0m file:///src/k.h", "k.c k.h")]
+    #[case("plugin:/home/me/k.so and (/tmp/a/b)", "plugin:k.so and (b)")]
+    #[case(
+        "a / b, 1/2, src/a/b.c, https://example.org/a",
+        "a / b, 1/2, src/a/b.c, https://example.org/a"
+    )]
+    fn only_the_folders_of_absolute_paths_go(#[case] text: &str, #[case] plain: &str) {
+        assert_eq!(super::without_folders(text, &["/home/Jane Doe".into()]), plain);
+    }
+}

@@ -11,4 +11,4 @@ pub mod timeline;
 
 pub use reader::Reader;
 pub use record::{DEATH_NOTE, Recording, append, of_death};
-pub use snapshot::snapshot;
+pub use snapshot::{Unsupported, snapshot};

@@ -24,6 +24,16 @@ use crate::tensor::dtype::part_dtype;
 const MOST_VALUES: usize = 48;
 const LINE_WIDTH: usize = 100;
 
+/// The error for a fixture that the backend declines.
+#[derive(Debug)]
+pub struct Unsupported(String);
+
+impl std::fmt::Display for Unsupported {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the backend does not support the fixture: {}", self.0)
+    }
+}
+
 /// The text of the fixture's trace, or `None` if its results are random or unspecified.
 /// A refusal is part of the text. A crash, or a backend that cannot trace, is an error.
 pub fn snapshot(
@@ -40,7 +50,7 @@ pub fn snapshot(
     match (&reply.stop, verdict_if_stopped(&reply, 0)) {
         (Some(Stop::NotLoaded(why)), _) => return Ok(Some(format!("Not loaded: {why}\n"))),
         (Some(Stop::Unsupported(why)), _) => {
-            bail!("the backend does not support the fixture: {why}")
+            bail!(Unsupported(why.clone()))
         }
         (_, Some(Verdict::Fail(failure))) if failure.symptom != Symptom::Refused => {
             bail!("the backend {}: {}", failure.symptom.phrase(), failure.detail)

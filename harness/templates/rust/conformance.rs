@@ -4,6 +4,7 @@ fn main() -> std::process::ExitCode {
     opgauge::testing::Tests::new("my-backend", my_backend::MyBackend::default)
         .fixtures("fixtures")
         .expect("expect.toml")
+        .snapshots("snapshots")
         .cases(200)
         .main()
 }

@@ -4,6 +4,7 @@ mod buffer;
 mod commands;
 mod executor;
 mod peers;
+mod snapshots;
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};

@@ -29,7 +29,7 @@ from opgauge._formats import pte
 from opgauge._torch import conversion
 from opgauge._torch.cases import Case, as_case
 from opgauge._torch.lift import as_graph
-from opgauge._torch.lowering import OPTIONS, Parts, lower, made_by, make_partitioner
+from opgauge._torch.lowering import OPTIONS, Parts, innermost, lower, made_by, make_partitioner
 from opgauge._torch.shortcuts import needs_decomposing
 from opgauge._worker import protocol as worker
 from opgauge._worker.tools import find_tools
@@ -59,14 +59,6 @@ def list_sources(sources: str, listed: set[str]) -> None:
     os.makedirs(os.path.dirname(sources), exist_ok=True)
     with open(sources, "ab", buffering=0) as file:
         file.write("".join(lines).encode(errors="replace"))
-
-
-def innermost(error: BaseException) -> str:
-    """The pass manager wraps what a pass raises, and says little itself."""
-    while error.__cause__:
-        error = error.__cause__
-    line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {line}"
 
 
 def calls_of(case: Case) -> set[tuple[str, int, int]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,8 @@ from opgauge._torch.shortcuts import shortcuts
 OPTIONS = ["transform_passes", "compile_config"]
 # For each way of lowering that takes shortcuts, the same with none.
 WITHOUT_SHORTCUTS = {"quick": "stock", "quick-undelegated": "undelegated"}
+# The errors, less their numbers, that have come with no shortcut. Seeing that again would take seconds each time.
+CONFIRMED: set[str] = set()
 
 
 @dataclass
@@ -130,10 +133,21 @@ def lower(settings: Any, cases: list[Case], how: str, marks: dict[str, Any]) -> 
     except NothingDelegatedError:
         pass
     except Exception as error:
-        if how in WITHOUT_SHORTCUTS and len(cases) == 1 and lowered.reached_backend:
+        gist = re.sub(r"\d+", "", innermost(error))
+        if how not in WITHOUT_SHORTCUTS:
+            CONFIRMED.add(gist)
+        elif len(cases) == 1 and lowered.reached_backend and gist not in CONFIRMED:
             return lower(settings, cases, WITHOUT_SHORTCUTS[how], marks)
         lowered.error = error
     return lowered
+
+
+def innermost(error: BaseException) -> str:
+    """The pass manager wraps what a pass raises, and says little itself."""
+    while error.__cause__:
+        error = error.__cause__
+    line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {line}"
 
 
 def any_operator() -> Any:

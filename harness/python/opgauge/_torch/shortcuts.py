@@ -13,6 +13,7 @@ import torch
 from executorch.exir import pass_base, pass_manager
 from executorch.exir.program import _program as exir
 from torch._export import utils as export_utils
+from torch.export import exported_program
 
 # A pass that overrides none of these only copies the graph when it traces it again.
 TRACING_HOOKS = [name for name in dir(pass_base.ExportPass) if name.startswith(("call_", "on_"))]
@@ -92,6 +93,10 @@ def compiling_on_demand(recompile: Any) -> Any:
     return postpone
 
 
+def overriding_none(override: Any) -> Any:
+    return lambda _, *arguments, **options: override({}, *arguments, **options)
+
+
 @contextlib.contextmanager
 def shortcuts(exported: Any, kept_whole: Iterable[Any], must_decompose: bool) -> Iterator[None]:
     """`kept_whole` are the operators that the partitioner asks not to have decomposed."""
@@ -105,7 +110,12 @@ def shortcuts(exported: Any, kept_whole: Iterable[Any], must_decompose: bool) ->
         # It looks up every operator there is, which `decomposed` has had done.
         (export_utils, "_materialize_cpp_cia_ops", lambda _: lambda: None),
     ]
-    if not (must_decompose or needs_decomposing(target for target in targets_of(exported) if target not in spared)):
+    modules = (one for one in exported.graph_module.modules() if isinstance(one, torch.fx.GraphModule))
+    is_plain = not needs_decomposing(target for one in modules for target in targets_of(one) if target not in spared)
+    if is_plain and must_decompose:
+        # It would give a new kernel to each of a thousand operators that the graph does not call.
+        wrappers.append((exported_program, "_override_composite_implicit_decomp", overriding_none))
+    elif is_plain:
         wrappers.append((type(exported), "run_decompositions", lambda _: lambda self, *_: self))
         wrappers.append((exir, "_default_decomposition_table", lambda _: lambda *_: dict.fromkeys(spared)))
     with contextlib.ExitStack() as patches:

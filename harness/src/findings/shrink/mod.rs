@@ -3,6 +3,7 @@
 //! The edits know no operator. Each candidate is first put to the oracle, which costs no round trip
 //! and weeds out invalid calls, so the same shrinker serves generated cases, fixtures and real models.
 
+mod needs;
 mod sizes;
 mod structure;
 mod values;
@@ -17,6 +18,7 @@ use crate::ops::{Context, Operator};
 use crate::oracle::condition::Condition;
 use crate::oracle::traits::{CallTraits, TraitSet};
 use crate::oracle::{Failing, Failure, Forecast, Problem, invalidity};
+use crate::tensor::Number;
 use crate::tensor::dtype::{DType, DTypes};
 
 /// Each run may be a round trip to a device.
@@ -60,6 +62,19 @@ impl Cost {
             values: values::complexity(case),
         }
     }
+}
+
+/// The smallest case that was found, and the condition that its failure needs.
+pub struct Shrunk {
+    pub failing: Failing,
+    pub condition: Condition,
+    /// False if time ran out while there was more to gain.
+    pub is_finished: bool,
+}
+
+/// Whether it is so small that shrinking could gain nothing worth having.
+pub fn is_minimal(case: &Case) -> bool {
+    case.float_calls().count() <= 1 && case.steps.len() == 1 && case.largest() <= 4
 }
 
 pub struct Shrinker<'a> {
@@ -122,8 +137,7 @@ impl<'a> Shrinker<'a> {
         }
     }
 
-    /// Gives the smallest case found, and the condition that its failure needs.
-    pub fn shrink(mut self) -> Result<(Failing, Condition)> {
+    pub fn shrink(mut self) -> Result<Shrunk> {
         structure::plain_memory(&mut self)?;
         if self.cost.elements > LARGE {
             sizes::fold(&mut self)?;
@@ -146,9 +160,9 @@ impl<'a> Shrinker<'a> {
                 break;
             }
         }
-        let condition =
-            Condition::new(self.shared.with_thresholds_of(self.traits.set), self.failing_dtypes()?);
-        Ok((self.best, condition))
+        let is_finished = !self.is_late() || is_minimal(self.case());
+        let condition = Condition::new(needs::traits(&mut self)?, self.failing_dtypes()?);
+        Ok(Shrunk { failing: self.best, condition, is_finished })
     }
 
     fn case(&self) -> &Case {
@@ -159,7 +173,11 @@ impl<'a> Shrinker<'a> {
         self.runs >= self.most_runs
             || self.elements >= MOST_ELEMENTS
             || self.candidates >= MOST_CANDIDATES
-            || self.deadline.is_some_and(|deadline| Instant::now() > deadline)
+            || self.is_late()
+    }
+
+    fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() > deadline)
             || crate::support::interrupt::is_urgent()
     }
 
@@ -267,20 +285,38 @@ impl<'a> Shrinker<'a> {
             .iter()
             .filter(|&dtype| dtype != own)
         {
-            let mut case = self.case().clone();
-            case.retype_all(own, dtype);
-            let Some(forecast) =
-                self.admit(&mut case).filter(|_| !crate::support::interrupt::is_urgent())
-            else {
-                continue;
-            };
-            if self
-                .reproduce(Problem { case, forecast })?
-                .is_some_and(|failing| failing.traits().dtype == dtype)
-            {
-                dtypes = dtypes.with(dtype);
+            // Numbers that differ would all become true, and hide where each element went.
+            let patterns: &[Option<usize>] =
+                if dtype == DType::Bool { &[None, Some(2), Some(3)] } else { &[None] };
+            for &period in patterns {
+                if self.fails_in(dtype, period)? {
+                    dtypes = dtypes.with(dtype);
+                    break;
+                }
             }
         }
         Ok(dtypes)
+    }
+
+    /// With a `period`, one element in so many is true.
+    fn fails_in(&mut self, dtype: DType, period: Option<usize>) -> Result<bool> {
+        let (mut case, own) = (self.case().clone(), self.traits.dtype);
+        let data: Vec<_> =
+            case.leaves().into_iter().filter(|&id| case.tensors[id].dtype == own).collect();
+        case.retype_all(own, dtype);
+        for id in data {
+            if let Some(period) = period.filter(|_| case.tensors[id].dtype == dtype) {
+                let flag = |position: usize, _| Number::Int((position % period == 1).into());
+                case.contents_mut(id).into_iter().for_each(|contents| contents.rewrite(flag));
+            }
+        }
+        let Some(forecast) =
+            self.admit(&mut case).filter(|_| !crate::support::interrupt::is_urgent())
+        else {
+            return Ok(false);
+        };
+        Ok(self
+            .reproduce(Problem { case, forecast })?
+            .is_some_and(|failing| failing.traits().dtype == dtype))
     }
 }

@@ -41,6 +41,8 @@ pub fn make_ordinary(s: &mut Shrinker) -> Result<()> {
     if s.case().is_quantized() {
         calls = s.case().float_calls().collect();
     } else {
+        let node = s.best.failure.node;
+        s.attempt(|case| case.separate_operands(node))?;
         sources_and_dtypes(s)?;
         shapes(s)?;
     }

@@ -77,7 +77,7 @@ fn bias(net: &mut Net, count: usize) -> Option<Operand> {
 
 /// `torch.nn` passes on a list of one item as it is given.
 fn spelt(net: &mut Net, items: &[usize]) -> Arg {
-    let is_short = items.iter().all(|&item| item == items[0]) && net.percent(20);
+    let is_short = net.habit.is_terse && items.iter().all(|&item| item == items[0]) && net.flag();
     Shape::from_slice(&items[..if is_short { 1 } else { items.len() }]).into()
 }
 

@@ -51,6 +51,7 @@ fn attempt(rng: &mut Rng, order: &Order) -> Option<Problem> {
         is_roomy: scale > Scale::Small && variant != Variant::Exported,
         is_lopsided: quantizer.is_some() && rng.percent(12),
         is_folded: is_built_in,
+        is_terse: rng.percent(8),
     };
     let scheme =
         rng.weighted(&[(68, Scheme::Static), (22, Scheme::Dynamic), (10, Scheme::Grouped)]);

@@ -18,6 +18,8 @@ pub struct Habit {
     pub is_lopsided: bool,
     /// Its batch norms have been folded into the weights, as quantizers do.
     pub is_folded: bool,
+    /// It gives a list of one item where all sides are alike, as few models do.
+    pub is_terse: bool,
 }
 
 /// It dereferences to its random number generator.

@@ -151,6 +151,7 @@ fn tensor_traits(case: &Case, node: &Node) -> TraitSet {
 
 fn operand_traits(case: &Case, node: &Node, dtype: DType) -> TraitSet {
     let mut set = TraitSet::NONE;
+    set.add(SAME_TENSOR, node.repeated_operand().is_some());
     let shape = |id: TensorId| &case.tensors[id].shape;
     if let Some(first) = node.operands().next().filter(|_| node.operator.broadcasts) {
         let by_step = |id: TensorId| {

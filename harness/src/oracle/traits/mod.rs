@@ -40,45 +40,46 @@ traits! {
     10 RANK_ZERO "rank 0"
     11 BROADCAST "broadcast"
     12 UNEQUAL_RANKS "unequal ranks"
-    13 MIXED_DTYPES "mixed dtypes"
-    14 FOREIGN_SCALAR "scalar of another kind"
-    15 NAN "NaN"
-    16 INFINITY "infinity"
-    17 HUGE "huge value"
-    18 TINY "tiny value"
-    19 QUANTIZED "quantized"
-    20 NARROW_RANGE "narrow quantized range"
-    21 UNSIGNED "unsigned activations"
-    22 DYNAMIC_SCALE "dynamic quantization"
-    23 GROUPED "weights in groups"
-    24 LARGE_BIAS "bias beyond i32"
-    25 EXPORTED "real exporter"
-    26 CONTROL_FLOW "control flow"
-    27 METHODS "several methods"
-    28 CONSTRAINED "constrained size"
-    29 GUARD_AFTER "guard page after input"
-    30 GUARD_BEFORE "guard page before input"
-    31 UNALIGNED "unaligned input"
-    32 STRIDED "strided input"
-    33 SLICED "sliced input"
-    34 IN_PLACE "output on an input"
-    35 NAN_POISON "NaN in fresh memory"
-    36 NEGATIVE_POISON "negative fresh memory"
-    37 RELOADED "reloaded weights"
+    13 SAME_TENSOR "the same tensor twice"
+    14 MIXED_DTYPES "mixed dtypes"
+    15 FOREIGN_SCALAR "scalar of another kind"
+    16 NAN "NaN"
+    17 INFINITY "infinity"
+    18 HUGE "huge value"
+    19 TINY "tiny value"
+    20 QUANTIZED "quantized"
+    21 NARROW_RANGE "narrow quantized range"
+    22 UNSIGNED "unsigned activations"
+    23 DYNAMIC_SCALE "dynamic quantization"
+    24 GROUPED "weights in groups"
+    25 LARGE_BIAS "bias beyond i32"
+    26 EXPORTED "real exporter"
+    27 CONTROL_FLOW "control flow"
+    28 METHODS "several methods"
+    29 CONSTRAINED "constrained size"
+    30 GUARD_AFTER "guard page after input"
+    31 GUARD_BEFORE "guard page before input"
+    32 UNALIGNED "unaligned input"
+    33 STRIDED "strided input"
+    34 SLICED "sliced input"
+    35 IN_PLACE "output on an input"
+    36 NAN_POISON "NaN in fresh memory"
+    37 NEGATIVE_POISON "negative fresh memory"
+    38 RELOADED "reloaded weights"
     // The rest are circumstances, which many failures have without needing them.
-    38 NEGATIVE "negative value"
-    39 ZERO "zero"
-    40 FRACTION "fraction"
-    41 SIZE_ONE "size-1 dimension"
-    42 RANK_THREE "rank 3 or more"
-    43 RANK_FIVE "rank 5 or more"
-    44 LONG "8 or more elements"
-    45 VERY_LONG "64 or more elements"
+    39 NEGATIVE "negative value"
+    40 ZERO "zero"
+    41 FRACTION "fraction"
+    42 SIZE_ONE "size-1 dimension"
+    43 RANK_THREE "rank 3 or more"
+    44 RANK_FIVE "rank 5 or more"
+    45 LONG "8 or more elements"
+    46 VERY_LONG "64 or more elements"
 }
 
 /// Those of the memory that the case runs in.
 pub const OF_MEMORY: TraitSet = TraitSet::of_bits(NEGATIVE.bits - GUARD_AFTER.bits);
-const CIRCUMSTANCES: TraitSet = TraitSet::of_bits(2 * VERY_LONG.bits - NEGATIVE.bits);
+pub const CIRCUMSTANCES: TraitSet = TraitSet::of_bits(2 * VERY_LONG.bits - NEGATIVE.bits);
 const FIRST_ARGUMENT_BIT: usize = 64;
 const GIVEN_BITS: u128 = 0x5555_5555_5555_5555 << FIRST_ARGUMENT_BIT;
 
@@ -100,6 +101,14 @@ impl BitAnd for TraitSet {
 
 impl TraitSet {
     pub const NONE: Self = Self::of_bits(0);
+
+    /// Of traits that are no extents.
+    pub const fn any_of(members: &[Self]) -> Self {
+        match members {
+            [] => Self::NONE,
+            [first, rest @ ..] => Self::of_bits(first.bits | Self::any_of(rest).bits),
+        }
+    }
 
     const fn of_bits(bits: u128) -> Self {
         Self { bits, extent: Extent::NONE }
@@ -131,6 +140,10 @@ impl TraitSet {
 
     pub fn contains(self, other: Self) -> bool {
         self & other == other
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        self & other != Self::NONE
     }
 
     pub fn without(self, other: Self) -> Self {

@@ -19,7 +19,7 @@ use crate::backend::{Limits, Target, Tools};
 use crate::case::Stage;
 use crate::check::Checker;
 use crate::findings::Finding;
-use crate::findings::shrink::Shrinker;
+use crate::findings::shrink::{Shrinker, Shrunk};
 use crate::format::pte::{Model, StoredPoison};
 use crate::ops::Operators;
 use crate::oracle::{Failing, Failure, Symptom, cause};
@@ -146,9 +146,8 @@ impl Locate<'_> {
                 like[position].cases += count;
                 continue;
             }
-            let (condition, origin) = (traits.condition(), format!("call {call} of {of}"));
             let mut finding =
-                Finding { failing, condition, cases: count, origin, is_shrunk: false };
+                Finding { cases: count, ..Finding::new(failing, format!("call {call} of {of}")) };
             match shrink(checker, &mut finding) {
                 Err(error) if !error.is::<Interrupted>() => return Err(error),
                 _ => findings.push(finding),
@@ -170,12 +169,12 @@ fn shrink(checker: &mut Checker, finding: &mut Finding) -> Result<()> {
         }
     }
     let deadline = Instant::now() + SHRINKING;
-    let (shrunk, condition) =
+    let Shrunk { failing: shrunk, condition, is_finished } =
         Shrinker::new(checker, finding.failing.clone(), &[], &|_| false, Some(deadline))
             .shrink()?;
     if let Some(failure) = checker.confirm(&shrunk.case, &shrunk.forecast)?.failure() {
         (finding.failing, finding.condition) = (Failing { failure, ..shrunk }, condition);
-        finding.is_shrunk = Instant::now() < deadline;
+        finding.is_shrunk = is_finished;
     }
     Ok(())
 }

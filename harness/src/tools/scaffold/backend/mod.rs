@@ -63,6 +63,8 @@ impl Route {
                     ("src/lib.rs", starter!("rust/lib.rs")),
                     ("src/main.rs", starter!("rust/main.rs")),
                     ("tests/conformance.rs", starter!("rust/conformance.rs")),
+                    ("snapshots/fixtures/neg.snap", starter!("rust/snapshots/neg.snap")),
+                    ("snapshots/fixtures/relu.snap", starter!("rust/snapshots/relu.snap")),
                 ],
                 build: "cargo build",
                 backend: "worker:target/debug/my-backend",
