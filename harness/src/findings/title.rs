@@ -13,7 +13,7 @@ const LONGEST_REASON: usize = 110;
 
 /// The best example comes first among the members.
 pub fn title(members: &[&Sketch], cause: &Cause) -> String {
-    let start = format!("{} in {}", what(members[0], cause), operators(members));
+    let start = format!("{} in {}", what(members, cause), operators(members));
     let when = match cause {
         Cause::Message(_) => format!("{:.LONGEST_REASON$}", plain_reason(members[0])),
         Cause::Liberty(key) => format!("{key} in the profile would accept them"),
@@ -26,7 +26,9 @@ pub fn title(members: &[&Sketch], cause: &Cause) -> String {
     printable(&if when.is_empty() { start } else { format!("{start}: {when}") })
 }
 
-fn what(best: &Sketch, cause: &Cause) -> &'static str {
+fn what(members: &[&Sketch], cause: &Cause) -> &'static str {
+    let (best, has_doubles) =
+        (members[0], members.iter().any(|it| it.manner == Some(Manner::SinglePrecision)));
     let is_of_any_manner = matches!(cause, Cause::Fault { manner: None, .. });
     match best.symptom {
         Symptom::Crash if best.is_invalid => "Crashes on invalid calls",
@@ -34,8 +36,8 @@ fn what(best: &Sketch, cause: &Cause) -> &'static str {
         Symptom::Value => match best.manner.filter(|_| !is_of_any_manner) {
             Some(Manner::LostNan) => "NaN lost",
             Some(Manner::NotFinite) => "NaN or infinity for a number",
-            Some(Manner::ThroughFloat) => "Integers rounded through a float",
-            Some(Manner::SinglePrecision) => "Only the digits of f32",
+            Some(Manner::ThroughFloat) if !has_doubles => "Integers rounded through a float",
+            Some(Manner::ThroughFloat | Manner::SinglePrecision) => "Only the digits of f32",
             _ if best.is_small() => "Wrong last digits",
             _ => "Wrong values",
         },

@@ -236,6 +236,12 @@ fn quantize(c: &Call, cut: Cut) -> Answer {
     let result = c.tabulate(dtype, &x.shape, |index| {
         grids[blocks.owner(index)].quantized(m, values.next().unwrap_or(Cell::Any).real(), limits)
     })?;
+    let is_rounded = |limit: i64| f64::from(limit as f32) != limit as f64;
+    let reaches = |limit: i64| result.data.iter().any(|step| step.real().contains(limit as f64));
+    c.dispute(
+        [limits.0, limits.1].into_iter().any(|limit| is_rounded(limit) && reaches(limit)),
+        "it saturates at the f32 nearest to a limit, which may lie outside the limits",
+    );
     c.dispute(
         dtype == DType::I32 && result.data.iter().any(|step| step.real().hi > 2e9),
         "what saturates at the top of i32 becomes its least value",
