@@ -176,10 +176,8 @@ fn executorch_is_green_with_its_file_and_red_without_one_entry() {
     sandbox.opgauge(&format!("{run} @tests/executorch.toml")).exits(0);
     let written =
         std::fs::read_to_string(crate::support::repository("tests/executorch.toml")).unwrap();
-    let mut entries: Vec<_> = written.split("[[known]]").collect();
-    let flip = entries.iter().position(|it| it.contains("\"flip.out\"\nsymptom = \"value\""));
-    entries.remove(flip.unwrap());
-    sandbox.write("fewer.toml", entries.join("[[known]]"));
+    // Its wrong values are listed before its refusals.
+    sandbox.write("fewer.toml", written.replacen("\n\"flip.out\" = \"", "\n# \"", 1));
     sandbox.opgauge(&format!("{run} fewer.toml")).exits(1);
     assert!(findings(&sandbox.json("r.json")).iter().all(|it| it["operator"] == "aten::flip.out"));
 }
