@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-/// All that it takes to build the two crates.
-const SOURCES: [&str; 6] =
-    ["Cargo.lock", "Cargo.toml", "LICENSE", "README.md", "harness", "runtime"];
+/// All that it takes to build the two crates and the wheel.
+const SOURCES: [&str; 7] =
+    ["Cargo.lock", "Cargo.toml", "LICENSE", "README.md", "harness", "pyproject.toml", "runtime"];
 
 const ADAPTERS: [&str; 2] = ["harness/python", "harness/native"];
 

@@ -1,12 +1,14 @@
-// The `executorch` backend: a worker for the real runtime, built against the installed wheel.
+// The `executorch` backend: a worker for the real runtime, built against the wheel or the user's own build.
 // It speaks the part of TVM RPC that the harness uses. The first process only forks, and its child
-// serves, so a crash costs a fork. The arguments are ExecuTorch's version, and libraries to load.
+// serves, so a crash costs a fork. The arguments are ExecuTorch's version, libraries of its own to
+// load, `--`, and the user's libraries. It needs none of the extensions, which a build may lack.
 
-#include <executorch/extension/data_loader/buffer_data_loader.h>
-#include <executorch/extension/data_loader/mmap_data_loader.h>
+#ifdef OPGAUGE_FLAT_TENSOR
 #include <executorch/extension/flat_tensor/flat_tensor_data_map.h>
-#include <executorch/extension/memory_allocator/malloc_memory_allocator.h>
+#endif
+#ifdef ET_USE_THREADPOOL
 #include <executorch/extension/threadpool/threadpool_guard.h>
+#endif
 #include <executorch/runtime/backend/interface.h>
 #include <executorch/runtime/core/exec_aten/util/scalar_type_util.h>
 #include <executorch/runtime/executor/method.h>
@@ -17,6 +19,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #ifdef __linux__
@@ -32,12 +35,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace {
 
 namespace et = executorch::runtime;
-namespace ext = executorch::extension;
 using executorch::aten::ScalarType;
 using executorch::aten::Tensor;
 using executorch::aten::TensorImpl;
@@ -144,19 +147,28 @@ class Guarded {
   size_t span_ = 0;
 };
 
-// Scratch that is not cleared. Its low bytes differ from the arena's, so that copies of it do not look unwritten.
-class Scratch : public ext::MallocMemoryAllocator {
+// Memory that is not cleared. The low bytes of its poison differ from the arena's, so that copies of it do not look unwritten.
+class Heap : public et::MemoryAllocator {
  public:
-  explicit Scratch(std::optional<uint8_t> poison) : poison_(poison) {}
+  explicit Heap(std::optional<uint8_t> poison = {}) : MemoryAllocator(0, nullptr), poison_(poison) {}
+  ~Heap() override { reset(); }
 
   void* allocate(size_t size, size_t alignment = kDefaultAlignment) override {
-    auto* block = static_cast<uint8_t*>(MallocMemoryAllocator::allocate(size, alignment));
-    for (size_t at = 0; block && poison_ && at < size; at++) block[at] = at % 2 ? *poison_ : *poison_ ^ 6;
+    void* block = nullptr;
+    if (posix_memalign(&block, std::max(alignment, alignof(std::max_align_t)), size + alignment) != 0) return nullptr;
+    auto* bytes = static_cast<uint8_t*>(blocks_.emplace_back(block));
+    for (size_t at = 0; poison_ && at < size; at++) bytes[at] = at % 2 ? *poison_ : *poison_ ^ 6;
     return block;
+  }
+
+  void reset() override {
+    for (void* block : blocks_) std::free(block);
+    blocks_.clear();
   }
 
  private:
   std::optional<uint8_t> poison_;
+  std::vector<void*> blocks_;
 };
 
 // Ends a request early.
@@ -192,6 +204,42 @@ class Blocks {
 
 Blocks blocks;
 
+// A file's bytes, from the request or mapped for reading only.
+class Loader : public et::DataLoader {
+ public:
+  Loader(Bytes contents, bool is_path) : size_(contents.size()) {
+    if (!is_path) {
+      start_ = blocks.copy(contents);
+      return;
+    }
+    const int file = open(std::string(contents).c_str(), O_RDONLY);
+    struct stat status;
+    void* mapping = file < 0 || fstat(file, &status) != 0 ? MAP_FAILED : mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file, 0);
+    close(file);
+    if (mapping == MAP_FAILED) check(et::Error::AccessFailed, kNotLoaded, " opening a file");
+    start_ = static_cast<uint8_t*>(mapping), size_ = status.st_size, is_mapped_ = true;
+  }
+  ~Loader() override {
+    if (is_mapped_) munmap(start_, size_);
+  }
+
+  et::Result<et::FreeableBuffer> load(size_t offset, size_t size, const SegmentInfo&) const override {
+    if (offset > size_ || size > size_ - offset) return et::Error::InvalidArgument;
+    return et::FreeableBuffer(start_ + offset, size, nullptr);
+  }
+  et::Error load_into(size_t offset, size_t size, const SegmentInfo& segment, void* buffer) const override {
+    const auto loaded = load(offset, size, segment);
+    if (loaded.ok()) std::memcpy(buffer, loaded->data(), size);
+    return loaded.error();
+  }
+  et::Result<size_t> size() const override { return size_; }
+
+ private:
+  uint8_t* start_;
+  size_t size_;
+  bool is_mapped_ = false;
+};
+
 struct Timing {
   uint32_t number, repeat, min_repeat_ms;
 };
@@ -205,20 +253,13 @@ struct Request {
   std::optional<Timing> timing;
 };
 
-std::unique_ptr<et::DataLoader> open_file(Bytes contents, bool is_path) {
-  if (!is_path) return std::make_unique<ext::BufferDataLoader>(blocks.copy(contents), contents.size());
-  auto loader = ext::MmapDataLoader::from(std::string(contents).c_str(), ext::MmapDataLoader::MlockConfig::NoMlock);
-  check(loader.error(), kNotLoaded, " opening a file");
-  return std::make_unique<ext::MmapDataLoader>(std::move(*loader));
-}
-
 Request parse_request(Bytes bytes) {
   Request request;
   while (!bytes.empty()) {
     const auto tag = take<uint32_t>(bytes);
     Bytes contents = take_bytes(bytes, take<uint64_t>(bytes));
-    if (tag == kProgram || tag == kProgramPath) request.program = open_file(contents, tag == kProgramPath);
-    if (tag == kWeights || tag == kWeightsPath) request.weights = open_file(contents, tag == kWeightsPath);
+    if (tag == kProgram || tag == kProgramPath) request.program = std::make_unique<Loader>(contents, tag == kProgramPath);
+    if (tag == kWeights || tag == kWeightsPath) request.weights = std::make_unique<Loader>(contents, tag == kWeightsPath);
     if (tag == kMethod) request.method = contents;
     if (tag == kInputs) request.executions.push_back(contents);
     if (tag == kPoison) request.poison = contents[0];
@@ -338,11 +379,15 @@ void carry_out(const Request& request, std::string& reply) {
     const char* name = *meta->get_backend_name(index);
     if (!et::get_backend_class(name)) throw Stop{kUnsupported, std::string("the delegate ") + name + " is not registered", "\2"};
   }
-  std::optional<ext::FlatTensorDataMap> weights;
+  std::unique_ptr<et::NamedDataMap> weights;
   if (request.weights) {
-    auto loaded = ext::FlatTensorDataMap::load(request.weights.get());
+#ifdef OPGAUGE_FLAT_TENSOR
+    auto loaded = executorch::extension::FlatTensorDataMap::load(request.weights.get());
     check(loaded.error(), kNotLoaded, " loading the weights");
-    weights.emplace(std::move(*loaded));
+    weights = std::make_unique<executorch::extension::FlatTensorDataMap>(std::move(*loaded));
+#else
+    throw Stop{kUnsupported, "this build of ExecuTorch lacks the extension that reads .ptd files"};
+#endif
   }
   std::vector<et::Span<uint8_t>> arenas;
   for (size_t index = 0; index < meta->num_memory_planned_buffers(); index++) {
@@ -350,10 +395,9 @@ void carry_out(const Request& request, std::string& reply) {
     arenas.emplace_back(blocks.filled(size, request.poison.value_or(0)), size);
   }
   et::HierarchicalAllocator planned({arenas.data(), arenas.size()});
-  ext::MallocMemoryAllocator lasting;
-  Scratch temporary(request.poison);
+  Heap lasting, temporary(request.poison);
   et::MemoryManager memory(&lasting, &planned, &temporary);
-  auto method = program->load_method(request.method.c_str(), &memory, nullptr, weights ? &*weights : nullptr);
+  auto method = program->load_method(request.method.c_str(), &memory, nullptr, weights.get());
   check(method.error(), kNotLoaded, " loading the method");
   for (size_t index = 0; index < method->outputs_size(); index++) {
     const et::EValue& output = method->get_output(index);
@@ -386,7 +430,9 @@ std::string run(Bytes request) {
 
 std::string describe(const char* version) {
   std::string text = std::string("protocol 1\nname ExecuTorch ") + version + "\n";
-  for (const et::Kernel& kernel : et::get_registered_kernels()) text += std::string("operator ") + kernel.name_ + "\n";
+  for (const et::Kernel& kernel : et::get_registered_kernels()) {
+    if (*kernel.name_) text += std::string("operator ") + kernel.name_ + "\n";
+  }
   return text;
 }
 
@@ -415,7 +461,9 @@ void send_result(int output, Tag kind, Tag tag, Bytes contents) {
 }
 
 Status answer(FILE* input, int output, const char* version) {
-  const ext::threadpool::NoThreadPoolGuard single_threaded;
+#ifdef ET_USE_THREADPOOL
+  const executorch::extension::threadpool::NoThreadPoolGuard single_threaded;
+#endif
   std::string buffer;
   for (uint64_t size; std::fread(&size, sizeof size, 1, input) == 1;) {
     buffer.resize(size);
@@ -446,6 +494,34 @@ Status answer(FILE* input, int output, const char* version) {
   return kFinished;
 }
 
+bool load_library(const char* path) {
+  if (dlopen(path, RTLD_NOW | RTLD_GLOBAL)) return true;
+  std::fprintf(stderr, "%s\n", dlerror());
+  return false;
+}
+
+// The registry aborts on a second kernel for an operator. So the kernels that it has go nameless while the
+// library loads, and those that the library has not replaced then get their names back.
+bool load_over_the_others(const char* path) {
+  const auto before = et::get_registered_kernels();
+  const size_t backends = et::get_num_registered_backends();
+  auto* kernels = const_cast<et::Kernel*>(before.data());
+  std::vector<const char*> names;
+  for (size_t index = 0; index < before.size(); index++) names.push_back(std::exchange(kernels[index].name_, ""));
+  if (!load_library(path)) return false;
+  const auto after = et::get_registered_kernels();
+  for (size_t index = 0; index < before.size(); index++) {
+    const auto replaces = [&](const et::Kernel& kernel) {
+      const bool covers = kernel.kernel_key_.is_fallback() || kernel.kernel_key_ == kernels[index].kernel_key_;
+      return covers && std::strcmp(kernel.name_, names[index]) == 0;
+    };
+    if (std::none_of(after.begin() + before.size(), after.end(), replaces)) kernels[index].name_ = names[index];
+  }
+  if (after.size() > before.size() || et::get_num_registered_backends() > backends) return true;
+  std::fprintf(stderr, "%s registers no kernel and no delegate. It must not have a copy of ExecuTorch's runtime in it.\n", path);
+  return false;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -457,11 +533,9 @@ int main(int argc, char** argv) {
   static char input_buffer[1 << 16];
   std::setvbuf(input, input_buffer, _IOFBF, sizeof input_buffer);
   et::runtime_init();
-  for (int library = 2; library < argc; ++library) {
-    if (dlopen(argv[library], RTLD_NOW | RTLD_GLOBAL)) continue;
-    std::fprintf(stderr, "%s\n", dlerror());
-    return 2;
-  }
+  char** const end = argv + argc;
+  char** const mark = std::find(argv + 2, end, Bytes("--"));
+  if (mark == end || !std::all_of(argv + 2, mark, load_library) || !std::all_of(mark + 1, end, load_over_the_others)) return 2;
   for (;;) {
     const pid_t child = fork();
     if (child == 0) {

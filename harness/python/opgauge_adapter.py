@@ -87,7 +87,7 @@ def from_wire(tensor: worker.Tensor) -> Tensor:
 def to_wire(value: Any) -> worker.Tensor:
     """Takes a `Tensor`, a PyTorch tensor, a NumPy array or a number."""
     if hasattr(value, "resolve_conj"):
-        wired: worker.Tensor = importlib.import_module("opgauge._torch.tensors").from_torch(value.detach().cpu())
+        wired: worker.Tensor = importlib.import_module("opgauge._torch.tensors").from_torch(value)
         return wired
     if hasattr(value, "tobytes") and hasattr(value, "dtype"):
         value = Tensor(str(value.dtype), tuple(value.shape), tuple(range(value.ndim)), value.tobytes(order="C"))

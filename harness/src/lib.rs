@@ -9,6 +9,7 @@ mod bound;
 mod case;
 mod check;
 mod cli;
+mod define;
 mod expect;
 mod findings;
 mod format;

@@ -13,28 +13,20 @@
 //!
 //! The test program starts itself again as the worker, so a kernel that crashes fails one test.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use libtest_mimic::{Arguments, Completion, Trial};
-use opgauge_runtime::internal::DEFAULT_MEMORY_LIMIT;
 
-use crate::backend::{Limits, Target, Tools, WORKER_VARIABLE, serve_built_in};
-use crate::case::{Set, Signature};
-use crate::check::{Checked, Checker, Stored};
-use crate::findings::{Asking, Exporter};
-use crate::format::discover::discover;
+use crate::backend::{Target, Tools, WORKER_VARIABLE, serve_built_in};
+use crate::define;
 use crate::generate::Suite;
-use crate::ops::Operators;
-use crate::oracle::{Problem, Skip, Verdict};
-use crate::report::{Kind, Report, Required};
-use crate::run::{Budget, Excuses, Run, Unjudged, fit_mix};
-use crate::support::interrupt::{self, Interrupted};
+use crate::support::interrupt;
 use crate::support::text::{printable, printable_lines, to_stderr};
-use crate::trace;
+use crate::tools::subject::{self, Outcome, Settings, Subject};
 
 type Make = Box<dyn FnOnce() -> Box<dyn opgauge_runtime::Backend>>;
 
@@ -48,15 +40,8 @@ pub struct Tests {
     make: Option<Make>,
     fixtures: Vec<PathBuf>,
     expect: Option<PathBuf>,
+    definitions: Vec<PathBuf>,
     settings: Settings,
-}
-
-#[derive(Clone)]
-struct Settings {
-    snapshots: Option<PathBuf>,
-    cases: u64,
-    seed: u64,
-    timeout: Duration,
 }
 
 impl Tests {
@@ -70,10 +55,14 @@ impl Tests {
 
     /// For any backend that `--backend` names, such as `plugin:kernels.c`.
     pub fn named(backend: &str) -> Self {
-        // Test builds are slow, and tests run side by side.
-        let timeout = Duration::from_secs(30);
-        let settings = Settings { snapshots: None, cases: 200, seed: 1, timeout };
-        Self { name: backend.into(), make: None, fixtures: Vec::new(), expect: None, settings }
+        Self {
+            name: backend.into(),
+            make: None,
+            fixtures: Vec::new(),
+            expect: None,
+            definitions: Vec::new(),
+            settings: Settings::default(),
+        }
     }
 
     /// Makes a test of each fixture and case folder at or below this path. A new one needs no rebuild.
@@ -85,6 +74,12 @@ impl Tests {
     /// Follows the backend's expectation file.
     pub fn expect(self, file: impl Into<PathBuf>) -> Self {
         Self { expect: Some(file.into()), ..self }
+    }
+
+    /// Adds the operators that this Python file defines, as `--define` does.
+    pub fn define(mut self, file: impl Into<PathBuf>) -> Self {
+        self.definitions.push(file.into());
+        self
     }
 
     /// Also compares each deterministic fixture's trace with an insta snapshot in this folder.
@@ -145,20 +140,12 @@ impl Tests {
     }
 
     fn trials(self, arguments: &Arguments) -> Result<Vec<Trial>> {
+        define::read(&self.definitions, &Tools::from_environment())?;
         let subject =
             Arc::new(Subject { backend: self.backend()?, settings: self.settings.clone() });
-        let mut tests = Vec::new();
-        for root in &self.fixtures {
-            let paths = discover(std::slice::from_ref(root))?.into_iter();
-            tests.extend(paths.map(|path| (test_name(root, &path), Test::Stored(path))));
-        }
-        let operators = Operators::table()
-            .iter()
-            .filter(|it| it.set == Set::Portable && self.settings.cases > 0);
-        tests.extend(
-            operators.map(|it| (format!("operators::{}", it.short_name), Test::Operator(it))),
-        );
-
+        let operators =
+            if self.settings.cases > 0 { Suite::new(&[], 0)?.operators } else { Vec::new() };
+        let tests = subject::tests(&self.fixtures, &operators)?;
         // nextest skips only what this listing names, and takes any other test that ends well for a pass.
         let skips = match arguments.list && arguments.ignored {
             true => subject.skips(tests.iter().map(|(_, test)| test))?,
@@ -169,6 +156,7 @@ impl Tests {
             let trial = Trial::ignorable_test(name.clone(), move || {
                 subject
                     .carry_out(&name, &test)
+                    .and_then(completion)
                     .map_err(|error| printable_lines(&format!("{error:#}")).into())
             });
             trial.with_ignored_flag(is_skipped)
@@ -177,138 +165,11 @@ impl Tests {
     }
 }
 
-enum Test {
-    Stored(PathBuf),
-    Operator(&'static Signature),
-}
-
-/// The root's own name, then the path below it.
-fn test_name(root: &Path, path: &Path) -> String {
-    let below = path.strip_prefix(root.parent().unwrap_or(root)).unwrap_or(path);
-    let parts: Vec<_> = below.iter().map(|part| part.to_string_lossy()).collect();
-    parts.join("::").trim_end_matches(".case").into()
-}
-
-struct Subject {
-    backend: Target,
-    settings: Settings,
-}
-
-impl Subject {
-    fn limits(&self) -> Limits {
-        Limits { timeout: self.settings.timeout, memory: DEFAULT_MEMORY_LIMIT as u64 }
-    }
-
-    fn is_required(&self, operator: &Signature) -> bool {
-        Required::of(&self.backend.expectations, operator.name, None).is_some()
-    }
-
-    /// For each test, whether it would judge nothing and may be skipped.
-    fn skips<'a>(&self, tests: impl Iterator<Item = &'a Test>) -> Result<Vec<bool>> {
-        // A hang is a verdict, so there is no need to wait it out.
-        let limits = Limits {
-            timeout: self.settings.timeout.min(self.backend.capabilities.timeout),
-            ..self.limits()
-        };
-        let checker = &mut Checker::start(&self.backend, limits)?;
-        let skips = tests.map(|test| match test {
-            // An error is for the test itself to report.
-            Test::Stored(path) => Stored::read(path, limits.memory).is_ok_and(|stored| {
-                let checked = stored.check(checker, limits.timeout);
-                checked
-                    .is_ok_and(|it| !it.verdict.is_judged() && !self.is_lost(&stored, &it.verdict))
-            }),
-            Test::Operator(operator) => {
-                let suite = Suite::of_one(operator, self.settings.seed);
-                let intake = checker.intake.clone();
-                let is_unjudged = |index| {
-                    let (_, Problem { case, forecast }) = intake.case(&suite, index);
-                    checker.try_case(&case, &forecast).is_ok_and(|verdict| !verdict.is_judged())
-                };
-                !self.is_required(operator)
-                    && (intake.skip_operator(&suite, 0).is_some()
-                        || (0..self.settings.cases).all(is_unjudged))
-            }
-        });
-        Ok(skips.collect())
-    }
-
-    /// Whether a fixture cannot run for want of an operator that the expectation file counts on.
-    fn is_lost(&self, stored: &Stored, verdict: &Verdict) -> bool {
-        matches!(verdict, Verdict::Unsupported(Skip::Missing, _))
-            && stored.fixture().is_some()
-            && stored.operators().all(|operator| self.is_required(operator))
-    }
-
-    fn carry_out(&self, name: &str, test: &Test) -> Result<Completion> {
-        ensure!(!interrupt::is_requested(), Interrupted);
-        let completion = match test {
-            Test::Stored(path) => self.check(name, path),
-            Test::Operator(operator) => self.run(operator),
-        };
-        ensure!(!interrupt::is_requested(), Interrupted);
-        completion
-    }
-
-    fn check(&self, name: &str, path: &Path) -> Result<Completion> {
-        let stored = Stored::read(path, self.limits().memory)?;
-        let mut checker = Checker::start(&self.backend, self.limits())?;
-        let operators: Vec<_> = stored.operators().collect();
-        let mut excuses = Excuses::start(&self.backend, &operators, &mut checker)?;
-        let checked = stored.check(&mut checker, self.settings.timeout)?;
-        if excuses.allow(&mut checker, &stored, &checked)? {
-            return Ok(Completion::ignored_with("a known failure"));
-        }
-        let Checked { operator, verdict, .. } = checked;
-        if let Some(Unjudged { why, .. }) = Unjudged::of(&verdict) {
-            ensure!(!self.is_lost(&stored, &verdict), "{}: {why}", path.display());
-            return checked_nothing(&why);
-        }
-        if let Verdict::Fail(failure) = verdict {
-            let (phrase, detail) = (failure.symptom.phrase(), failure.detail);
-            bail!("{}: {operator} {phrase}: {detail}\n{}", path.display(), failure.stderr)
-        }
-        if let Some((folder, fixture)) = self.settings.snapshots.as_ref().zip(stored.fixture())
-            && let Some(trace) =
-                trace::snapshot(&mut *checker.runner, fixture, self.settings.timeout)?
-        {
-            let mut file = std::path::absolute(folder).context("the folder of snapshots")?;
-            file.extend(name.split("::"));
-            let mut settings = insta::Settings::clone_current();
-            settings.set_snapshot_path(file.parent().unwrap_or(folder));
-            settings.set_prepend_module_to_snapshot(false);
-            settings.set_omit_expression(true);
-            settings
-                .bind(|| insta::assert_snapshot!(name.rsplit("::").next().unwrap_or(name), trace));
-        }
-        Ok(Completion::Completed)
-    }
-
-    fn run(&self, operator: &'static Signature) -> Result<Completion> {
-        let (start, backend) = (Instant::now(), &self.backend);
-        let mut suite = Suite::of_one(operator, self.settings.seed);
-        fit_mix(&mut suite, backend, Budget::Cases(self.settings.cases), 1)?;
-        let run = Run::plain(backend, &suite, self.settings.cases, self.limits());
-        let results = run.execute()?;
-        let mut report = Report::of_run(&run, &results);
-        let mut exporter =
-            Exporter::new(backend, Tools::from_environment(), self.limits(), Asking::None)?;
-        let written = report.add_findings(
-            backend,
-            results.findings,
-            results.poison,
-            "opgauge-out".as_ref(),
-            &mut exporter,
-        );
-        report.finish(start.elapsed().as_secs_f64());
-        written.with_context(|| format!("\n{report}"))?;
-        results.lost.map_or(Ok(()), Err)?;
-        let is_wrong = report.blockers().iter().any(|blocker| blocker.kind != Kind::Incomplete);
-        match report.counts.judged().count {
-            _ if report.has_failed() || is_wrong => bail!("\n{report}"),
-            0 => checked_nothing(report.why_unjudged(operator.name)),
-            _ => Ok(Completion::Completed),
-        }
+fn completion(outcome: Outcome) -> Result<Completion> {
+    match outcome {
+        Outcome::Passed => Ok(Completion::Completed),
+        Outcome::Known => Ok(Completion::ignored_with("a known failure")),
+        Outcome::Unjudged(why) => checked_nothing(&why),
     }
 }
 
@@ -356,7 +217,8 @@ mod tests {
         assert_eq!(Vec::from_iter(names.iter().filter(|name| name.contains("::neg"))), skipped);
         assert_eq!(names.len(), 213 + skipped.len());
 
-        let ran = subject.run(Operators::table().named("neg.out").unwrap());
+        let neg = subject::Test::Operator(crate::ops::Operators::table().named("neg.out").unwrap());
+        let ran = subject.carry_out("neg", &neg).and_then(completion);
         let may_skip = file.is_empty() && std::env::var_os("NEXTEST").is_none();
         assert_eq!(ran.is_ok(), may_skip);
     }

@@ -189,6 +189,15 @@ fn the_plugin_starter_works() {
 }
 
 #[test]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn the_executorch_starter_works() {
+    follow_the_starter(
+        "executorch",
+        Some(["kernels.cpp", "value > 0 ? value : 0", "value < 0 ? 0 : value"]),
+    );
+}
+
+#[test]
 fn the_cmd_starter_works() {
     follow_the_starter("cmd", None);
 }
@@ -229,7 +238,7 @@ fn a_workflow_goes_to_the_root_of_its_repository_and_installs_the_vendored_sourc
     for line in [
         "working-directory: \"boards/#1\"\n",
         "path: \"boards/#1/opgauge-out\"\n",
-        "run: cargo install --locked --path vendor/opgauge\n",
+        "run: pip install ./vendor/opgauge\n",
     ] {
         assert!(below.contains(line) && !below.contains("${{"), "{below}");
     }

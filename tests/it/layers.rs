@@ -30,7 +30,7 @@ fn the_runtime_imports_only_lower_layers() {
 
 #[test]
 fn the_harness_imports_only_what_a_case_has_passed_already() {
-    let order = "support tensor case bound ops oracle generate format expect backend check findings run trace report tools";
+    let order = "support tensor case bound ops oracle generate format expect backend define check findings run trace report tools";
     let order: Vec<_> = order.split(' ').collect();
     let layers: Vec<_> = order.chunks(1).chain([&["cli", "testing"][..]]).collect();
     assert_eq!(upward_imports(&repository("harness/src"), &layers), [""; 0]);

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use opgauge_runtime::internal::compile::are_plain_options;
 use opgauge_runtime::internal::{Child, Exit, RunEnd, cache_folder};
 
+use super::{Tools, native};
 use crate::support::files;
 use crate::support::interrupt::{self, Interrupted};
 
@@ -26,10 +26,19 @@ fn launch(python: &Path, folder: &Path, module: &str) -> Vec<OsString> {
     vec![python.into(), folder.join("launch.py").into(), module.into()]
 }
 
-pub fn torch(python: &Path) -> Result<Vec<OsString>> {
+pub fn torch(python: &Path, device: Option<&str>) -> Result<Vec<OsString>> {
     let folder = unpack()?;
     locate(python, &folder, "torch", "torch")?;
-    Ok(launch(python, &folder, "pytorch"))
+    Ok(launch(python, &folder, "pytorch").into_iter().chain(device.map(Into::into)).collect())
+}
+
+pub fn tracer(python: &Path, files: &[PathBuf]) -> Result<Vec<OsString>> {
+    for file in files {
+        ensure!(file.is_file(), "--define: there is no file {file:?}");
+    }
+    let folder = unpack()?;
+    locate(python, &folder, "torch", "torch").context("--define")?;
+    Ok(launch(python, &folder, "tracer").into_iter().chain(files.iter().map(Into::into)).collect())
 }
 
 pub fn torch_version(python: &Path) -> Result<String> {
@@ -53,30 +62,57 @@ type Words = Vec<OsString>;
 
 /// The C++ adapter where the wheel has a runtime library and there is a compiler, else the Python one.
 /// With it comes one that loads the kernels of language models too, if the wheel has those.
-pub fn executorch(python: &Path) -> Result<(Words, Option<Words>)> {
-    let folder = unpack()?;
+pub fn executorch(tools: &Tools) -> Result<(Words, Option<Words>)> {
+    let (folder, python) = (unpack()?, tools.interpreter());
+    let mut loaded: Words = vec!["--".into()];
+    for library in &tools.libraries {
+        ensure!(library.is_file(), "--load: there is no file {library:?}");
+        loaded.push(std::path::absolute(library)?.into());
+    }
+    let titled = |version: &str| {
+        let names = tools.libraries.iter().flat_map(|path| path.file_name());
+        OsString::from(
+            names.fold(version.to_owned(), |all, name| format!("{all} + {}", name.display())),
+        )
+    };
+    if let Some(root) = &tools.executorch {
+        let adapter = native::build(&folder, root, false);
+        let adapter = adapter.with_context(|| format!("--executorch {}", root.display()))?;
+        return Ok(([vec![adapter.into(), titled("(own build)")], loaded].concat(), None));
+    }
     let Package { version, folder: package, libpython } =
         locate(python, &folder, "executorch", "executorch==1.6.0")?;
     let llm = Some(package.join("extension/llm/custom_ops/libcustom_ops_aot_lib.so"))
         .filter(|it| it.is_file());
     let bindings = [launch(python, &folder, "bindings"), vec![(&version).into()]].concat();
     let llm_bindings = llm.as_ref().map(|_| [&bindings[..], &["llm".into()]].concat());
+    let may_use_bindings = tools.libraries.is_empty();
     if package.join("lib/libexecutorch.so").is_file() {
-        match build(&folder, &package, &version) {
+        match native::build(&folder, &package, true) {
             Ok(adapter) => {
-                let words: Words = vec![adapter.into(), version.into()];
+                let words: Words = vec![adapter.into(), titled(&version)];
                 // That library refers to Python's symbols, though it never starts an interpreter.
-                let with_llm = libpython
-                    .zip(llm)
-                    .map(|(python, llm)| [&words[..], &[python.into(), llm.into()]].concat());
-                return Ok((words, with_llm.or(llm_bindings)));
+                let with_llm = libpython.zip(llm).map(|(python, llm)| {
+                    [&words[..], &[python.into(), llm.into()], &loaded].concat()
+                });
+                return Ok((
+                    [words, loaded].concat(),
+                    with_llm.or(llm_bindings.filter(|_| may_use_bindings)),
+                ));
             }
             Err(error) if error.is::<Interrupted>() => return Err(error),
+            Err(error) if !may_use_bindings => {
+                return Err(error.context("--load needs the C++ adapter"));
+            }
             Err(error) => crate::support::text::note(format_args!(
                 "using ExecuTorch's slower Python bindings, as the C++ adapter cannot be built: {error:#}"
             )),
         }
     }
+    ensure!(
+        may_use_bindings,
+        "--load: the wheel of ExecuTorch {version} has no runtime library; use 1.6, or --executorch"
+    );
     Ok((bindings, llm_bindings))
 }
 
@@ -91,7 +127,7 @@ pub fn exporter_version(python: &Path) -> Result<String> {
 }
 
 /// The path, size and time of last change of each file under these folders of a package.
-fn stamps(package: &Path, folders: &[&str]) -> Vec<(PathBuf, u64, i64, i64)> {
+pub fn stamps(package: &Path, folders: &[&str]) -> Vec<(PathBuf, u64, i64, i64)> {
     let package = glob::Pattern::escape(&package.to_string_lossy());
     let found = folders.iter().flat_map(|folder| glob::glob(&format!("{package}/{folder}/**/*")));
     let stamp = |path: PathBuf| {
@@ -123,7 +159,7 @@ pub fn unpack() -> Result<PathBuf> {
 }
 
 /// Runs a tool to its end and gives its stdout.
-fn output_of(command: Command) -> Result<String> {
+pub fn output_of(command: Command) -> Result<String> {
     let name = command.get_program().display().to_string();
     let mut child = Child::spawn(command).with_context(|| format!("cannot run {name}"))?;
     let mut output = Vec::new();
@@ -162,65 +198,4 @@ fn locate(python: &Path, adapters: &Path, package: &str, requirement: &str) -> R
         found.with_context(|| format!("{} has no {package}. {advice}", python.display()))?;
     let libpython = output.lines().find_map(|line| line.strip_prefix("libpython ")).map(Into::into);
     Ok(Package { version: version.into(), folder: folder.into(), libpython })
-}
-
-/// For the word after a launcher such as `ccache`.
-fn is_compiler(name: &str) -> bool {
-    name.contains("++") && !name.starts_with('-')
-}
-
-/// The program in `CXX`, then its first arguments.
-fn cxx() -> Result<Vec<String>> {
-    let line = env::var("CXX").unwrap_or_default();
-    Ok(match line.trim() {
-        "" => vec!["c++".into()],
-        path if Path::new(path).is_file() => vec![path.into()],
-        line => (shlex::split(line).filter(|words| !words.is_empty()))
-            .with_context(|| format!("CXX is not a command: {line:?}"))?,
-    })
-}
-
-fn build(adapters: &Path, package: &Path, version: &str) -> Result<PathBuf> {
-    let (include, libraries) = (package.join("include"), package.join("lib"));
-    let compiler = cxx()?;
-    let key = digest((package, version, stamps(package, &["include", "lib"]), &compiler));
-    let adapter = adapters.join(format!("executorch-{key}"));
-    // Other arguments may bring in code of the user's, whose changes would go unseen.
-    let is_launched = |word: &&str| word.rsplit('/').next().is_some_and(is_compiler);
-    let arguments = compiler[1..].iter().map(String::as_str).skip_while(is_launched);
-    if adapter.is_file() && are_plain_options(arguments, false) {
-        return Ok(adapter);
-    }
-    let scratch = tempfile::tempdir_in(adapters).with_context(|| adapters.display().to_string())?;
-    let built = scratch.path().join("adapter");
-    let mut command = Command::new(&compiler[0]);
-    command.args(&compiler[1..]).args([
-        "-std=c++17",
-        "-O1",
-        "-DC10_USING_CUSTOM_GENERATED_MACROS",
-        "-DET_EVENT_TRACER_ENABLED",
-        "-DET_USE_THREADPOOL",
-    ]);
-    command.arg(adapters.join("executorch.cpp")).arg("-o").arg(&built);
-    command
-        .arg("-I")
-        .arg(&include)
-        .arg("-I")
-        .arg(include.join("executorch/runtime/core/portable_type/c10"));
-    command.arg("-L").arg(&libraries).args(["-Xlinker", "-rpath", "-Xlinker"]).arg(&libraries);
-    // Kernels and backends register themselves when their library is loaded, so none may be dropped.
-    command.args([
-        "-Wl,--no-as-needed",
-        "-lexecutorch",
-        "-lexecutorch_threadpool",
-        "-lexecutorch_kernels_optimized",
-        "-lexecutorch_backend_xnnpack",
-        "-ldl",
-    ]);
-    if libraries.join("libexecutorch_kernels_quantized.so").is_file() {
-        command.arg("-lexecutorch_kernels_quantized");
-    }
-    output_of(command)?;
-    fs::rename(built, &adapter).with_context(|| adapter.display().to_string())?;
-    Ok(adapter)
 }

@@ -3,22 +3,23 @@
 mod adapters;
 
 mod command;
-mod digest;
+pub mod digest;
 mod executorch;
 mod local;
+mod native;
 pub mod remote;
 mod runner;
 mod spec;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use command::CommandLine;
 use executorch::ExecuTorch;
-use local::Launch;
-pub use local::{Local, WORKER_VARIABLE, serve_built_in};
+pub use local::{Launch, Local, WORKER_VARIABLE, serve_built_in};
 use opgauge_runtime::internal::worker::Reply;
 use remote::Remote;
 pub use runner::{Description, Export, Parts, Runner};
@@ -29,6 +30,9 @@ use crate::expect::Expectations;
 use crate::format::pte::Model;
 use crate::oracle::Forecast;
 use crate::support::threads::cores;
+
+/// What messages call the worker that traces references.
+pub const TRACER: &str = "for tracing";
 
 /// Limits on one request to a backend.
 #[derive(Clone, Copy, Debug)]
@@ -54,13 +58,17 @@ pub struct Tools {
     pub python: Option<PathBuf>,
     /// The `opgauge` command, if that is what this process is.
     pub opgauge: Option<PathBuf>,
+    /// The libraries of kernels that ExecuTorch loads.
+    pub libraries: Vec<PathBuf>,
+    /// The user's own build of ExecuTorch.
+    pub executorch: Option<PathBuf>,
 }
 
 impl Tools {
     /// For the `opgauge` command itself. An empty `python` counts as none.
     pub fn of_command(python: Option<impl Into<PathBuf>>) -> Self {
         let python = python.map(Into::into).filter(|path| !path.as_os_str().is_empty());
-        Self { python, opgauge: std::env::current_exe().ok() }
+        Self { python, opgauge: std::env::current_exe().ok(), ..Self::default() }
     }
 
     /// For a test program.
@@ -76,6 +84,11 @@ impl Tools {
     pub fn start_export_check(&self) -> Result<Local> {
         Launch::new("exporter", adapters::export_check(self.interpreter())?).start()
     }
+
+    /// The worker that traces the operators which these files define.
+    pub fn start_tracer(&self, files: &[PathBuf]) -> Result<Local> {
+        Launch::new(TRACER, adapters::tracer(self.interpreter(), files)?).start()
+    }
 }
 
 /// A backend that is ready to be started, any number of times.
@@ -85,8 +98,7 @@ pub struct Target {
     pub name: String,
     pub spec: Spec,
     pub capabilities: Capabilities,
-    /// The interpreter, if the user chose one and the backend needs it.
-    pub python: Option<PathBuf>,
+    pub tools: Tools,
     pub expectations: Arc<Expectations>,
     /// Of the user's files that it runs on this machine; empty if there are none.
     pub digest: String,
@@ -106,6 +118,10 @@ impl Target {
     pub fn named(name: &str, tools: &Tools) -> Result<Self> {
         let spec = Spec::parse(name)?;
         let python = tools.interpreter();
+        ensure!(
+            spec.runs_on_executorch() || (tools.libraries.is_empty() && tools.executorch.is_none()),
+            "--load and --executorch are for the backends executorch, xnnpack and delegate:FILE, not {name}"
+        );
         let local = |command| Launcher::Local(Launch::new(name, command));
         let launcher = match &spec {
             Spec::BuiltIn(_) | Spec::Plugin(_) => {
@@ -115,15 +131,15 @@ impl Target {
             }
             Spec::Worker(program) => local(vec![program.into()]),
 
-            Spec::Torch => local(adapters::torch(python)?),
+            Spec::Torch(device) => local(adapters::torch(python, device.as_deref())?),
             Spec::Python(file) => local(adapters::users_file(python, "function", name, file)?),
             Spec::Command(line) => Launcher::Command(CommandLine::new(line, tools)?),
             Spec::ExecuTorch | Spec::Xnnpack | Spec::Delegate(_) => {
-                Launcher::ExecuTorch(ExecuTorch::new(name, &spec, python)?.into())
+                Launcher::ExecuTorch(ExecuTorch::new(name, &spec, tools)?.into())
             }
             Spec::Remote(address, _) => Launcher::Remote(Remote::new(name, address)?),
         };
-        let files = match (&spec, &launcher) {
+        let mut files = match (&spec, &launcher) {
             (Spec::Plugin(file), _) => digest::with_headers(file),
             (Spec::Worker(file) | Spec::Python(file) | Spec::Delegate(file), _) => {
                 vec![file.clone()]
@@ -132,16 +148,30 @@ impl Target {
             _ => Vec::new(),
         };
 
-        let capabilities = spec.capabilities();
+        files.extend_from_slice(&tools.libraries);
         Ok(Self {
-            name: name.into(),
-            python: tools.python.clone().filter(|_| capabilities.uses_python),
-            expectations: Expectations::starting_from(capabilities.numerics).into(),
+            tools: tools.clone(),
             digest: digest::of(&files),
+            ..Self::new(name, spec, launcher)
+        })
+    }
+
+    /// A worker that these words start.
+    pub fn of_worker(name: &str, words: Vec<OsString>) -> Self {
+        Self::new(name, Spec::Worker(name.into()), Launcher::Local(Launch::new(name, words)))
+    }
+
+    fn new(name: &str, spec: Spec, launcher: Launcher) -> Self {
+        let capabilities = spec.capabilities();
+        Self {
+            name: name.into(),
+            tools: Tools::default(),
+            expectations: Expectations::starting_from(capabilities.numerics).into(),
+            digest: String::new(),
             spec,
             capabilities,
             launcher,
-        })
+        }
     }
 
     /// The same with the expectation file at `expect`, if there is one. A bad file is found first.
@@ -154,14 +184,17 @@ impl Target {
 
     /// That of the interpreter which it runs in, if it has one.
     pub fn pytorch_version(&self) -> Option<String> {
-        let tools = Tools { python: self.python.clone(), opgauge: None };
-        self.capabilities.uses_python.then(|| adapters::torch_version(tools.interpreter()).ok())?
+        self.capabilities
+            .uses_python
+            .then(|| adapters::torch_version(self.tools.interpreter()).ok())?
     }
 
     /// How many runners a run should use, given how many the user allows.
     pub fn jobs(&self, allowed: Option<usize>) -> Result<usize> {
         Ok(match &self.launcher {
             Launcher::Remote(remote) => remote.capacity()?.min(allowed.unwrap_or(usize::MAX)),
+            // Each worker would take its own share of the device's memory.
+            _ if matches!(self.spec, Spec::Torch(Some(_))) => allowed.unwrap_or(1),
             _ => allowed.unwrap_or_else(cores),
         })
     }

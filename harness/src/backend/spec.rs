@@ -10,10 +10,11 @@ use super::remote::address::Address;
 use crate::bound::Numerics;
 use crate::support::text::suggestion;
 
-const OTHER_NAMES: [&str; 10] = [
+const OTHER_NAMES: [&str; 11] = [
     "executorch",
     "xnnpack",
     "torch",
+    "torch:DEVICE",
     "plugin:FILE",
     "delegate:FILE",
     "python:FILE",
@@ -33,7 +34,8 @@ pub enum Spec {
     Plugin(PathBuf),
     Worker(PathBuf),
     ExecuTorch,
-    Torch,
+    /// With its device, unless that is the CPU.
+    Torch(Option<String>),
     Python(PathBuf),
     Command(String),
     Xnnpack,
@@ -74,6 +76,8 @@ impl Spec {
             Some(("plugin" | "delegate" | "python" | "worker", "")) => {
                 bail!("{name} names no file")
             }
+            Some(("torch", "")) => bail!("{name} names no device"),
+            Some(("torch", device)) => Self::Torch((device != "cpu").then(|| device.into())),
             Some(("plugin", file)) => Self::Plugin(file.into()),
             Some(("worker", file)) => Self::Worker(file.into()),
             Some(("python", file)) => Self::Python(file.into()),
@@ -86,7 +90,7 @@ impl Spec {
             }
             _ if name == "executorch" => Self::ExecuTorch,
             _ if name == "xnnpack" => Self::Xnnpack,
-            _ if name == "torch" => Self::Torch,
+            _ if name == "torch" => Self::Torch(None),
             _ => match backends::names().find(|&own| own == name) {
                 Some(name) => Self::BuiltIn(name),
                 None => {
@@ -96,6 +100,10 @@ impl Spec {
                 }
             },
         })
+    }
+
+    pub fn runs_on_executorch(&self) -> bool {
+        matches!(self, Self::ExecuTorch | Self::Xnnpack | Self::Delegate(_))
     }
 
     /// The backend on the device if it is remote, or else itself.
@@ -109,14 +117,16 @@ impl Spec {
             (_, Self::BuiltIn(name)) => backends::default_timeout(name),
             (_, Self::Plugin(_)) => backends::default_timeout("plugin:"),
             (Self::Worker(_) | Self::ExecuTorch, _) => seconds(3),
-            (Self::Torch, _) => seconds(5),
+            (Self::Torch(None), _) => seconds(5),
+            // A device may compile each kernel at its first use.
+            (Self::Torch(Some(_)), _) => None,
             (Self::Python(_) | Self::Xnnpack | Self::Delegate(_), _) => seconds(10),
             (Self::Command(_) | Self::Remote(..) | Self::BuiltIn(_) | Self::Plugin(_), _) => None,
         };
         let exports = matches!(self, Self::Xnnpack | Self::Delegate(_));
         let uses_python = match self {
             Self::ExecuTorch
-            | Self::Torch
+            | Self::Torch(_)
             | Self::Python(_)
             | Self::Xnnpack
             | Self::Delegate(_) => true,
@@ -138,7 +148,7 @@ impl Spec {
             },
             has_exporter: exports || *self == Self::ExecuTorch,
             traces: matches!(self, Self::BuiltIn(_) | Self::Plugin(_) | Self::Worker(_)),
-            is_reference: *self.innermost() == Self::Torch,
+            is_reference: *self.innermost() == Self::Torch(None),
             batch_size: if exports { EXPORTED_TOGETHER } else { 1 },
         }
     }

@@ -342,7 +342,7 @@ impl Arith {
 }
 
 /// Moves each end out by a share of itself. Infinities stay.
-pub(super) fn relative(value: Bound, share: f64) -> Bound {
+pub fn relative(value: Bound, share: f64) -> Bound {
     let lower = |end: f64| end * if end > 0.0 { 1.0 - share } else { 1.0 + share };
     Bound { lo: lower(value.lo), hi: -lower(-value.hi), nan: value.nan }
 }

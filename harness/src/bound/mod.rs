@@ -7,7 +7,7 @@ mod numerics;
 mod sum;
 pub mod wgsl;
 
-pub use arith::Arith;
+pub use arith::{Arith, relative};
 pub use cell::Cell;
 pub use cells::{Accepted, Cells};
 pub use numerics::{Numerics, Precision};

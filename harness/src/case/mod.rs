@@ -132,8 +132,9 @@ impl Node {
     /// The tensor whose dtype stands for the call: the first operand that holds data, else the result.
     pub fn subject(&self) -> Option<TensorId> {
         let args = self.operator.parameters.iter().zip(&self.args);
-        let data =
-            args.filter(|(parameter, _)| !parameter.steers()).flat_map(|(_, arg)| arg.tensors());
+        let data = args
+            .filter(|(parameter, _)| !parameter.steers() && parameter.dtype.is_none())
+            .flat_map(|(_, arg)| arg.tensors());
         data.chain(self.results.iter().copied()).next()
     }
 

@@ -103,6 +103,8 @@ pub enum Set {
     Quantized,
     /// Attention, its caches, and the other operators of language models.
     Llm,
+    /// The user's own.
+    Defined,
 }
 
 impl Set {
@@ -114,6 +116,7 @@ impl Set {
             "layers" => Some(Self::Layers),
             "quantized" => Some(Self::Quantized),
             "llm" => Some(Self::Llm),
+            "defined" => Some(Self::Defined),
             _ => None,
         }
     }
@@ -138,7 +141,7 @@ pub struct Signature {
     pub index: usize,
     /// The full name, such as `aten::add.out`.
     pub name: &'static str,
-    /// The name without its namespace, unless another operator has that.
+    /// The name without its namespace, unless another operator has that or it is the user's.
     pub short_name: &'static str,
     pub set: Set,
     pub parameters: Vec<Parameter>,

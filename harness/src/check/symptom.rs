@@ -17,6 +17,12 @@ pub fn verdict_if_stopped(reply: &Reply, node: usize) -> Option<Verdict> {
         Stop::NotLoaded(why) if reply.cause == Some(Cause::LoweringFailed) => {
             (Symptom::Refused, format!("{why:.400}"))
         }
+        Stop::Refused(why) if reply.cause == Some(Cause::InputChanged) => {
+            (Symptom::Overrun, format!("{why:.400}"))
+        }
+        Stop::Refused(why) if reply.cause == Some(Cause::Varied) => {
+            (Symptom::Flaky, format!("{why:.400}"))
+        }
         Stop::NotLoaded(why) | Stop::Refused(why) => {
             (Symptom::Refused, with_reason(why.lines().next().unwrap_or("refused")))
         }

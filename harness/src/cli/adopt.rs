@@ -26,14 +26,7 @@ pub fn run(Arguments { findings, into }: Arguments) -> Result<Status> {
     files::check_folder(&into)?;
     for (stem, text) in fixtures {
         // Another fixture of the same name is somebody's test, and stays.
-        let numbered = (2..).map(|number| format!("{stem}-{number}"));
-        let mut paths =
-            [stem.clone()].into_iter().chain(numbered).map(|it| into.join(it + ".case"));
-        let is_free = |path: &PathBuf| {
-            !path.exists() || files::read(path, MAX_FIXTURE_BYTES).is_ok_and(|old| old == text)
-        };
-        let path = paths.find(is_free).unwrap_or_default();
-        files::write(&path, &text)?;
+        let path = files::write_beside(&into, &stem, "case", &text)?;
         print(format_args!("{}\n", path.display()))?;
     }
     Ok(Status::Success)

@@ -14,6 +14,7 @@ mod locate;
 mod ops;
 mod options;
 mod profile;
+mod python;
 mod reports;
 mod run;
 mod serve;
@@ -21,15 +22,18 @@ mod snapshot;
 mod starter;
 mod trace;
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::backend::Tools;
 use crate::report::Report;
 use crate::support::interrupt::{self, Interrupted};
 use crate::support::text::{printable_lines, to_stderr};
@@ -45,6 +49,9 @@ use options::ReportFiles;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// A Python file that declares your own operators with `opgauge.define`. It may be repeated
+    #[arg(long, global = true, value_name = "FILE.py")]
+    define: Vec<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -87,6 +94,12 @@ enum Command {
     Convert(convert::Arguments),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Do the work of `opgauge.check`
+    #[command(hide = true)]
+    PythonCheck(python::Kernel),
+    /// List or run the tests of `opgauge.testing`
+    #[command(hide = true)]
+    PythonTest(python::Test),
     /// Serve a built-in backend on stdin and stdout
     #[command(hide = true)]
     Worker { backend: String },
@@ -125,8 +138,10 @@ pub fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let listening = cli.command.grace().map_or(Ok(()), interrupt::listen).map_err(Into::into);
-    let outcome =
-        listening.and_then(|()| clashes::check(&matches)).and_then(|()| match cli.command {
+    let outcome = listening
+        .and_then(|()| clashes::check(&matches))
+        .and_then(|()| define(&cli.define, &matches))
+        .and_then(|()| match cli.command {
             Command::Run(arguments) => run::run(arguments),
             Command::Check(arguments) => check::run(arguments),
             Command::Gen(arguments) => generate::run(arguments),
@@ -146,6 +161,8 @@ pub fn main() -> ExitCode {
             Command::Adopt(arguments) => adopt::run(arguments),
             Command::Convert(arguments) => convert::run(arguments),
             Command::Completions { shell } => completions(shell),
+            Command::PythonCheck(arguments) => python::kernel(arguments),
+            Command::PythonTest(arguments) => python::test(arguments),
             Command::ScriptedHelper => {
                 crate::tools::fuzz::subprocess::play().map(|()| Status::Success)
             }
@@ -158,6 +175,15 @@ pub fn main() -> ExitCode {
         if error.is::<Interrupted>() { Status::Interrupted } else { Status::Error }
     });
     ExitCode::from(status as u8)
+}
+
+/// It uses the interpreter that the command's `--python` names, if it has that option.
+fn define(files: &[PathBuf], mut matches: &ArgMatches) -> Result<()> {
+    while let Some((_, inner)) = matches.subcommand() {
+        matches = inner;
+    }
+    let named = matches.try_get_one::<OsString>("python").ok().flatten().cloned();
+    crate::define::read(files, &Tools::of_command(named.or(std::env::var_os("OPGAUGE_PYTHON"))))
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<Status> {

@@ -20,13 +20,19 @@ pub const PROGRAM_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub struct BackendOptions {
-    /// portable, faulty, cpu, jit, webgpu, executorch, xnnpack, torch, plugin:FILE, delegate:FILE,
+    /// portable, faulty, cpu, jit, webgpu, executorch, xnnpack, torch, torch:DEVICE, plugin:FILE, delegate:FILE,
     /// python:FILE, cmd:PROGRAM, worker:PROGRAM, rpc://HOST:PORT/B or tracker://HOST:PORT/KEY/B
     #[arg(long, default_value = "portable", value_name = "B")]
     pub backend: String,
     /// The Python interpreter that has ExecuTorch or PyTorch [default: python3]
     #[arg(long, env = "OPGAUGE_PYTHON", value_name = "PATH")]
     python: Option<std::ffi::OsString>,
+    /// A shared library of kernels for ExecuTorch, which win over its own. It may be repeated
+    #[arg(long, value_name = "LIBRARY")]
+    load: Vec<PathBuf>,
+    /// Your own build of ExecuTorch, as `cmake --install` leaves it, in place of the wheel's runtime
+    #[arg(long, value_name = "DIR")]
+    executorch: Option<PathBuf>,
 }
 
 impl BackendOptions {
@@ -40,7 +46,11 @@ impl BackendOptions {
     }
 
     fn tools(&self) -> Tools {
-        Tools::of_command(self.python.clone())
+        Tools {
+            libraries: self.load.clone(),
+            executorch: self.executorch.clone(),
+            ..Tools::of_command(self.python.clone())
+        }
     }
 }
 
@@ -155,7 +165,7 @@ impl LimitOptions {
 #[derive(Args)]
 pub struct SuiteOptions {
     /// Operators to cover: globs with or without `aten::`, or the sets portable, optimized, layers,
-    /// quantized, llm and primitives [default: portable]
+    /// quantized, llm, primitives and defined [default: portable and defined]
     #[arg(long, value_delimiter = ',', value_name = "GLOB,...")]
     ops: Vec<String>,
     /// With the operators, it fixes every case

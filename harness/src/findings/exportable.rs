@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::enlarge::enlarged;
 use super::{Finding, Harm, group};
 use crate::backend::{Limits, Local, Spec, Target, Tools};
-use crate::case::{Arg, Case, Export};
+use crate::case::{Arg, Case, Export, Set};
 use crate::check::Checker;
 use crate::format::graph::Graph;
 use crate::format::pte::Pte;
@@ -64,6 +64,11 @@ impl Reach {
     fn settled(backend: &Target, case: &Case) -> Option<Self> {
         if case.expects_error() && !case.breaks_constraint() {
             return Some(Self::new(Exportable::No, "PyTorch refuses the call"));
+        }
+        if case.nodes.iter().any(|node| node.operator.set == Set::Defined)
+            && !backend.capabilities.exports()
+        {
+            return Some(Self::new(Exportable::Unknown, "the operator is your own"));
         }
         if case.export.is_some() || backend.capabilities.exports() {
             return Some(Self::new(Exportable::Yes, "the case goes through the exporter"));
@@ -136,7 +141,7 @@ impl<'a> Exporter<'a> {
             findings.iter().map(|it| self.reach(&it.failing, &it.others)).collect();
         // No model is exported for opgauge's own backends, nor for PyTorch.
         if self.asking != Asking::Worst
-            || matches!(self.backend.spec, Spec::BuiltIn(_) | Spec::Torch)
+            || matches!(self.backend.spec, Spec::BuiltIn(_) | Spec::Torch(_))
         {
             return reaches;
         }

@@ -1,7 +1,7 @@
 //! Draws calls until the oracle takes one, and joins further ones to it.
 
 use super::{Admits, Form};
-use crate::case::{Case, Node, Placement, Signature, Step, TensorId};
+use crate::case::{Case, Node, Placement, Set, Signature, Step, TensorId};
 use crate::ops::{Draw, Fill, Operator, Scale, Style};
 use crate::oracle::{Forecast, Values};
 use crate::support::rng::Rng;
@@ -64,7 +64,8 @@ impl<'a> Draft<'a> {
                     let style =
                         if is_plain { Style::plain(rng, scale) } else { Style::any(rng, scale) };
                     let dtypes = Operator::of(operator).dtypes.iter();
-                    let dtypes: Few<_> = dtypes.map(|it| (weight(it, form, scale), it)).collect();
+                    let dtypes: Few<_> =
+                        dtypes.map(|it| (weight(operator, it, form, scale), it)).collect();
                     let placements =
                         &PLACEMENTS[..if form == Form::Invalid { 1 } else { PLACEMENTS.len() }];
                     (style, rng.weighted(&dtypes), rng.weighted(placements))
@@ -88,7 +89,7 @@ impl<'a> Draft<'a> {
             }
             kept = (attempt % ALIKE_ATTEMPTS != 0).then_some((style, dtype, placement));
             if attempt % ATTEMPTS_AT_SCALE == 0 {
-                scale = scale.smaller();
+                scale = scale.smaller().max(Operator::of(operator).least_scale);
             }
         }
         panic!("the generator of {} gives no valid call", operator.name)
@@ -175,6 +176,7 @@ impl<'a> Draft<'a> {
         );
         let Ok(notes) = fitted else { return false };
         let is_small = self.scale == Scale::Small;
+        let is_defined = self.case.nodes[position].operator.set == Set::Defined;
         let may_share = self.is_graph && !self.case.nodes[position].operator.is_primitive();
         let mut usable = Few::new();
         for (number, &id) in self.case.nodes[position].results.iter().enumerate() {
@@ -194,8 +196,9 @@ impl<'a> Draft<'a> {
             let is_undecided =
                 |at: &usize| value.data.get(*at).is_undecided(part_dtype(value.dtype));
             let (count, undecided) = (sample.len(), sample.filter(is_undecided).count());
-            // A large case costs too much to say little.
+            // A large case costs too much to say little. Of a user's operator, the user must hear that it does.
             if !is_small
+                && !is_defined
                 && number == 0
                 && 2 * undecided > count
                 && !notes.wants_witness
@@ -215,8 +218,10 @@ impl<'a> Draft<'a> {
 }
 
 /// `f32` matters most. Graphs and large cases are mostly made of it, as models are.
-fn weight(dtype: DType, form: Form, scale: Scale) -> usize {
+fn weight(operator: &Signature, dtype: DType, form: Form, scale: Scale) -> usize {
     match dtype {
+        // The user chose each of them.
+        _ if operator.set == Set::Defined => 1,
         DType::F32 if form == Form::Graph || scale > Scale::Small => 40,
         DType::F16 | DType::BF16 if scale > Scale::Small => 7,
         DType::F32 => 8,

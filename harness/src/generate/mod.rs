@@ -14,7 +14,7 @@ pub use mix::{Mix, Quantizer, Variant};
 use variation::Base;
 
 use crate::case::{Case, Role, Set, Signature};
-use crate::ops::{Operators, Scale};
+use crate::ops::{Operator, Operators, Scale};
 use crate::oracle::Problem;
 use crate::support::rng::Rng;
 use crate::support::text::suggestion;
@@ -152,7 +152,7 @@ impl Suite {
     pub fn chosen(globs: &[String]) -> Result<Vec<&'static Signature>, String> {
         let mut operators: Vec<_> = Operators::table()
             .iter()
-            .filter(|it| globs.is_empty() && it.set == Set::Portable)
+            .filter(|it| globs.is_empty() && matches!(it.set, Set::Portable | Set::Defined))
             .collect();
         for glob in globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()) {
             operators.extend(Self::matching(glob)?);
@@ -253,7 +253,7 @@ impl Suite {
             point -= share;
             point < 0.0
         });
-        found.map_or(Scale::Small, |&(_, scale)| scale)
+        found.map_or(Scale::Small, |&(_, scale)| scale).max(Operator::of(operator).least_scale)
     }
 
     /// Whether the case has its place whatever other operators were chosen, and in every kind of run.
@@ -321,7 +321,7 @@ impl Suite {
 
     /// The indices from 0 up whose cases are small, for those who want only examples.
     pub fn small_indices(&self) -> impl Iterator<Item = u64> {
-        (0..).filter(|&index| self.scale(index) == Scale::Small)
+        (0..).filter(|&index| self.scale(index) == Operator::of(self.place(index).0).least_scale)
     }
 
     fn any(&self, index: u64, allows: fn(Form) -> bool) -> Problem {

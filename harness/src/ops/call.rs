@@ -54,6 +54,8 @@ pub struct Notes {
     pub dispute: Option<&'static str>,
     /// Only the result's dtype and shape are specified.
     pub unspecified: bool,
+    /// Its ranges are too wide for a pass to mean much.
+    pub is_vague: bool,
     /// What it costs beyond a pass over its tensors, in multiplications of a matrix product.
     pub work: usize,
 }
@@ -66,11 +68,17 @@ pub struct Context {
     pub element_limit: usize,
     /// So is a call of more [work](Notes::work).
     pub work_limit: usize,
+    /// The call is one step of a fused kernel, which may move factors into its sums.
+    pub is_fused: bool,
 }
 
 impl Context {
-    pub const STRICT: Self =
-        Self { numerics: Numerics::STRICT, element_limit: MAX_ELEMENTS, work_limit: usize::MAX };
+    pub const STRICT: Self = Self {
+        numerics: Numerics::STRICT,
+        element_limit: MAX_ELEMENTS,
+        work_limit: usize::MAX,
+        is_fused: false,
+    };
 }
 
 /// The arguments have the kinds that the signature names, so reading one as another kind is a bug.
@@ -291,7 +299,8 @@ pub fn dim_mask(dims: &[i64], rank: usize) -> Checked<Vec<bool>> {
 
 impl Call<'_> {
     pub fn arith(&self, dtype: DType) -> Arith {
-        Arith::new(dtype, self.context.numerics)
+        let Context { numerics, is_fused, .. } = self.context;
+        Arith::new(dtype, Numerics { inexact_sums: numerics.inexact_sums || is_fused, ..numerics })
     }
 
     pub fn affordable(&self, shape: &[usize]) -> Checked<()> {

@@ -117,6 +117,10 @@ impl Style {
         Self { class: rng.weighted(if self.is_large() { SHARP_CLASSES } else { CLASSES }), ..self }
     }
 
+    pub fn scale(&self) -> Scale {
+        self.scale
+    }
+
     pub fn is_large(&self) -> bool {
         matches!(self.sizes, Sizes::Large(_))
     }

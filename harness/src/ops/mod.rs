@@ -41,9 +41,10 @@ pub use draw::{Draw, Operand, Style};
 pub use elementwise::promote;
 pub use fill::{CLASSES, EDGES, Fill};
 pub use scale::Scale;
-pub use table::{Operator, Operators};
+pub use table::{Further, Operator, Operators};
 
 use crate::case::Arg;
+use crate::tensor::Shape;
 use crate::tensor::dtype::DTypes;
 
 /// How to make calls of one operator, and what they may give.
@@ -53,6 +54,16 @@ pub trait Definition: Send + Sync {
 
     /// Gives what each result may hold, then each buffer that the call changes.
     fn accept(&self, call: &Call) -> Answer;
+
+    /// Smaller shapes for a call's operands, where they must agree in ways that a shrinker cannot guess.
+    fn smaller_shapes(&self, _shapes: &[Shape]) -> Vec<Vec<Shape>> {
+        Vec::new()
+    }
+
+    /// What has kept it from drawing or judging calls that it should have.
+    fn fault(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A built-in operator, as its family lists it.

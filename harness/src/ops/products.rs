@@ -351,6 +351,10 @@ impl Pairs<'_> {
                         });
                         Dot::Real(sum)
                     }
+                    Dot::Real(mut sum) if self.c.context.is_fused => {
+                        sum.add(Bound::ANY);
+                        Dot::Real(sum)
+                    }
                     _ => {
                         left_over.push((first + j, top + i));
                         continue;

@@ -13,7 +13,7 @@ use super::reduce::{
 };
 use super::unary::one;
 use super::{Entry, args, op};
-use crate::bound::{Accepted, Cell};
+use crate::bound::{Accepted, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, NUMBERS, REAL};
 use crate::tensor::{Elements, Few, Number, element_count};
@@ -171,6 +171,23 @@ fn rising(a: Number, b: Number) -> Ordering {
     }
 }
 
+/// For each rank, its value, and its position if no other range overlaps that one.
+fn rank_ranges(lane: &[Cell], is_falling: bool) -> Option<Vec<(Cell, Cell)>> {
+    let signed = |value: Bound| if is_falling { value.neg() } else { value };
+    let mut ranges: Vec<_> = lane.iter().map(|cell| signed(cell.real())).zip(0..).collect();
+    ranges.iter().all(|(range, _)| !range.nan).then_some(())?;
+    ranges.sort_by(|a, b| a.0.lo.total_cmp(&b.0.lo));
+    let mut highs: Vec<_> = ranges.iter().map(|(range, _)| range.hi).collect();
+    highs.sort_by(f64::total_cmp);
+    let is_apart =
+        |rank: usize| rank == 0 || ranges.get(rank).is_none_or(|next| highs[rank - 1] < next.0.lo);
+    let ranked = ranges.iter().enumerate().map(|(rank, &(range, place))| {
+        let place = (is_apart(rank) && is_apart(rank + 1)).then_some::<i64>(place);
+        (signed(Bound::range(range.lo, highs[rank])).into(), place.into())
+    });
+    Some(ranked.collect())
+}
+
 fn topk(c: &Call) -> Answer {
     let (x, k, is_sorted) = (c.tensor(0), size(c.int(1))?, c.flag(4));
     let lanes = Lanes::along(x, dim(c.int(2), x.rank())?);
@@ -179,7 +196,17 @@ fn topk(c: &Call) -> Answer {
     let result_len = element_count(&x.shape) / lanes.len.max(1) * k;
     let mut values = vec![Cell::Any; result_len];
     let indices = lanes.rewrite(DType::I64, k, |lane, positions| {
-        let Some(numbers) = known(lane) else { return Few::from_elem(Cell::Any, k) };
+        let Some(numbers) = known(lane) else {
+            let is_ranked = c.context.is_fused && (is_sorted || k == 1);
+            let Some(ranked) = is_ranked.then(|| rank_ranges(lane, c.flag(3))).flatten() else {
+                return Few::from_elem(Cell::Any, k);
+            };
+            positions
+                .iter()
+                .zip(&ranked)
+                .for_each(|(&position, (value, _))| values[position] = *value);
+            return ranked.into_iter().take(k).map(|(_, place)| place).collect();
+        };
         let order = |a: &usize, b: &usize| {
             if c.flag(3) {
                 rising(numbers[*b], numbers[*a])

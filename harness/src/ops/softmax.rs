@@ -1,10 +1,10 @@
 //! Softmax and its logarithm.
 
-use super::call::{Answer, Call, defined, dim};
+use super::call::{Answer, Call, Context, defined, dim};
 use super::lanes::Lanes;
 use super::reduce::{along_dim, reals};
 use super::{Entry, args, op};
-use crate::bound::{Arith, Bound, Cell, Numerics, Totals};
+use crate::bound::{Arith, Bound, Cell, Numerics, Totals, relative};
 use crate::tensor::Few;
 use crate::tensor::dtype::{DType, FLOATS};
 use crate::tensor::float::F64;
@@ -27,7 +27,12 @@ fn softmax(c: &Call, logarithmic: bool) -> Answer {
     );
     let is_quick = lanes.len >= LONG && m.numerics == Numerics::STRICT;
     Ok(vec![lanes.rewrite(x.dtype, lanes.len, |lane, _| {
-        let quickly = is_quick.then(|| at_once(m, lane, logarithmic)).flatten();
+        let quickly = match c.context {
+            Context { is_fused: true, numerics: Numerics::STRICT, .. } => {
+                over_ranges(m, lane, logarithmic)
+            }
+            _ => is_quick.then(|| at_once(m, lane, logarithmic)).flatten(),
+        };
         quickly.map_or_else(|| step_by_step(m, lane, logarithmic), Few::from_vec)
     })])
 }
@@ -106,6 +111,51 @@ fn at_once(m: Arith, lane: &[Cell], logarithmic: bool) -> Option<Vec<Cell>> {
     let further = 2.0 * rounding + 4.0 * ulp * logarithm.magnitude();
     let (least, most) = (libm::exp(-logarithm.hi - further), libm::exp(further - logarithm.lo));
     Some(powers.iter().map(|[lo, hi]| with_underflow(lo * least, hi * most).into()).collect())
+}
+
+/// For the scores of a fused kernel, which are ranges. An element is least where it alone is low, and the others high.
+///
+/// Step by step, an element's range would count three times more: in the maximum, and on both sides of the quotient.
+fn over_ranges(m: Arith, lane: &[Cell], logarithmic: bool) -> Option<Vec<Cell>> {
+    let roundoff = m.working.roundoff();
+    // A kernel may scale the scores and their maximum apart, and subtract after that.
+    let scores: Vec<_> = reals(lane).map(|score| relative(score, 4.0 * roundoff)).collect();
+    let top = scores.iter().map(|score| score.hi).reduce(f64::max).filter(|top| top.is_finite())?;
+    if scores.iter().any(|score| score.nan)
+        || scores.iter().all(|score| score.lo == f64::NEG_INFINITY)
+    {
+        return None;
+    }
+    let storage = if m.storage == m.working { 0.0 } else { m.storage.roundoff() };
+    // The exponents, with the errors of the subtraction and of the exponential.
+    let moved = |end: f64, sign: f64| {
+        (end - top) * (1.0 - sign * (6.0 * roundoff + storage)) + sign * (12.0 * roundoff + storage)
+    };
+    let exponents: Vec<_> =
+        scores.iter().map(|it| [moved(it.lo, -1.0), moved(it.hi, 1.0)]).collect();
+    let powers: Vec<_> = exponents.iter().map(|ends| ends.map(f64::exp)).collect();
+    let [least, most] = [0, 1].map(|end| powers.iter().map(|it| it[end]).sum::<f64>());
+    let terms = lane.len() as f64;
+    let (error, own_error) = ((terms + 16.0) * roundoff + 2.0 * storage, terms * F64.roundoff());
+    let tiny =
+        2.0 * m.working.min_normal() + if storage > 0.0 { m.storage.min_subnormal() } else { 0.0 };
+    let results = exponents.iter().zip(&powers).map(|(&[low, high], &[lo, hi])| {
+        let largest_total = lo + (most - hi) + own_error * most;
+        let least_total = hi + (least - lo - own_error * least).max(0.0);
+        if logarithmic {
+            let spread =
+                error + (8.0 * roundoff + storage) * terms.ln() + 4.0 * roundoff * top.abs();
+            let highest =
+                if least_total > 0.0 { (high - least_total.ln()).min(0.0) } else { high.max(0.0) };
+            return Bound::range(low - largest_total.ln() - spread, highest + spread).into();
+        }
+        let highest =
+            if least_total > 0.0 { hi / least_total } else { f64::from(high.is_finite()) };
+        let tiny = if high.is_finite() { tiny } else { 0.0 };
+        let lowest = (lo / largest_total * (1.0 - error) - tiny).max(0.0);
+        Bound::range(lowest, highest * (1.0 + error + error * error) + tiny).into()
+    });
+    Some(results.collect())
 }
 
 #[cfg(test)]

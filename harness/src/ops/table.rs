@@ -1,9 +1,9 @@
 //! The table of operators.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
-use super::{Definition, FAMILIES};
+use super::{Definition, FAMILIES, Scale};
 use crate::case::{Set, Signature};
 use crate::support::text::suggestion;
 use crate::tensor::dtype::DTypes;
@@ -15,7 +15,21 @@ pub struct Operator {
     pub definition: Box<dyn Definition>,
     /// The same for operators that do like work, such as reductions. Their kernels tend to share code.
     pub family: usize,
+    /// No call of it is of a smaller scale.
+    pub least_scale: Scale,
 }
+
+/// An operator of the user's.
+pub struct Further {
+    /// As a line of `signatures.txt`.
+    pub signature: String,
+    pub dtypes: DTypes,
+    pub least_scale: Scale,
+    pub definition: Box<dyn Definition>,
+}
+
+/// The built-in operators at their usual indices, and then the user's.
+static EXTENDED: OnceLock<Operators> = OnceLock::new();
 
 impl Operator {
     pub fn of(signature: &Signature) -> &'static Self {
@@ -34,7 +48,20 @@ impl Operators {
     /// Those that this process knows.
     pub fn table() -> &'static Self {
         static TABLE: LazyLock<Operators> = LazyLock::new(Operators::built_in);
-        &TABLE
+        EXTENDED.get().unwrap_or_else(|| &TABLE)
+    }
+
+    /// Adds the user's operators. A process can do that once.
+    pub fn extend(further: Vec<Further>) -> Result<(), String> {
+        let mut operators = Self::built_in();
+        for Further { signature, dtypes, least_scale, definition } in further {
+            let (line, family) = (&*signature.leak(), operators.len());
+            let signature = operators.declare(line, Set::Defined).ok_or_else(|| {
+                format!("there is an operator {} already", line.split(' ').next().unwrap_or(line))
+            })?;
+            operators.add(Operator { signature, dtypes, definition, family, least_scale });
+        }
+        EXTENDED.set(operators).map_err(|_| "a process can define operators only once".into())
     }
 
     fn built_in() -> Self {
@@ -59,6 +86,7 @@ impl Operators {
                 dtypes: entry.dtypes,
                 definition: Box::new(entry),
                 family,
+                least_scale: Scale::Small,
             });
         }
         assert!(entries.is_empty(), "these have no signature: {:?}", entries.keys());
@@ -68,7 +96,8 @@ impl Operators {
     /// The signature of the next operator to be added; `None` if the line is bad or its name is taken.
     fn declare(&self, line: &'static str, set: Set) -> Option<&'static Signature> {
         let mut signature = Signature::parse(line, set, self.len())?;
-        if self.by_name.contains_key(signature.short_name) {
+        // A later release might take the short name of a user's operator.
+        if set == Set::Defined || self.by_name.contains_key(signature.short_name) {
             signature.short_name = signature.name;
         }
         self.named(signature.name).is_none().then(|| &*Box::leak(signature.into()))
@@ -100,7 +129,14 @@ impl Operators {
     /// The same, with the nearest name in place of none, worded for the end of a message.
     pub fn find(&self, name: &str) -> Result<&'static Signature, String> {
         let names = self.iter().map(|it| it.short_name);
-        self.named(name).ok_or_else(|| suggestion(name.trim_start_matches("aten::"), names))
+        let is_foreign =
+            |space: &str| !self.iter().any(|it| it.name.split("::").next() == Some(space));
+        self.named(name).ok_or_else(|| match name.split_once("::") {
+            Some((space, _)) if is_foreign(space) => {
+                "; --define names the file of your own operators".into()
+            }
+            _ => suggestion(name.trim_start_matches("aten::"), names),
+        })
     }
 }
 
@@ -129,6 +165,7 @@ mod tests {
             dtypes: entry.dtypes,
             definition: Box::new(entry),
             family: 0,
+            least_scale: Scale::Small,
         });
         assert_eq!(operators.named("add.out").unwrap().name, "aten::add.out");
         assert_eq!(operators.named(signature.short_name).unwrap().name, "other::add.out");

@@ -28,6 +28,8 @@ pub struct Forecast {
     pub wants_witness: bool,
     /// Only the dtypes and shapes of the results are specified.
     pub unspecified: bool,
+    /// The ranges of some call are too wide for a pass to mean much.
+    pub is_vague: bool,
     /// How PyTorch itself is known to get a call like one of these wrong.
     pub dispute: Option<&'static str>,
     /// That of all its calls, as [`Notes::work`] counts it.
@@ -286,6 +288,7 @@ impl Forecast {
         node.written().zip(written).for_each(|(id, value)| values[id] = Some(value));
         self.wants_witness |= notes.wants_witness;
         self.unspecified |= notes.unspecified;
+        self.is_vague |= notes.is_vague;
         self.work = self.work.saturating_add(notes.work);
         self.dispute = self.dispute.or(notes.dispute);
     }

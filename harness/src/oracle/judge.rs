@@ -86,7 +86,7 @@ fn judge_beside(
     }
     if let Some(verdict) = mild {
         verdict
-    } else if 2 * judge.undecided > judge.elements && !forecast.unspecified {
+    } else if forecast.is_vague || (2 * judge.undecided > judge.elements && !forecast.unspecified) {
         Verdict::Undecided
     } else {
         Verdict::Pass

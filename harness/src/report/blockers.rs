@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Report;
+use crate::case::Set;
 use crate::expect::Expectations;
 use crate::expect::record::RunKey;
 use crate::findings::Standing;
@@ -13,6 +14,8 @@ use crate::support::share::Share;
 
 /// One shard may have no judged case of an operator by chance, unless it has this many.
 const TELLING_CASES: u64 = 200;
+/// In a short run, the undecided cases may outnumber the judged ones by this many by chance.
+const FEW_UNDECIDED: u64 = 8;
 
 /// What the expectation file asks of an operator's coverage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -118,12 +121,29 @@ impl Report {
         self.unjudged.get(operator).map_or("the run had too few cases", |reason| &reason.why)
     }
 
+    /// A user's reference may be so sensitive to rounding that its ranges hold nearly any answer.
+    fn vagueness(&self) -> Option<String> {
+        let is_defined =
+            |name: &str| Operators::table().named(name).is_some_and(|it| it.set == Set::Defined);
+        let mut rows = self.dtypes.iter().filter(|(operator, _)| is_defined(operator));
+        rows.find_map(|(operator, row)| {
+            let mut tiles = row.iter().map(|(dtype, tile)| (dtype, tile.counts.undecided, tile.counts.judged().count));
+            let (dtype, undecided, judged) = tiles.find(|&(_, undecided, judged)| undecided > judged + FEW_UNDECIDED)?;
+            Some(format!(
+                "too little was decided: in {undecided} of {} cases of {operator} in {dtype}, the reference's own rounding \
+                 allows nearly any answer. Have it compute in f32, or narrow the ranges of its inputs",
+                undecided + judged
+            ))
+        })
+    }
+
     pub fn incompleteness(&self) -> Option<Blocker> {
         let Counts { unsupported, undecided, .. } = self.counts;
+        let vagueness = self.vagueness();
         let headline = match &self.stopped {
             Some(why) => format!("the run did not finish: {why}"),
             None if self.interrupted => "the run was interrupted".into(),
-            None if self.counts.judged().count > 0 => return None,
+            None if self.counts.judged().count > 0 || vagueness.is_some() => vagueness?,
             None if self.counts.total() == 0 => {
                 "nothing was checked: the backend has none of the operators, or none in its scope"
                     .into()

@@ -29,24 +29,15 @@ impl Report {
         let (mut taken, mut written) = (HashSet::new(), Ok(()));
         let (reaches, setting) = (exporter.reaches(&findings), OnceCell::new());
         for (finding, reach) in findings.iter().zip(reaches) {
-            let (operator, failing) = (finding.operator(), &finding.failing);
-            let label = finding.condition.label(operator);
-            let stem = slug(&format!("{} {} {label}", operator.short_name, finding.symptom()));
+            let failing = &finding.failing;
+            let stem = stem(finding);
             let names =
                 [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
             let is_free = |path: &PathBuf| {
                 taken.insert(path.clone()) && folder::is_replaceable(path, &folder::OF_FINDING)
             };
             let path = names.map(|name| out.join(name)).find(is_free).unwrap_or_default();
-            let (name, failure) = (operator.name.into(), failing.failure.clone());
-            let mut entry = Entry {
-                condition: finding.condition.text(operator),
-                cases: finding.cases,
-                shrunk: finding.is_shrunk,
-                manner: finding.manner,
-                origin: finding.origin.clone(),
-                ..Entry::stored(backend, &path, name, failure, Some((failing, reach.clone())))
-            };
+            let mut entry = Entry::found(backend, &path, finding, reach.clone());
             let comment = format!(
                 "{} on {}\nWhen: {}",
                 entry.headline(),
@@ -82,6 +73,12 @@ fn write_folder(
     contents.extend(script::constants(case)?.map(|bytes| (folder::CONSTANTS, bytes)));
     contents.extend(script.map(|script| (folder::SCRIPT, script.into())));
     files::write_folder(path, &contents, &folder::OF_FINDING)
+}
+
+/// What a finding's folder or fixture is called, unless that is taken.
+pub fn stem(finding: &Finding) -> String {
+    let (operator, symptom) = (finding.operator(), finding.symptom());
+    slug(&format!("{} {symptom} {}", operator.short_name, finding.condition.label(operator)))
 }
 
 /// A short file name made of a text's letters and digits.

@@ -21,19 +21,21 @@ use std::path::Path;
 
 use anyhow::Result;
 pub use compare::Comparison;
+pub use folders::stem;
 
 pub use blockers::{Kind, Required};
 use serde::{Deserialize, Serialize};
 
 use values::Values;
 
-use crate::backend::Target;
+use crate::backend::{Target, Tools, digest};
 use crate::bound::Numerics;
+use crate::define;
 use crate::expect::Expectations;
 use crate::expect::record::RunKey;
-use crate::findings::{Exportable, Group, KnownEntry, Reach, Sketch, group};
+use crate::findings::{Exportable, Finding, Group, KnownEntry, Reach, Sketch, group};
 use crate::generate::GENERATORS;
-use crate::ops::Operators;
+use crate::ops::{Operator, Operators};
 use crate::oracle::{Failing, Failure, Manner, Symptom, fixture};
 use crate::run::{Counts, Coverage, Results, Run, Shard, Tile, USUAL_CASES, Unjudged};
 
@@ -181,6 +183,25 @@ impl Entry {
         }
     }
 
+    /// For a finding that is kept at `path`.
+    pub fn found(backend: &Target, path: &Path, finding: &Finding, reach: Reach) -> Self {
+        let (operator, failing) = (finding.operator(), &finding.failing);
+        Self {
+            condition: finding.condition.text(operator),
+            cases: finding.cases,
+            shrunk: finding.is_shrunk,
+            manner: finding.manner,
+            origin: finding.origin.clone(),
+            ..Self::stored(
+                backend,
+                path,
+                operator.name.into(),
+                failing.failure.clone(),
+                Some((failing, reach)),
+            )
+        }
+    }
+
     fn is_by_chance(&self) -> bool {
         self.symptom == Symptom::Flaky
             || Operators::table().named(&self.operator).is_some_and(|it| it.is_random)
@@ -222,25 +243,30 @@ impl Entry {
 
 fn rerun_command(backend: &Target, path: &Path) -> String {
     let quote = |text: &str| shlex::try_quote(text).map_or_else(|_| text.to_owned(), Into::into);
-    let python = backend
-        .python
-        .as_ref()
-        .map(|python| format!(" --python {}", quote(&python.to_string_lossy())));
-    // The file's profile is part of the verdict.
     let Expectations { path: file, profile, .. } = &*backend.expectations;
-    let expect = (file.as_ref().filter(|_| *profile != backend.capabilities.numerics))
-        .map(|file| format!(" --expect {}", quote(&file.to_string_lossy())));
+    let Tools { python, libraries, executorch, .. } = &backend.tools;
+    let uses_python = backend.capabilities.uses_python || !define::files().is_empty();
+    let options = [
+        ("python", python.as_slice(), uses_python),
+        // The file's profile is part of the verdict.
+        ("expect", file.as_slice(), *profile != backend.capabilities.numerics),
+        ("define", define::files(), true),
+        ("load", libraries, true),
+        ("executorch", executorch.as_slice(), true),
+    ];
+    let options = options.into_iter().filter(|it| it.2).flat_map(|(option, paths, _)| {
+        paths.iter().map(move |path| format!(" --{option} {}", quote(&path.to_string_lossy())))
+    });
     let path = if path.as_os_str().as_encoded_bytes().starts_with(b"-") {
         Path::new(".").join(path)
     } else {
         path.into()
     };
     format!(
-        "opgauge check {} --backend {}{}{}",
+        "opgauge check {} --backend {}{}",
         quote(&path.to_string_lossy()),
         quote(&backend.name),
-        python.unwrap_or_default(),
-        expect.unwrap_or_default()
+        options.collect::<String>()
     )
 }
 
@@ -268,7 +294,7 @@ impl Report {
             unjudged: BTreeMap::new(),
             required: BTreeMap::new(),
             digests: Digests {
-                backend: backend.digest.clone(),
+                backend: backend.digest.clone() + &digest::of(define::files()),
                 scope: format!("{:016x}", backend.expectations.scope.digest()),
                 expectations: backend.expectations.digest(),
                 harness: format!("{}-{GENERATORS:016x}", env!("CARGO_PKG_VERSION")),
@@ -304,7 +330,8 @@ impl Report {
         report.short_of = results.is_thin.then_some(USUAL_CASES);
         report.backend_seconds = results.waited.as_secs_f64();
         report.known = results.known.clone();
-        report.stopped = results.lost.as_ref().map(|error| format!("{error:#}"));
+        let fault = || suite.operators.iter().find_map(|it| Operator::of(it).definition.fault());
+        report.stopped = results.lost.as_ref().map(|error| format!("{error:#}")).or_else(fault);
         let key = report.cases.map(|cases| RunKey::new(suite, expectations, cases));
         for operator in &suite.operators {
             report.count(operator.name, Counts::default());

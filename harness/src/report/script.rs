@@ -43,7 +43,7 @@ const LIBRARIES: [(&str, &str, &str); 2] = [
 fn is_in_pytorch(node: &Node) -> bool {
     match node.operator.set {
         Set::Quantized => node.operator.stage.is_some(),
-        Set::Primitives | Set::Llm => false,
+        Set::Primitives | Set::Llm | Set::Defined => false,
         Set::Portable | Set::Optimized | Set::Layers => true,
     }
 }
@@ -57,7 +57,7 @@ pub fn of_failure(failing: &Failing, backend: &Spec, comment: &str) -> Option<St
         (Spec::ExecuTorch, Some(export)) => through_exporter(case, export),
         (Spec::ExecuTorch, None) => ON_EXECUTORCH.into(),
         (Spec::Xnnpack, _) => ON_XNNPACK.into(),
-        (Spec::Torch, _) if !case.expects_error() => {
+        (Spec::Torch(None), _) if !case.expects_error() => {
             return Some(text + "actual = expected\n" + &script_check::of(failing));
         }
         _ => return Some(text + script_check::NO_BACKEND),

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::Budget;
 use crate::backend::{Spec, Target};
+use crate::case::Set;
 use crate::generate::{GRAPH_SHARE, Quantizer, Suite};
 
 /// An export takes as long as ten thousand other cases, and one that fails takes ten more.
@@ -38,14 +39,18 @@ pub fn fit_mix(suite: &mut Suite, backend: &Target, budget: Budget, jobs: usize)
     match backend.spec {
         _ if backend.has_quantizer(jobs)? => mix.quantizer = Some(Quantizer::Backends),
         Spec::Xnnpack => mix.quantizer = Some(Quantizer::BuiltIn),
+        Spec::ExecuTorch if suite.operators.iter().all(|it| it.set == Set::Defined) => {}
         Spec::ExecuTorch if mix.only_models => mix.exported = 1.0,
+        // A build of the user's needs no wheel, and so may have no exporter.
+        Spec::ExecuTorch if backend.tools.executorch.is_some() => {}
         Spec::ExecuTorch => mix.exported = exported_share(budget) / GRAPH_SHARE,
         _ => {}
     }
     if mix.exported > 0.0 {
         let runner = backend.start()?;
         // The exporter is known to replace the others.
-        let kept = suite.operators.iter().copied().filter(|it| !it.is_rewritten);
+        let kept =
+            suite.operators.iter().copied().filter(|it| !it.is_rewritten && it.set != Set::Defined);
         mix.lacking = kept.filter(|it| !runner.description().has(it.name)).collect();
     }
     Ok(())

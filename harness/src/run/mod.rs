@@ -50,6 +50,11 @@ const LEAST_SHRINKING: Duration = Duration::from_secs(10);
 pub const USUAL_CASES: u64 = 2000;
 pub const USUAL_TIME: Duration = Duration::from_secs(30);
 const USUAL_SHRINKING: Duration = Duration::from_secs(25);
+/// For a brief run: its time, the failures that are enough to shrink from, and the time for that.
+const BRIEF_TIME: Duration = Duration::from_secs(10);
+const BRIEF_FAILURES: u64 = 32;
+const BRIEF_SHRINKING: Duration = Duration::from_secs(15);
+
 /// One may take a fifth of a gigabyte, however many workers there are.
 static HUGE_CASES: Gate = Gate::new(3);
 
@@ -60,6 +65,12 @@ pub enum Budget<'a> {
     /// Over all the operators that the backend has. Those out of its scope do not count.
     Cases(u64),
     Time(Duration),
+    /// For a test that someone waits for: it ends soon after something has failed. If it is slow, it may end
+    /// once it has had `least` cases.
+    Brief {
+        cases: u64,
+        least: u64,
+    },
     /// The cases with these indices, which are sorted.
     Listed(&'a [u64]),
 }
@@ -68,7 +79,9 @@ impl Budget<'_> {
     /// How many of the allowed jobs would have anything to do.
     pub fn jobs(self, allowed: usize) -> usize {
         let cases = match self {
-            Self::Cases(cases) => usize::try_from(cases).unwrap_or(usize::MAX),
+            Self::Cases(cases) | Self::Brief { cases, .. } => {
+                usize::try_from(cases).unwrap_or(usize::MAX)
+            }
             Self::Listed(indices) => indices.len(),
             Self::Time(_) | Self::Usual => usize::MAX,
         };
@@ -216,9 +229,10 @@ impl<'a> Run<'a> {
             version: checkers[0].runner.description().version.clone(),
             coverage,
             // Some shards may finish where others do not.
-            cases: self.cases(&roster).filter(|_| {
-                matches!(self.budget, Budget::Cases(_))
-                    || (self.shard.of == 1 && !is_thin && !self.seeks_delegated())
+            cases: self.cases(&roster).filter(|_| match self.budget {
+                Budget::Cases(_) => true,
+                Budget::Brief { .. } => false,
+                _ => self.shard.of == 1 && !is_thin && !self.seeks_delegated(),
             }),
             roster,
             is_thin,
@@ -297,7 +311,7 @@ impl<'a> Run<'a> {
     fn cases(&self, roster: &Roster) -> Option<u64> {
         match self.budget {
             Budget::Usual => Some(USUAL_CASES * roster.present.len() as u64),
-            Budget::Cases(cases) => Some(cases),
+            Budget::Cases(cases) | Budget::Brief { cases, .. } => Some(cases),
             Budget::Time(_) | Budget::Listed(_) => None,
         }
     }
@@ -455,6 +469,12 @@ impl<'a> Run<'a> {
             || (index >= shared.end && !self.seeks_delegated())
             || match self.budget {
                 Budget::Cases(_) | Budget::Listed(_) => false,
+                Budget::Brief { least, .. } => {
+                    let (cases, failures) =
+                        (shared.cases.load(Relaxed), shared.failures.load(Relaxed));
+                    let may_end = failures > 0 || cases >= least;
+                    failures >= BRIEF_FAILURES || (may_end && shared.start.elapsed() >= BRIEF_TIME)
+                }
                 Budget::Usual => {
                     let is_late = shared.start.elapsed() >= USUAL_TIME;
                     shared.is_thin.fetch_or(is_late, Relaxed) || is_late
@@ -478,7 +498,9 @@ impl<'a> Run<'a> {
 
     fn show_progress(&self, cases: u64, shared: &Shared) {
         let (done, total) = match self.budget {
-            Budget::Cases(all) => (self.shard.index(cases).min(all), all),
+            Budget::Cases(all) | Budget::Brief { cases: all, .. } => {
+                (self.shard.index(cases).min(all), all)
+            }
             Budget::Usual => {
                 let all = USUAL_CASES * shared.roster.present.len() as u64;
                 let by_time = all as f64 * shared.start.elapsed().div_duration_f64(USUAL_TIME);
@@ -508,6 +530,7 @@ impl<'a> Run<'a> {
                 Some((start + USUAL_TIME).max(Instant::now()) + USUAL_SHRINKING)
             }
             Budget::Usual | Budget::Cases(_) | Budget::Listed(_) => None,
+            Budget::Brief { .. } => Some(Instant::now() + BRIEF_SHRINKING),
             Budget::Time(time) => Some((start + time).max(Instant::now() + LEAST_SHRINKING)),
         };
 

@@ -2,7 +2,9 @@
 
 pub mod convert;
 pub mod fuzz;
+pub mod kernel;
 pub mod locate;
 pub mod profile;
 pub mod scaffold;
 pub mod serve;
+pub mod subject;

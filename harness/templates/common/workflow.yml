@@ -18,19 +18,17 @@ jobs:
 {% if route == "rust" %}
       - run: cargo install --locked cargo-nextest
 {% endif %}
-{% if vendors %}
-      - run: cargo install --locked --path vendor/opgauge
-{% else %}
-      - run: cargo install --locked --version {{ version }} opgauge
-{% endif %}
-{% if route == "delegate" %}
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+{% if vendors %}
+      - run: pip install ./vendor/opgauge
+{% else %}
+      - run: pip install opgauge=={{ version }}
 {% endif %}
-{% if build %}
-      - run: {{ build }}
-{% endif %}
+{% for command in build %}
+      - run: {{ command }}
+{% endfor %}
 {% for check in checks %}
       - run: {{ check }}
 {% endfor %}

@@ -113,6 +113,10 @@ pub enum Cause {
     DelegateMissing = 2,
     /// `HL_TRACE_FILE` could not be written, which is no fault of a kernel's.
     TraceFileLost = 3,
+    /// The kernel wrote to an input, or beside one.
+    InputChanged = 4,
+    /// The kernel gave two answers for the same inputs.
+    Varied = 5,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -350,6 +354,8 @@ impl Reply {
                 (reply_tag::CAUSE, [1]) => reply.cause = Some(Cause::LoweringFailed),
                 (reply_tag::CAUSE, [2]) => reply.cause = Some(Cause::DelegateMissing),
                 (reply_tag::CAUSE, [3]) => reply.cause = Some(Cause::TraceFileLost),
+                (reply_tag::CAUSE, [4]) => reply.cause = Some(Cause::InputChanged),
+                (reply_tag::CAUSE, [5]) => reply.cause = Some(Cause::Varied),
                 (reply_tag::BLOB, contents) => reply.blobs.push(contents.to_vec()),
                 (reply_tag::STDERR, contents) => reply.stderr = why(contents),
                 (reply_tag::SECONDS, contents) => {

@@ -30,6 +30,7 @@ from opgauge._torch import conversion
 from opgauge._torch.cases import Case, as_case
 from opgauge._torch.lift import as_graph
 from opgauge._torch.lowering import OPTIONS, Parts, innermost, lower, made_by, make_partitioner
+from opgauge._torch.recorder import names_by_overload
 from opgauge._torch.shortcuts import needs_decomposing
 from opgauge._worker import protocol as worker
 from opgauge._worker.tools import find_tools
@@ -99,7 +100,7 @@ class Batch:
             (self.convert if converts else self.lower)(group)
 
     def convert(self, cases: dict[int, Case]) -> None:
-        known = conversion.names_by_overload(self.operators)
+        known = names_by_overload(self.operators)
         try:
             fixtures = conversion.convert_cases(made_by(self.settings.quantizer), list(cases.values()), known)
         except Exception as error:

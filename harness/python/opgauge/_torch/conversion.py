@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from opgauge._torch.cases import Case, all_inputs, ancestry, outputs_by_case, side_by_side
 from opgauge._torch.module import Spellings
-from opgauge._torch.operators import overload_of
+from opgauge._torch.recorder import Recorder
 from opgauge._worker.protocol import UnsupportedError
 
 aten = torch.ops.aten
@@ -62,55 +58,8 @@ def marks_of(quantizer: Any) -> dict[str, Any]:
     return {key: value for node in calls for key, value in node.meta.get("custom", {}).items()}
 
 
-def names_by_overload(names: Iterable[str]) -> dict[Any, str]:
-    known = {}
-    for name in names:
-        with contextlib.suppress(UnsupportedError):
-            known[overload_of(name)] = name
-    return known
-
-
-def text_of(value: Any) -> str:
-    if isinstance(value, (list, tuple)):
-        return f"[{', '.join(map(text_of, value))}]"
-    if isinstance(value, torch.memory_format):
-        return "none"
-    if isinstance(value, float) and math.isnan(value):
-        return "nan"
-    return f'"{value}"' if isinstance(value, str) else str(value).removeprefix("torch.").lower()
-
-
-class Recorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
+class ConvertedRecorder(Recorder):
     """Writes the calls of a converted graph, and what those that the oracle lacks are made of."""
-
-    def __init__(self, known: dict[Any, str]) -> None:
-        super().__init__()
-        self.known = known
-        self.lines: list[str] = []
-        # By identity. The tensor is kept, so that no other takes its address.
-        self.names: dict[int, tuple[str, Any]] = {}
-
-    def declare(self, tensor: Any) -> str:
-        name = f"t{len(self.lines)}_{len(self.names)}"
-        self.names[id(tensor)] = (name, tensor)
-        return f"{name} {text_of(tensor.dtype)}{text_of(list(tensor.shape))}"
-
-    def leaf(self, keyword: str, tensor: Any) -> None:
-        self.lines.append(f"{keyword} {self.declare(tensor)} = {text_of(tensor.flatten().tolist())}")
-
-    def argument(self, value: Any) -> str:
-        if isinstance(value, (list, tuple)):
-            return f"[{', '.join(map(self.argument, value))}]"
-        if not isinstance(value, torch.Tensor):
-            return text_of(value)
-        if id(value) not in self.names:
-            self.leaf("const", value)
-        return self.names[id(value)][0]
-
-    def name_for(self, overload: Any) -> str | None:
-        base, _, variant = overload.__name__.partition(".")
-        copying = getattr(getattr(aten, base.removeprefix("_unsafe_") + "_copy", None), variant, None)
-        return self.known.get(overload) or (self.known.get(copying) if copying else None)
 
     def record(self, overload: Any, args: Any, options: dict[str, Any]) -> Any:
         result, name = overload(*args, **options), self.name_for(overload)
@@ -134,7 +83,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
                 value = torch.tensor(value, dtype=results[0].dtype)
             if value is not None or not parameter.has_default_value():
                 written.append(f"{parameter.name}={self.argument(value)}")
-        self.lines.append(f"{', '.join(map(self.declare, results))} = {name}({', '.join(written)})")
+        self.write(results, name, written)
         return result
 
     def __torch_dispatch__(self, overload: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -143,7 +92,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
 
 def fixture(converted: Any, inputs: dict[Any, Any], outputs: list[Any], known: dict[Any, str]) -> str:
     """Of the part of a converted graph that gives these outputs. `inputs` has its placeholders' values."""
-    recorder, values, needed = Recorder(known), dict(inputs), ancestry(outputs)
+    recorder, values, needed = ConvertedRecorder(known), dict(inputs), ancestry(outputs)
     for node in (node for node in converted.graph.nodes if node in needed):
         args, options = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         if node.op == "placeholder":

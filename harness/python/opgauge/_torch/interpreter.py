@@ -5,6 +5,7 @@ PyTorch decides each result's dtype and shape, so it also checks what the progra
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import torch
 
 from opgauge._formats import graph as graphs
 from opgauge._formats import pte
+from opgauge._torch.devices import DefaultDevice
 from opgauge._torch.operators import call_operator, split_slots
 from opgauge._torch.tensors import CODES, allocate, from_torch, is_passed, placed, to_torch, view
 from opgauge._worker import protocol as worker
@@ -59,30 +61,35 @@ def fits(result: Any, declared: graphs.Declared | pte.TensorSpec) -> bool:
 
 
 class GraphInterpreter:
-    def __init__(self, graph: graphs.Graph) -> None:
-        self.graph = graph
-        self.values = {
-            index: allocate(declared) for index, declared in graph.tensors.items() if declared.data is not None
-        }
+    def __init__(self, graph: graphs.Graph, device: str = "cpu") -> None:
+        self.graph, self.device = graph, device
+        self.values = {index: self.allocate(one) for index, one in graph.tensors.items() if one.data is not None}
+
+    def allocate(self, declared: graphs.Declared) -> Any:
+        return allocate(declared).to(self.device)
 
     def store(self, index: int, result: Any) -> None:
         """The next call gets a result in its declared layout; one that does not fit is kept as it is."""
         declared = self.graph.tensors[index]
         if result is None:
-            result = allocate(declared)
+            result = self.allocate(declared)
         elif isinstance(result, torch.Tensor) and fits(result, declared):
-            result = allocate(declared._replace(sizes=tuple(result.shape), data=None)).copy_(result)
+            result = (
+                allocate(declared._replace(sizes=tuple(result.shape), data=None)).copy_(result.cpu()).to(self.device)
+            )
         self.values[index] = result
 
     def execute(self, inputs: list[worker.Tensor]) -> list[worker.Tensor]:
         for index, given in zip(self.graph.inputs, inputs, strict=True):
-            self.values[index] = placed(given, self.graph.tensors[index])
+            self.values[index] = placed(given, self.graph.tensors[index], self.device)[1]
         for name, arguments, results in self.graph.calls:
             args = graphs.read(arguments, self.values)
             if function := primitive(name):
                 self.store(arguments[0].tensor if name == COPY_INDEX else results[0], function(*args))
                 continue
-            made = call_operator(name, args, self.graph.tensors[results[0]].dtype if results else None)
+            # A call with no operand makes its result there too.
+            with contextlib.nullcontext() if self.device == "cpu" else DefaultDevice(self.device):
+                made = call_operator(name, args, self.graph.tensors[results[0]].dtype if results else None)
             for index, result in zip(results, made, strict=bool(results)):
                 self.store(index, result)
         return [from_torch(self.values[index]) for index in self.graph.outputs]

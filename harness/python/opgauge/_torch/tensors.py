@@ -35,21 +35,36 @@ def to_torch(tensor: Tensor) -> Any:
     return view(bytearray(tensor.data), 0, tensor.dtype, tensor.sizes, tensor.dim_order)
 
 
-def placed(tensor: Tensor, declared: Declared) -> Any:
-    """An input, as the view that the graph asks for."""
-    dense = to_torch(tensor)
+def placed(tensor: Tensor, declared: Declared, device: str) -> tuple[Any, Any]:
+    """All of an input's memory on a device, and the input as the view of it that the graph asks for."""
+    # The copy is aligned as PyTorch's own tensors are.
+    dense = to_torch(tensor).clone()
     if declared.view is None:
-        return dense
+        memory = dense.to(device)
+        return memory, memory
     offset, strides, elements, poison = declared.view
-    whole = torch.frombuffer(bytearray([poison]) * (elements * dense.element_size()), dtype=dense.dtype)
-    return whole.as_strided(dense.shape, strides, offset).copy_(dense)
+    memory = torch.full([elements * dense.element_size()], poison, dtype=torch.uint8).view(dense.dtype)
+    memory.as_strided(dense.shape, strides, offset).copy_(dense)
+    memory = memory.to(device)
+    return memory, memory.as_strided(dense.shape, strides, offset).detach()
+
+
+def flattened(results: Any, source: str) -> list[Any]:
+    """What a function gave: a tensor, or several in tuples and lists."""
+    if isinstance(results, (list, tuple)) and results:
+        return [tensor for result in results for tensor in flattened(result, source)]
+    if not isinstance(results, torch.Tensor):
+        raise TypeError(f"{source} must give tensors, not {type(results).__name__}")
+    if results.dtype not in CODES:
+        raise TypeError(f"{source} gives {results.dtype}, which opgauge does not have")
+    return [results]
 
 
 def from_torch(value: Any) -> Tensor:
     """A tensor in row-major order; a number becomes one of rank 0."""
     if not isinstance(value, torch.Tensor):
         value = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
-    dense = value.resolve_conj().contiguous()
+    dense = value.cpu().detach().resolve_conj().resolve_neg().contiguous()
     data = ctypes.string_at(dense.data_ptr(), dense.numel() * dense.element_size()) if dense.numel() else b""
     return Tensor(CODES[dense.dtype], tuple(dense.shape), tuple(range(dense.dim())), data)
 

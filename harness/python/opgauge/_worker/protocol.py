@@ -6,6 +6,7 @@ The process that has done the slow imports only forks. Its child serves, so a cr
 from __future__ import annotations
 
 import ctypes
+import gc
 import os
 import signal
 import struct
@@ -27,10 +28,11 @@ DESCRIBE, RUN, RENEW = 1, 2, 3
 
 # Sections of a request, and of a reply.
 PROGRAM, PROGRAM_PATH, WEIGHTS, WEIGHTS_PATH, METHOD, INPUTS = range(1, 7)
-FORMAT, OWN_KERNELS = 9, 20
+POISON, FORMAT, OWN_KERNELS = 7, 9, 20
 OUTPUTS, NOT_LOADED, REFUSED, UNSUPPORTED, _MEMORY, DIED, CAUSE, BLOB = range(1, 9)
 TIMING = SECONDS = 32
-DELEGATE_MISSING = b"\x02"
+# Causes.
+DELEGATE_MISSING, INPUT_CHANGED, VARIED = 2, 4, 5
 
 # Exit codes by which the child tells its parent that it ended on purpose.
 FINISHED, RENEWED, UNPREPARED = 90, 91, 92
@@ -56,14 +58,25 @@ class Request:
     timing: tuple[int, ...] = ()
     # Whether an execution still counts if some of its calls ran on other kernels.
     may_fall_back: bool = True
+    # The byte that fresh memory should be full of.
+    poison: int | None = None
 
 
 class UnsupportedError(Exception):
     """The program is out of the backend's scope."""
 
 
-class DelegateMissingError(UnsupportedError):
-    pass
+class CausedError(Exception):
+    """A refusal with a cause that the harness acts on."""
+
+    def __init__(self, why: str, cause: int) -> None:
+        super().__init__(why)
+        self.cause = cause
+
+
+class DelegateMissingError(CausedError, UnsupportedError):
+    def __init__(self, why: str) -> None:
+        super().__init__(why, DELEGATE_MISSING)
 
 
 Execute = Callable[[list[Tensor]], list[Tensor]]
@@ -88,6 +101,8 @@ class Worker:
     functions: Mapping[str, Function] = field(default_factory=dict)
     # Each fork starts with it, and the worker ends if it gives False.
     prepare: Callable[[], bool] = field(default=lambda: True)
+    # A fork cannot use a device that its parent has opened. Without forks, the harness starts the worker anew.
+    forks: bool = True
 
     def describe(self) -> str:
         lines = [*(f"format {name}" for name in self.formats), *(f"operator {name}" for name in self.operators)]
@@ -130,6 +145,8 @@ def _decode_request(data: bytes) -> Request:
             request.method = contents.decode()
         elif tag == FORMAT:
             request.format = contents.decode()
+        elif tag == POISON:
+            request.poison = contents[0]
         elif tag == OWN_KERNELS:
             request.may_fall_back = not any(contents)
         elif tag == TIMING:
@@ -167,8 +184,8 @@ def _run(load: Load, data: bytes) -> bytes:
     except Exception as error:  # Whatever a backend raises is its way of refusing.
         tag = UNSUPPORTED if isinstance(error, UnsupportedError) else stage
         sections.append(_section(tag, (str(error) or type(error).__name__).encode(errors="replace")))
-        if isinstance(error, DelegateMissingError):
-            sections.append(_section(CAUSE, DELEGATE_MISSING))
+        if isinstance(error, CausedError):
+            sections.append(_section(CAUSE, bytes([error.cause])))
     return b"".join(sections)
 
 
@@ -203,7 +220,7 @@ def _send_result(output: BinaryIO, kind: int, tag: int, contents: bytes) -> None
 
 def _answer(source: BinaryIO, output: BinaryIO, worker: Worker) -> int:
     names = [*BUILT_IN, *worker.functions]
-    handles = {name.encode(): handle for handle, name in enumerate(names, 1)}
+    handles = {name.encode(): handle for handle, name in enumerate(names, 1) if worker.forks or handle != RENEW}
     while len(header := source.read(8)) == 8:
         body = source.read(int.from_bytes(header, "little"))
         code = int.from_bytes(body[:4], "little")
@@ -229,7 +246,7 @@ def _answer(source: BinaryIO, output: BinaryIO, worker: Worker) -> int:
     return FINISHED
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     if sys.platform == "linux":
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
@@ -247,12 +264,17 @@ def serve(channel: Channel, worker: Worker) -> NoReturn:
     """Answers the harness until it closes the channel."""
     # The parent never reads, so each child starts with an empty buffer.
     source, output = os.fdopen(channel[0], "rb"), os.fdopen(channel[1], "wb")
+    # The collector would otherwise walk, and so copy, all that was imported, in each fork.
+    gc.freeze()
+    if not worker.forks:
+        _answer(source, output, worker)
+        os._exit(0)
     while True:
         child = os.fork()
         if child == 0:
             status = 1
             try:
-                _die_with_parent()
+                die_with_parent()
                 status = _answer(source, output, worker) if worker.prepare() else UNPREPARED
             except BaseException:
                 traceback.print_exc()

@@ -16,7 +16,8 @@ from types import ModuleType
 def print_users_traceback(error: BaseException) -> None:
     """Leaves out the frames of opgauge and of the import machinery."""
     report = traceback.TracebackException.from_exception(error)
-    ours = (str(Path(__file__).parents[2]) + os.sep, "<frozen ")
+    package = str(Path(__file__).parents[1])
+    ours = (package + os.sep, package + "_adapter.py", "<frozen ")
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     sys.stderr.write("".join(report.format()))
 
@@ -37,8 +38,8 @@ def misspellings(module: ModuleType, hooks: Sequence[str]) -> list[str]:
     return found
 
 
-def load_file(path: str, hooks: Sequence[str], example: str) -> ModuleType:
-    """Imports a file, with its folder on the path as a script's is. Exits unless it defines the first hook."""
+def import_file(path: str) -> ModuleType:
+    """With its folder on the path, as a script's is. Exits if it raises an error."""
     sys.path.insert(1, os.path.dirname(os.path.abspath(path)))
     loader = importlib.machinery.SourceFileLoader("opgauge_backend", os.path.abspath(path))
     spec = importlib.util.spec_from_file_location(loader.name, loader.path, loader=loader)
@@ -50,6 +51,12 @@ def load_file(path: str, hooks: Sequence[str], example: str) -> ModuleType:
     except Exception as error:
         print_users_traceback(error)
         sys.exit(1)
+    return module
+
+
+def load_file(path: str, hooks: Sequence[str], example: str) -> ModuleType:
+    """Exits unless the file defines the first hook."""
+    module = import_file(path)
     if not hasattr(module, hooks[0]):
         sys.exit(f"{path} does not define `{hooks[0]}`; it needs\n    {example}")
     for complaint in misspellings(module, hooks):

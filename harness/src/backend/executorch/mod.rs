@@ -9,7 +9,6 @@ mod exporters;
 
 use std::borrow::Cow;
 use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ use opgauge_runtime::internal::worker::{Cause, File, PTE, Reply, Request, Stop};
 use opgauge_runtime::{OwnKernels, Program, Tensor};
 
 use super::local::{Launch, Local};
-use super::{Description, Export, Parts, Runner, Spec, adapters, command};
+use super::{Description, Export, Parts, Runner, Spec, Tools, adapters, command};
 use crate::case::Set;
 use crate::format::graph;
 use crate::ops::Operators;
@@ -40,12 +39,14 @@ pub struct ExecuTorch {
     runtime: Launch,
     /// With the kernels of language models, which bring in all of PyTorch.
     llm_runtime: Option<Launch>,
-    /// With the user's file loaded, for a delegate whose runtime only that registers.
-    users_runtime: Launch,
+    /// With the user's file loaded, for a delegate whose runtime only that registers. It is the wheel's
+    /// runtime, so there is none where the user has asked for another.
+    users_runtime: Option<Launch>,
 }
 
 impl ExecuTorch {
-    pub fn new(name: &str, spec: &Spec, python: &Path) -> Result<Self> {
+    pub fn new(name: &str, spec: &Spec, tools: &Tools) -> Result<Self> {
+        let python = tools.interpreter();
         let own = |file: &str| anyhow::Ok(adapters::unpack()?.join("opgauge/_backends").join(file));
         let (title, file, lasting) = match spec {
             Spec::Delegate(file) => {
@@ -60,13 +61,14 @@ impl ExecuTorch {
         };
         let most = if title.is_some() { usize::MAX } else { SHARED_EXPORTERS };
         let exporters = Exporters::new(launch("lower")?, lasting, most);
-        let (runtime, llm_runtime) = adapters::executorch(python)?;
+        let (runtime, llm_runtime) = adapters::executorch(tools)?;
         Ok(Self {
             title,
             exporters,
             runtime: Launch::new(name, runtime),
             llm_runtime: llm_runtime.map(|words| Launch::new(name, words)),
-            users_runtime: launch("run")?,
+            users_runtime: Some(launch("run")?)
+                .filter(|_| tools.libraries.is_empty() && tools.executorch.is_none()),
         })
     }
 
@@ -114,13 +116,19 @@ impl Session {
         let Some(Stop::Unsupported(why)) = &reply.stop else { return Ok(reply) };
         let fuller = match (&self.backend.llm_runtime, reply.cause) {
             (_, Some(Cause::DelegateMissing)) if self.backend.title.is_some() => {
-                if std::mem::replace(&mut self.has_users_runtime, true) {
-                    bail!(
-                        "backend {}: {why} with ExecuTorch's runtime; have the partitioner's file load the library that registers it",
-                        self.backend.runtime.name
-                    );
+                let (name, is_tried) = (
+                    &self.backend.runtime.name,
+                    std::mem::replace(&mut self.has_users_runtime, true),
+                );
+                match &self.backend.users_runtime {
+                    Some(launch) if !is_tried => launch,
+                    Some(_) => bail!(
+                        "backend {name}: {why} with ExecuTorch's runtime; have the partitioner's file load the library that registers it"
+                    ),
+                    None => bail!(
+                        "backend {name}: {why} with ExecuTorch's runtime; name its library with --load"
+                    ),
                 }
-                &self.backend.users_runtime
             }
             (Some(launch), _)
                 if [why, &reply.stderr].iter().any(|it| it.contains("llama::"))

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::Shrinker;
 use crate::case::{Arg, Case, Keep, Knob, Results, Role, Source};
+use crate::ops::Operator;
 
 /// Up to this many knobs of one value, every subset of them is tried.
 const FEW: usize = 5;
@@ -73,6 +74,7 @@ fn descend(s: &mut Shrinker, group: &[Knob], value: i64) -> Result<bool> {
 
 /// Sizes that must agree mostly have the same value, so knobs of one value are turned together.
 pub fn shorten(s: &mut Shrinker) -> Result<()> {
+    as_its_operator_says(s)?;
     let mut searched = Vec::new();
     'again: while !s.is_spent() {
         let knobs = s.case().knobs();
@@ -108,6 +110,25 @@ pub fn shorten(s: &mut Shrinker) -> Result<()> {
         if s.cost.elements <= STILL_LARGE || !unlike_pairs(s, &knobs)? {
             break;
         }
+    }
+    Ok(())
+}
+
+fn as_its_operator_says(s: &mut Shrinker) -> Result<()> {
+    'again: while let ([node], false) = (&s.case().nodes[..], s.is_spent()) {
+        let ids: Vec<_> = node.operands().collect();
+        let shapes: Vec<_> = ids.iter().map(|&id| s.case().tensors[id].shape.clone()).collect();
+        for smaller in Operator::of(node.operator).definition.smaller_shapes(&shapes) {
+            let mut moves = Vec::new();
+            for (&tensor, (old, new)) in ids.iter().zip(shapes.iter().zip(&smaller)) {
+                let changed = (0..old.len()).filter(|&dim| old[dim] != new[dim]);
+                moves.extend(changed.map(|dim| (Knob::Size { tensor, dim }, new[dim] as i64)));
+            }
+            if turn(s, &moves)? {
+                continue 'again;
+            }
+        }
+        break;
     }
     Ok(())
 }

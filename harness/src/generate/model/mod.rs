@@ -11,7 +11,7 @@ use quantizer::{GROUP, Scheme};
 
 use super::Suite;
 use super::mix::{Quantizer, Variant, is_layer};
-use crate::case::{Export, Signature, Step};
+use crate::case::{Export, Set, Signature, Step};
 use crate::ops::{Operand, Scale};
 use crate::oracle::{Forecast, Problem};
 use crate::support::rng::Rng;
@@ -40,7 +40,10 @@ pub fn generate(rng: &mut Rng, order: &Order) -> Option<Problem> {
 fn attempt(rng: &mut Rng, order: &Order) -> Option<Problem> {
     let &Order { suite, operator, variant, scale, .. } = order;
     let allows = |operator: &Signature| {
-        suite.operators.contains(&operator) && !suite.mix.unwanted.contains(&operator)
+        // The exporter does not know a user's operator.
+        operator.set != Set::Defined
+            && suite.operators.contains(&operator)
+            && !suite.mix.unwanted.contains(&operator)
     };
     let quantizer = suite
         .mix

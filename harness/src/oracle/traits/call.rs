@@ -167,10 +167,9 @@ fn operand_traits(case: &Case, node: &Node, dtype: DType) -> TraitSet {
             let own = case.tensors[id].dtype;
             set.add(
                 MIXED_DTYPES,
-                if parameter.steers() {
-                    own == DType::I32
-                } else {
-                    own != parameter.dtype.unwrap_or(dtype)
+                match parameter.dtype {
+                    None if parameter.steers() => own == DType::I32,
+                    usual => own != usual.unwrap_or(dtype),
                 },
             );
             let contents = if own == DType::Bool { Few::new() } else { case.contents(id) };

@@ -27,6 +27,8 @@ pub enum Route {
     Cmd,
     /// An ExecuTorch partitioner
     Delegate,
+    /// A library of kernels for ExecuTorch's runtime
+    Executorch,
 }
 
 macro_rules! starter {
@@ -35,11 +37,13 @@ macro_rules! starter {
     };
 }
 
+const INSTALL_EXECUTORCH: &str = "pip install executorch==1.6.0";
+
 struct Starter {
     about: &'static str,
     sources: &'static [(&'static str, &'static str)],
     /// What must be run first.
-    build: &'static str,
+    build: &'static [&'static str],
     backend: &'static str,
     /// The operator that gives the first finding.
     flawed: &'static str,
@@ -51,7 +55,7 @@ impl Route {
         let usual = Starter {
             about: "",
             sources: &[],
-            build: "",
+            build: &[],
             backend: "",
             flawed: "relu.out",
             cases: 1000,
@@ -66,7 +70,7 @@ impl Route {
                     ("snapshots/fixtures/neg.snap", starter!("rust/snapshots/neg.snap")),
                     ("snapshots/fixtures/relu.snap", starter!("rust/snapshots/relu.snap")),
                 ],
-                build: "cargo build",
+                build: &["cargo build"],
                 backend: "worker:target/debug/my-backend",
                 ..usual
             },
@@ -93,10 +97,20 @@ impl Route {
                 cases: 200,
                 ..usual
             },
+            Self::Executorch => Starter {
+                about: "`kernels.cpp` has kernels that take the place of ExecuTorch's own, and `build.sh` makes a library of them.",
+                sources: &[
+                    ("kernels.cpp", starter!("executorch/kernels.cpp")),
+                    ("build.sh", starter!("executorch/build.sh")),
+                ],
+                build: &[INSTALL_EXECUTORCH, "./build.sh"],
+                backend: "executorch --load libkernels.so",
+                ..usual
+            },
             Self::Delegate => Starter {
                 about: "opgauge exports each case with the partitioner that `partitioner.py` gives, and runs it on ExecuTorch.",
                 sources: &[("partitioner.py", starter!("delegate/partitioner.py"))],
-                build: "pip install executorch==1.6.0",
+                build: &[INSTALL_EXECUTORCH],
                 backend: "delegate:partitioner.py",
                 flawed: "exp.out",
                 cases: 100,
@@ -131,7 +145,7 @@ pub fn write(route: Route, folder: &Path) -> Result<Written> {
     let quoted = |text: &str| serde_json::Value::from(text).to_string();
     let findings = Path::new(&place.directory).join("opgauge-out");
     let values = context! {
-        about, build, flawed,
+        about, flawed, build => build.to_vec(),
         find => find.as_str(),
         checks => checks.to_vec(),
         route => format!("{route:?}").to_lowercase(),
@@ -167,7 +181,7 @@ pub fn write(route: Route, folder: &Path) -> Result<Written> {
     let workflow = workflow::resolved(&folder.join(&place.file))?;
     let path = |name: &str| if name == place.file { workflow.clone() } else { folder.join(name) };
     put(&all.into_iter().map(|(name, bytes)| (path(&name), bytes)).collect::<Vec<_>>())?;
-    let commands = [build.into(), find].into_iter().filter(|command| !command.is_empty());
+    let commands = build.iter().map(|&command| command.into()).chain([find]);
     Ok(Written { commands: commands.collect(), workflow })
 }
 
