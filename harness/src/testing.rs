@@ -127,7 +127,7 @@ impl Tests {
     fn serve(self) -> Result<()> {
         match self.make {
             Some(make) => Ok(opgauge_runtime::serve(&self.name, &mut *make())?),
-            None => serve_built_in(&self.name),
+            None => serve_built_in(&self.name, std::env::args_os().nth(3).map(Into::into)),
         }
     }
 

@@ -49,6 +49,6 @@ pub mod trace {
 
 pub mod worker {
     pub use crate::memory::{Fence, Side};
-    pub use crate::worker::message::{Cause, File, PTE, Reply, Request, Stop};
+    pub use crate::worker::message::{ALL_PASSES, Cause, File, PTE, Reply, Request, Stop};
     pub use crate::worker::{DESCRIBE, OPEN, PROTOCOL, RENEW, RUN, profile, run};
 }

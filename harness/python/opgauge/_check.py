@@ -10,6 +10,7 @@ import re
 import shlex
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -153,6 +154,6 @@ def conclude(status: int, report: dict[str, Any] | None, printed: str, complaint
         if counts["unsupported"] > counts["pass"]:
             why = report["unjudged"][OPERATOR]["why"]
             raise Undecided(f"too little was decided: the kernel declined most cases in {dtype}: {why}", report)
-    if notes:
-        print(notes.strip(), file=sys.stderr)
+    for note in notes.strip().splitlines():
+        warnings.warn(note.removeprefix("note: "), stacklevel=3)
     return report

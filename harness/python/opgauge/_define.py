@@ -151,7 +151,8 @@ def size_range(name: str, inputs: list[Input], sizes: Sizes) -> dict[str, Any]:
     given = sizes.get(name, (1, max(step, USUAL_WIDTH if is_width else USUAL_COUNT)))
     match (given, given) if isinstance(given, int) else given:
         case (int(least), int(most)) if 0 <= least <= most - most % step <= MOST_SIZE:
-            return {"least": least + -least % step, "most": most, "is_given": name in sizes, "step": step}
+            least += -least % step
+            return {"name": name, "least": least, "most": most, "is_given": name in sizes, "step": step}
     multiple = f" with a multiple of {step} in it" if step > 1 else ""
     raise Error(f"sizes[{name!r}] must be a range (least, greatest){multiple}, from 0 to {MOST_SIZE}; not {given!r}")
 

@@ -7,8 +7,10 @@ forks onto them. A device that cannot be used after a fork gets a new interprete
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import faulthandler
 import os
+import re
 import select
 import signal
 import socket
@@ -27,6 +29,7 @@ from opgauge._worker import protocol
 HERE = Path(__file__).parent
 # How long a fork may take to open its device, and how long the command may take to end when it is told to.
 PROBE_SECONDS, STOP_SECONDS = 60, 5
+OMP_PAUSE_SOFT = 1
 
 
 def fork(work: Callable[[], object]) -> int:
@@ -68,6 +71,14 @@ def take_over(descriptors: list[int]) -> None:
     sys.stdout, sys.stderr = (open(number, "w", 1, errors="replace", closefd=False) for number in (1, 2))
 
 
+def end_thread_pools() -> None:
+    """GNU OpenMP would wait in a fork for threads that are not there. It starts them again when it needs them."""
+    with contextlib.suppress(OSError):
+        for path in set(re.findall(r"/.*/libgomp[^/]*$", Path("/proc/self/maps").read_text(errors="replace"), re.M)):
+            with contextlib.suppress(OSError, AttributeError):
+                ctypes.CDLL(path).omp_pause_resource_all(OMP_PAUSE_SOFT)
+
+
 def survives_fork(subject: kernel.Subject) -> bool:
     def probe() -> None:
         take_over([os.open(os.devnull, os.O_RDWR)] * 3)
@@ -82,6 +93,7 @@ class Host:
         self.scratch, self.definition, self.subject = scratch, definition, subject
         relay = [sys.executable, "-I", "-S", str(HERE / "_worker/relay.py"), str(scratch)]
         self.tracer, self.worker = [*relay, "t"], [*relay, "k"]
+        end_thread_pools()
         if not survives_fork(subject):
             (scratch / "kernel").write_bytes(subject.pickled())
             start = f"import sys; sys.path[:] = {[str(HERE.parent), *map(str, sys.path)]!r}"

@@ -3,6 +3,7 @@ import itertools
 import math
 import os
 import re
+import subprocess
 import time
 from pathlib import Path
 
@@ -45,15 +46,15 @@ def test_the_readmes_example_passes_and_keeps_the_shrunk_case_of_its_bug(tmp_pat
     assert kept and f"{len(kept)} case" in shell("python -m pytest -q", 1)
 
 
-def test_a_kept_fixture_runs_first_and_yields_to_new_ranges(tmp_path, capsys):
+def test_a_kept_fixture_runs_first_and_yields_to_new_ranges(tmp_path):
     def short(x):
         return x * (2 if x.shape[1] < 20 else 3)
 
     assert "f32[1,20]" in finding(short, doubled, fixtures=tmp_path)["fixture"]
     assert Path(finding(short, doubled, fixtures=tmp_path, cases=1)["folder"]).is_relative_to(tmp_path)
     assert check(doubled, doubled, fixtures=tmp_path, cases=1)["counts"]["pass"] > 1
-    check(short, doubled, sizes={"n": (1, 19)}, fixtures=tmp_path)
-    assert "passed over: a size is outside its range" in capsys.readouterr().err
+    with pytest.warns(match="passed over: a size is outside its range"):
+        check(short, doubled, sizes={"n": (1, 19)}, fixtures=tmp_path)
     next(tmp_path.glob("*/*.case")).write_text("opgauge 1\nnonsense")
     with pytest.raises(opgauge.Error, match=r"\.case:2:"):
         check(doubled, doubled, fixtures=tmp_path)
@@ -188,6 +189,54 @@ def test_indices_are_valid_and_take_the_values_that_the_reference_looks_for():
     check(picked, reference, ["T[rows, n]", "i64[rows] = ints(0, n - 1)"])
 
 
+def changed_copy(x):
+    y = x * 2
+    return y, y[:, :2].contiguous().add_(1)
+
+
+def attended(q, k, v, mask):
+    return functional.scaled_dot_product_attention(q, k, v, mask)
+
+
+TABLE, ATTENTION = ["T[v]", "i64[n]"], [*["T[1, s, d]"] * 3, "bool[s, s]"]
+
+
+@pytest.mark.parametrize(
+    ("reference", "wrong", "inputs"),
+    [
+        (lambda x, w: x * torch.nn.Parameter(w), lambda x, w: 0 * x, ROWS * 2),
+        (lambda t, q: t[q.long() + 128], lambda t, q: t[q.long().clamp(min=0) + 128], ["T[256]", "i8[n]"]),
+        (lambda t, i: t[i.clamp(0, len(t) - 1)], lambda t, i: t[i % len(t)], TABLE),
+        (lambda t, i: t.gather(0, i - 1), lambda t, i: t.gather(0, i % len(t)), TABLE),
+        (attended, lambda *given: attended(*given) + ~given[3].any(-1, keepdim=True), ATTENTION),
+        (lambda a: (a.double() @ a.double()).int(), lambda a: a.int() @ a.int() // 2 * 2, ["i8[n, n]"]),
+        (lambda x: torch.cat([(x * 3.3).bfloat16(), x]), lambda x: torch.cat([x * 3.4, x]), ROWS),
+        (lambda x, q: x.add(q, alpha=4), lambda x, q: x + q * 4, ["T[n]", "u8[n]"]),
+        (changed_copy, lambda x: (x * 2 + 1, x[:, :2] * 2 + 1), ["T[rows + 1, n + 2]"]),
+    ],
+)
+def test_a_trace_means_what_its_reference_does(reference, wrong, inputs):
+    check(reference, reference, inputs)
+    finding(wrong, reference, inputs, cases=60)
+
+
+def test_a_range_of_sizes_that_was_not_reached_is_named():
+    def scan(x):
+        return torch.stack([one * 2 for one in x])
+
+    with pytest.warns(match=r"the size s was tried only up to \d+, of 4096"):
+        check(doubled, scan, ["T[s]"], {"s": (1, 4096)}, cases=20)
+
+
+def test_a_kernel_may_have_used_its_threads_before(tmp_path):
+    source = "int count(void) { int n = 0;\n#pragma omp parallel num_threads(2) reduction(+:n)\nn++; return n; }"
+    (tmp_path / "threads.c").write_text(source)
+    subprocess.run(["cc", "-shared", "-fPIC", "-fopenmp", "threads.c", "-o", "threads.so"], cwd=tmp_path, check=True)
+    count = ctypes.CDLL(str(tmp_path / "threads.so")).count
+    assert count() == 2
+    check(lambda x: x * count(), doubled, cases=10, timeout=2)
+
+
 def product(x, w, feed=lambda one: one, stored=lambda one: one):
     return (stored(feed(x.float().tanh()) @ w.float()) + 1).to(x.dtype)
 
@@ -238,6 +287,7 @@ def declines_halves(x):
     [
         (None, lambda x: (x.float().tanh() + 1e9) - 1e9, "the reference's own rounding"),
         (None, lambda x: ((x.float().tanh() + 1e9) - 1e9) * 1e-9, "the reference's own rounding"),
+        (None, lambda x: (x * 2, ((x.float().tanh() + 1e9) - 1e9).sum()), "the reference's own rounding"),
         (declines_halves, doubled, "declined most cases in f16: only f32"),
     ],
 )

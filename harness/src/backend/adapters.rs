@@ -22,7 +22,7 @@ const SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/adapters.r
 const TOOL_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The words that start a module of `opgauge._backends`.
-fn launch(python: &Path, folder: &Path, module: &str) -> Vec<OsString> {
+pub fn launch(python: &Path, folder: &Path, module: &str) -> Vec<OsString> {
     vec![python.into(), folder.join("launch.py").into(), module.into()]
 }
 
@@ -173,15 +173,15 @@ pub fn output_of(command: Command) -> Result<String> {
     }
 }
 
-struct Package {
+pub struct Package {
     version: String,
-    folder: PathBuf,
+    pub folder: PathBuf,
     /// The interpreter's shared library, if it has one.
     libpython: Option<PathBuf>,
 }
 
 /// Finds a package without importing it.
-fn locate(python: &Path, adapters: &Path, package: &str, requirement: &str) -> Result<Package> {
+pub fn locate(python: &Path, adapters: &Path, package: &str, requirement: &str) -> Result<Package> {
     let advice = format!(
         "Install it with\n    pip install {requirement}\nor name an interpreter that has it with --python or OPGAUGE_PYTHON."
     );

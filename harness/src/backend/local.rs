@@ -50,6 +50,8 @@ impl Launch {
         );
         // Asking CUDA itself whether it has a device would keep every later fork from using it.
         command.env("PYTORCH_NVML_BASED_CUDA_CHECK", "1");
+        // ONNX Runtime reads it as it loads.
+        command.env("ORT_DISABLE_TELEMETRY", "1");
         command.envs(self.spool.iter().map(|path| (SPOOL_VARIABLE, path)));
         command
     }
@@ -228,8 +230,11 @@ impl Worker {
     }
 }
 
-/// Makes this process the worker of a built-in backend.
-pub fn serve_built_in(name: &str) -> Result<()> {
+/// Makes this process the worker of a built-in backend, or of the library of `onnxruntime`.
+pub fn serve_built_in(name: &str, library: Option<PathBuf>) -> Result<()> {
+    if let Some(library) = library {
+        return super::onnx::serve(&library);
+    }
     let title = format!("opgauge {name} {}", env!("CARGO_PKG_VERSION"));
     Ok(opgauge_runtime::serve(&title, &mut *backends::make(name)?)?)
 }

@@ -7,6 +7,7 @@ pub mod digest;
 mod executorch;
 mod local;
 mod native;
+pub mod onnx;
 pub mod remote;
 mod runner;
 mod spec;
@@ -133,6 +134,7 @@ impl Target {
 
             Spec::Torch(device) => local(adapters::torch(python, device.as_deref())?),
             Spec::Python(file) => local(adapters::users_file(python, "function", name, file)?),
+            Spec::Onnx(runtime) => local(runtime.launch(name, python)?),
             Spec::Command(line) => Launcher::Command(CommandLine::new(line, tools)?),
             Spec::ExecuTorch | Spec::Xnnpack | Spec::Delegate(_) => {
                 Launcher::ExecuTorch(ExecuTorch::new(name, &spec, tools)?.into())
@@ -141,7 +143,13 @@ impl Target {
         };
         let mut files = match (&spec, &launcher) {
             (Spec::Plugin(file), _) => digest::with_headers(file),
-            (Spec::Worker(file) | Spec::Python(file) | Spec::Delegate(file), _) => {
+            (
+                Spec::Worker(file)
+                | Spec::Python(file)
+                | Spec::Delegate(file)
+                | Spec::Onnx(onnx::Runtime::File(file)),
+                _,
+            ) => {
                 vec![file.clone()]
             }
             (_, Launcher::Command(line)) => line.files(),
@@ -184,8 +192,7 @@ impl Target {
 
     /// That of the interpreter which it runs in, if it has one.
     pub fn pytorch_version(&self) -> Option<String> {
-        self.capabilities
-            .uses_python
+        (self.capabilities.uses_python && !self.capabilities.takes_onnx)
             .then(|| adapters::torch_version(self.tools.interpreter()).ok())?
     }
 

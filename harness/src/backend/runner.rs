@@ -88,6 +88,8 @@ pub struct Description {
     pub operators: BTreeSet<String>,
     /// Those that it takes, the one that it prefers first. Empty stands for `pte`.
     pub formats: Vec<String>,
+    /// Its optimizer's passes that a request can turn off, in the order in which they run.
+    pub passes: Vec<String>,
 }
 
 /// What follows `name` on each such line of the result of `opgauge.describe`.
@@ -105,6 +107,7 @@ impl Description {
         fields(text, "protocol").any(|version| version == PROTOCOL).then(|| Self {
             operators: fields(text, "operator").map(Into::into).collect(),
             formats: fields(text, "format").map(Into::into).collect(),
+            passes: fields(text, "pass").map(Into::into).collect(),
             ..Self::named(&fields(text, "name").collect::<String>())
         })
     }
@@ -122,6 +125,7 @@ impl fmt::Display for Description {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "protocol {PROTOCOL}\nname {}", self.version)?;
         self.formats.iter().try_for_each(|format| writeln!(f, "format {format}"))?;
+        self.passes.iter().try_for_each(|pass| writeln!(f, "pass {pass}"))?;
         self.operators.iter().try_for_each(|operator| writeln!(f, "operator {operator}"))
     }
 }

@@ -6,15 +6,20 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use opgauge_runtime::internal::backends;
 
+use super::onnx::{ONNX_RUNTIME, Runtime};
 use super::remote::address::Address;
 use crate::bound::Numerics;
 use crate::support::text::suggestion;
 
-const OTHER_NAMES: [&str; 11] = [
+const OTHER_NAMES: [&str; 15] = [
     "executorch",
     "xnnpack",
     "torch",
     "torch:DEVICE",
+    "onnxruntime",
+    "openvino",
+    "tvm",
+    "onnx:FILE",
     "plugin:FILE",
     "delegate:FILE",
     "python:FILE",
@@ -40,6 +45,7 @@ pub enum Spec {
     Command(String),
     Xnnpack,
     Delegate(PathBuf),
+    Onnx(Runtime),
     /// With the backend on the device, unless only the device knows its name.
     Remote(Address, Option<Box<Self>>),
 }
@@ -57,6 +63,9 @@ pub struct Capabilities {
     pub uses_python: bool,
     /// It can put a case through ExecuTorch's exporter.
     pub has_exporter: bool,
+    pub takes_onnx: bool,
+    /// If it compiles each program: how many can be generated, to choose from, in a small part of that time.
+    pub choices: Option<u64>,
     /// The bytes after an input that it may read, unless an expectation file says otherwise.
     pub padding: u32,
     /// How many programs [`Runner::prepare`](super::Runner::prepare) should get at once.
@@ -68,12 +77,17 @@ impl Capabilities {
     pub fn exports(&self) -> bool {
         self.batch_size > 1
     }
+
+    /// Whether a changed case costs so much that there is never time to shrink every failure.
+    pub fn is_slow(&self) -> bool {
+        self.exports() || self.choices.is_some()
+    }
 }
 
 impl Spec {
     pub fn parse(name: &str) -> Result<Self> {
         Ok(match name.split_once(':') {
-            Some(("plugin" | "delegate" | "python" | "worker", "")) => {
+            Some(("plugin" | "delegate" | "python" | "worker" | "onnx", "")) => {
                 bail!("{name} names no file")
             }
             Some(("torch", "")) => bail!("{name} names no device"),
@@ -82,6 +96,7 @@ impl Spec {
             Some(("worker", file)) => Self::Worker(file.into()),
             Some(("python", file)) => Self::Python(file.into()),
             Some(("delegate", file)) => Self::Delegate(file.into()),
+            Some(("onnx", file)) => Self::Onnx(Runtime::File(file.into())),
             Some(("cmd", line)) => Self::Command(line.into()),
             Some(("rpc" | "tracker", rest)) if rest.starts_with("//") => {
                 let address = Address::parse(name)?;
@@ -90,6 +105,9 @@ impl Spec {
             }
             _ if name == "executorch" => Self::ExecuTorch,
             _ if name == "xnnpack" => Self::Xnnpack,
+            _ if name == ONNX_RUNTIME => Self::Onnx(Runtime::Library),
+            _ if name == "openvino" => Self::Onnx(Runtime::OpenVino),
+            _ if name == "tvm" => Self::Onnx(Runtime::Tvm),
             _ if name == "torch" => Self::Torch(None),
             _ => match backends::names().find(|&own| own == name) {
                 Some(name) => Self::BuiltIn(name),
@@ -116,11 +134,11 @@ impl Spec {
         let timeout = match (self, self.innermost()) {
             (_, Self::BuiltIn(name)) => backends::default_timeout(name),
             (_, Self::Plugin(_)) => backends::default_timeout("plugin:"),
-            (Self::Worker(_) | Self::ExecuTorch, _) => seconds(3),
+            (Self::Worker(_) | Self::ExecuTorch | Self::Onnx(Runtime::Library), _) => seconds(3),
             (Self::Torch(None), _) => seconds(5),
             // A device may compile each kernel at its first use.
             (Self::Torch(Some(_)), _) => None,
-            (Self::Python(_) | Self::Xnnpack | Self::Delegate(_), _) => seconds(10),
+            (Self::Python(_) | Self::Xnnpack | Self::Delegate(_) | Self::Onnx(_), _) => seconds(10),
             (Self::Command(_) | Self::Remote(..) | Self::BuiltIn(_) | Self::Plugin(_), _) => None,
         };
         let exports = matches!(self, Self::Xnnpack | Self::Delegate(_));
@@ -129,7 +147,8 @@ impl Spec {
             | Self::Torch(_)
             | Self::Python(_)
             | Self::Xnnpack
-            | Self::Delegate(_) => true,
+            | Self::Delegate(_)
+            | Self::Onnx(_) => true,
             Self::BuiltIn(_)
             | Self::Plugin(_)
             | Self::Worker(_)
@@ -144,9 +163,17 @@ impl Spec {
             numerics: match self.innermost() {
                 Self::BuiltIn("webgpu") => Numerics::WGSL,
                 Self::Xnnpack => Numerics::XNNPACK,
+                Self::Onnx(Runtime::OpenVino) => Numerics::OPENVINO,
+                Self::Onnx(_) => Numerics::ONNX,
                 _ => Numerics::STRICT,
             },
             has_exporter: exports || *self == Self::ExecuTorch,
+            takes_onnx: matches!(self.innermost(), Self::Onnx(_)),
+            choices: match self.innermost() {
+                Self::Onnx(Runtime::OpenVino) => Some(4),
+                Self::Onnx(Runtime::Tvm) => Some(32),
+                _ => None,
+            },
             traces: matches!(self, Self::BuiltIn(_) | Self::Plugin(_) | Self::Worker(_)),
             is_reference: *self.innermost() == Self::Torch(None),
             batch_size: if exports { EXPORTED_TOGETHER } else { 1 },

@@ -44,6 +44,10 @@ pub struct Numerics {
     pub scales_by_row: bool,
     /// The scales of groups of weights may be rounded to `bf16`.
     pub bf16_scales: bool,
+    /// `f64` may be computed in `f32`, and `i64` in `i32`.
+    pub narrow_64_bits: bool,
+    /// Whatever ONNX's specification leaves open is accepted.
+    pub onnx_rules: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +84,8 @@ impl Numerics {
         double_rounding: false,
         scales_by_row: false,
         bf16_scales: false,
+        narrow_64_bits: false,
+        onnx_rules: false,
     };
 
     /// XNNPACK's ways with quantized graphs.
@@ -90,6 +96,20 @@ impl Numerics {
         bf16_scales: true,
         ..Self::STRICT
     };
+
+    /// ONNX names no accumulator, and says nothing of subnormal numbers or of the sign of zero.
+    pub const ONNX: Self = Self {
+        onnx_rules: true,
+        division_ulps: 4.0,
+        narrow_sums: true,
+        flush_to_zero: true,
+        any_zero_sign: true,
+        integer_bias: true,
+        ..Self::STRICT
+    };
+
+    /// Its CPU plugin has no 64-bit arithmetic.
+    pub const OPENVINO: Self = Self { narrow_64_bits: true, ..Self::ONNX };
 
     /// WGSL's rules, except that infinities and NaNs are demanded, which it lets a device ignore.
     pub const WGSL: Self =
@@ -112,12 +132,17 @@ impl Numerics {
     /// Whether `loosen` changes anything.
     #[inline]
     pub fn loosens(self) -> bool {
-        self.precision != Precision::F32 || self.flush_to_zero || self.finite_only
+        self.precision != Precision::F32
+            || self.flush_to_zero
+            || self.finite_only
+            || self.narrow_64_bits
+            || self.onnx_rules
     }
 
     /// The narrowest format that values of this one may pass through.
     pub fn narrowed(self, format: Format) -> Format {
         match self.precision {
+            _ if format == float::F64 && self.narrow_64_bits => float::F32,
             Precision::F16 if format == float::F32 => float::F16,
             Precision::BF16 if format == float::F32 => float::BF16,
             _ => format,
@@ -126,11 +151,11 @@ impl Numerics {
 
     /// What a value may have become by the time that the next step reads it.
     pub fn loosen(self, mut value: Bound, format: Format) -> Bound {
-        if format == float::F64 {
+        if format == float::F64 && !self.narrow_64_bits {
             return value;
         }
-        let format = self.narrowed(format);
-        if self.precision != Precision::F32 {
+        let (own, format) = (format, self.narrowed(format));
+        if self.precision != Precision::F32 || format != own {
             value = value.hull(value.map(|end| format.round(end)));
         }
         let subnormal = value.within(-format.min_normal(), format.min_normal());
@@ -138,12 +163,22 @@ impl Numerics {
             value = value.hull(Bound::range(-0.0, 0.0));
         }
         let overflows = format.round(value.magnitude()).is_infinite();
-        if self.finite_only && (value.nan || overflows) { Bound::ANY } else { value }
+        let is_squeezed = own == float::F64 && overflows;
+        if is_squeezed || (self.finite_only && (value.nan || overflows)) {
+            Bound::ANY
+        } else {
+            value
+        }
     }
 
     /// The same for an element of a tensor.
     pub fn loosen_cell(self, cell: Cell, dtype: DType) -> Cell {
         match cell {
+            Cell::Int(value)
+                if self.narrow_64_bits && dtype == DType::I64 && i32::try_from(value).is_err() =>
+            {
+                Cell::Any
+            }
             Cell::Real(value) if !is_integral(dtype) => {
                 self.loosen(value, Format::of(dtype)).into()
             }

@@ -213,6 +213,11 @@ impl Signature {
         })
     }
 
+    /// The short name without its overload.
+    pub fn base_name(&self) -> &'static str {
+        self.short_name.split('.').next().unwrap_or_default()
+    }
+
     pub fn is_primitive(&self) -> bool {
         self.set == Set::Primitives
     }

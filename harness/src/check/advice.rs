@@ -44,6 +44,8 @@ fn liberties(base: Numerics, is_quantized: bool) -> Vec<(String, Numerics)> {
         ("narrow_sums = true".into(), Numerics { narrow_sums: true, ..base }),
         ("precision = \"f16\"".into(), Numerics { precision: Precision::F16, ..base }),
     ]);
+    let narrowed = ("narrow_64_bits = true".into(), Numerics { narrow_64_bits: true, ..base });
+    lines.extend(base.onnx_rules.then_some(narrowed));
     lines
 }
 
@@ -70,6 +72,7 @@ fn loosest(base: Numerics) -> Numerics {
         narrow_sums: true,
         precision: if base.precision == Precision::F32 { Precision::F16 } else { base.precision },
         division_ulps: base.division_ulps.max(16.0),
+        narrow_64_bits: base.narrow_64_bits || base.onnx_rules,
         function_ulps: base.function_ulps.max(4096.0),
         function_absolute_error: base.function_absolute_error.max(1e-3),
         ..base

@@ -16,10 +16,10 @@ impl Checker {
         self.capabilities.exports() || (self.capabilities.has_exporter && case.export.is_some())
     }
 
-    /// Has a backend that exports its programs do so for these cases together.
+    /// Has a backend that exports or compiles its programs do so for these cases together.
     pub fn prepare<'a>(&mut self, cases: impl Iterator<Item = &'a Case>) -> Result<()> {
         if !self.capabilities.exports() {
-            return Ok(());
+            return self.merge(cases);
         }
         // Each case of a batch runs all of the others too.
         let cases = cases
@@ -50,8 +50,7 @@ impl Checker {
     /// if possible one of the `wanted` operator.
     pub fn tested_call(&self, case: &Case, wanted: &Signature) -> usize {
         let is_among = |names: &[String], node: usize| {
-            let name = case.nodes[node].operator.short_name.split('.').next();
-            names.iter().any(|it| Some(it.as_str()) == name)
+            names.iter().any(|it| it == case.nodes[node].operator.base_name())
         };
         let doubt =
             |&node: &usize| match self.runner.parts().filter(|parts| !parts.outside.is_empty()) {

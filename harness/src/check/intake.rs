@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::backend::Description;
 use crate::case::{Case, Signature};
 use crate::expect::Expectations;
+use crate::format::onnx;
 use crate::generate::{Admits, Suite};
 use crate::oracle::{Problem, Skip, Verdict};
 
@@ -13,10 +14,17 @@ pub struct Intake {
     pub description: Arc<Description>,
     pub expectations: Arc<Expectations>,
     pub has_exporter: bool,
+    pub takes_onnx: bool,
 }
 
 impl Intake {
     fn lacks(&self, operator: &Signature) -> Option<Verdict> {
+        if self.takes_onnx && !onnx::has(operator) {
+            return Some(Verdict::Unsupported(
+                Skip::Missing,
+                format!("ONNX has no form of {}", operator.name),
+            ));
+        }
         let why = || format!("the backend lacks {}", operator.name);
         (!self.description.has(operator.name)).then(|| Verdict::Unsupported(Skip::Missing, why()))
     }
@@ -33,7 +41,15 @@ impl Intake {
                 Skip::Declined,
                 "only an exported program constrains its sizes".into(),
             )),
-            _ => case.nodes.iter().find_map(|node| self.lacks(node.operator)).or_else(outside),
+            _ => case
+                .nodes
+                .iter()
+                .find_map(|node| self.lacks(node.operator))
+                .or_else(outside)
+                .or_else(|| {
+                    let why = self.takes_onnx.then(|| onnx::obstacle(case))??;
+                    Some(Verdict::Unsupported(Skip::Declined, why.into()))
+                }),
         }
     }
 

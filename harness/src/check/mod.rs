@@ -4,8 +4,10 @@ mod advice;
 mod exported;
 mod intake;
 mod isolate;
+mod merged;
 #[cfg(test)]
 mod oracle_tests;
+mod passes;
 mod stored;
 mod symptom;
 
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 pub use intake::Intake;
+use merged::Merged;
 use opgauge_runtime::internal::worker::{Fence, PTE, Reply, Request, Side, Stop};
 use opgauge_runtime::{OwnKernels, Tensor};
 pub use stored::{Checked, SEVERAL, Stored};
@@ -54,6 +57,11 @@ pub struct Checker {
     /// For the cases that ask for the exporter.
     graph: Graph,
     export: Export,
+    merged: Merged,
+    /// The optimizer's passes that are turned off.
+    without: String,
+    /// Those that the last failure of a pass needed.
+    suspects: Vec<String>,
     /// The operators of which a call has given a result.
     working: HashSet<usize>,
     /// The operators that have been seen to hang.
@@ -84,6 +92,7 @@ impl Checker {
                 description: runner.description().clone().into(),
                 expectations: backend.expectations.clone(),
                 has_exporter: backend.capabilities.has_exporter,
+                takes_onnx: backend.capabilities.takes_onnx,
             },
             waited: start.elapsed(),
             runner,
@@ -96,6 +105,9 @@ impl Checker {
             format,
             graph: Graph::default(),
             export: Export::Batched,
+            merged: Merged::default(),
+            without: String::new(),
+            suspects: Vec::new(),
             working: HashSet::new(),
             hanging: HashSet::new(),
         })
@@ -111,8 +123,11 @@ impl Checker {
             return Ok(self.run(case, forecast)?.0);
         }
         match self.run(&case.exposed(), forecast)?.0 {
-            // A partitioner may take a call only if some of its results are left unused.
-            Verdict::Unsupported(..) if self.capabilities.exports() => {
+            // A partitioner or a runtime may take a call only if some of its results are left unused.
+            Verdict::Unsupported(..)
+                if self.capabilities.exports()
+                    || (self.capabilities.takes_onnx && case.nodes.len() == 1) =>
+            {
                 Ok(self.run(case, forecast)?.0)
             }
             exposed @ (Verdict::Fail(_) | Verdict::Unsupported(..)) => Ok(exposed),
@@ -138,11 +153,15 @@ impl Checker {
 
     /// Runs the case's program as it stands.
     fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<Ran> {
-        let first = self.run_as_it_loads(case, forecast)?;
-        if matches!(first.0, Verdict::Fail(_)) && self.runner.was_batched() && !self.trusts_batch {
-            return self.exporting(Export::Alone, |checker| checker.run_once(case, forecast));
+        let mut ran = self.run_as_it_loads(case, forecast)?;
+        let was_batched = self.runner.was_batched() || self.merged.was_used;
+        if matches!(ran.0, Verdict::Fail(_)) && was_batched && !self.trusts_batch {
+            ran = self.exporting(Export::Alone, |checker| checker.run_once(case, forecast))?;
         }
-        Ok(first)
+        if let Verdict::Fail(failure) = &mut ran.0 {
+            self.blame_pass(case, forecast, failure)?;
+        }
+        Ok(ran)
     }
 
     /// Until a program has run, one that is refused is tried again without its stored poison.
@@ -274,6 +293,12 @@ impl Checker {
         timeout: Duration,
         further: u32,
     ) -> Result<Execution> {
+        let merged =
+            (self.export == Export::Batched).then(|| self.merged.reply_for(case)).flatten();
+        self.merged.was_used = merged.is_some();
+        if let Some(reply) = merged {
+            return Ok(Execution { reply, stray: None });
+        }
         let declared = self.expectations.scope.padding.unwrap_or(self.capabilities.padding);
         let fence = match case.memory_in_effect().placement {
             Placement::GuardAfter => Some(Fence { side: Side::After, padding: declared + further }),
@@ -281,9 +306,10 @@ impl Checker {
             Placement::Unaligned => Some(Fence { side: Side::Neither, padding: 0 }),
             _ => None,
         };
-        let inputs: Vec<_> = (0..case.steps.len()).map(|step| case.input_tensors(step)).collect();
+
         let format: &mut dyn Format =
             if self.exports(case) { &mut self.graph } else { &mut *self.format };
+        let inputs: Vec<_> = (0..case.steps.len()).map(|step| format.inputs(case, step)).collect();
         let lowered = match format.lower(case) {
             Ok(lowered) => lowered,
             Err(why) => return Ok(Execution { reply: Stop::Unsupported(why).into(), stray: None }),
@@ -293,11 +319,15 @@ impl Checker {
             fence,
             own_kernels: OwnKernels::All,
             memory_limit: self.limits.memory,
+            without: &self.without,
             ..lowered.request(&inputs)
         };
         let start = Instant::now();
         let reply = self.runner.run_as(self.export, &request, timeout)?;
         self.waited += start.elapsed();
+        if self.capabilities.takes_onnx {
+            self.merged.learn(case, &reply, start.elapsed());
+        }
         let stray = match (&reply.stop, &reply.memory, &lowered.memory, inputs.last()) {
             (None, Some(arena), Some(plan), Some(last)) => plan.stray_write(case, arena, last),
             _ => None,

@@ -42,6 +42,9 @@ impl Stored {
         if !path.is_dir() {
             return Ok(Self { program: None, fixture: Some(fixture::read(path)?) });
         }
+        if folder::is_of_onnx(path) {
+            return Self::read(&path.join(folder::FIXTURE), memory_limit);
+        }
         let (mut model, expected) = folder::read(path, memory_limit)?;
         // A whole model has some calls that no backend makes its own.
         model.own_kernels = OwnKernels::Some;
@@ -103,6 +106,7 @@ impl Stored {
             matches!(checked.verdict, Verdict::Fail(_) | Verdict::Unsupported(..))
         };
         match (&self.program, checked) {
+            (_, Some(checked)) if checker.capabilities.takes_onnx => Ok(checked),
             (Some((_, expected)), Some(checked)) if expected.is_none() || is_settled(&checked) => {
                 Ok(checked)
             }

@@ -39,7 +39,10 @@ pub fn verdict_if_stopped(reply: &Reply, node: usize) -> Option<Verdict> {
 
 /// ExecuTorch gives its reasons only on stderr, behind a time and a place in its source.
 fn reason(stderr: &str) -> Option<&str> {
-    let line = stderr.lines().map(str::trim).find(|line| !line.is_empty())?;
+    let line = stderr
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !line.contains(": Warning: "))?;
     let is_place = |start: &str| start.contains(".cpp:") || start.contains(".h:");
     let said = line.split_once("] ").filter(|(start, _)| is_place(start)).map_or(line, |it| it.1);
     Some(said).filter(|_| !line.starts_with("Traceback "))

@@ -12,7 +12,7 @@ pub struct Arguments {
     /// A .case file, a case folder or a .bpte file
     #[arg(value_name = "FROM")]
     from: PathBuf,
-    /// What to write. A name that ends in neither .case nor .bpte is a case folder
+    /// What to write. A name that does not end in .case, .bpte or .onnx is a case folder
     #[arg(value_name = "TO")]
     to: PathBuf,
 }

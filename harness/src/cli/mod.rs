@@ -90,7 +90,7 @@ enum Command {
     Compare(reports::Compare),
     /// Keep findings as fixtures
     Adopt(adopt::Arguments),
-    /// Convert between fixtures, case folders and ExecuTorch's bundled programs
+    /// Convert between fixtures, case folders and ExecuTorch's bundled programs, or to an ONNX model
     Convert(convert::Arguments),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
@@ -102,7 +102,7 @@ enum Command {
     PythonTest(python::Test),
     /// Serve a built-in backend on stdin and stdout
     #[command(hide = true)]
-    Worker { backend: String },
+    Worker { backend: String, library: Option<PathBuf> },
     /// Follow a script of `fuzz subprocess`
     #[command(hide = true, name = crate::tools::fuzz::subprocess::COMMAND)]
     ScriptedHelper,
@@ -166,8 +166,8 @@ pub fn main() -> ExitCode {
             Command::ScriptedHelper => {
                 crate::tools::fuzz::subprocess::play().map(|()| Status::Success)
             }
-            Command::Worker { backend } => {
-                crate::backend::serve_built_in(&backend).map(|()| Status::Success)
+            Command::Worker { backend, library } => {
+                crate::backend::serve_built_in(&backend, library).map(|()| Status::Success)
             }
         });
     let status = outcome.unwrap_or_else(|error| {

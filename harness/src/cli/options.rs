@@ -20,11 +20,11 @@ pub const PROGRAM_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub struct BackendOptions {
-    /// portable, faulty, cpu, jit, webgpu, executorch, xnnpack, torch, torch:DEVICE, plugin:FILE, delegate:FILE,
-    /// python:FILE, cmd:PROGRAM, worker:PROGRAM, rpc://HOST:PORT/B or tracker://HOST:PORT/KEY/B
+    /// portable, faulty, cpu, jit, webgpu, executorch, xnnpack, torch, torch:DEVICE, onnxruntime, openvino, tvm,
+    /// plugin:FILE, delegate:FILE, python:FILE, onnx:FILE, cmd:PROGRAM, worker:PROGRAM, rpc://HOST:PORT/B or tracker://HOST:PORT/KEY/B
     #[arg(long, default_value = "portable", value_name = "B")]
     pub backend: String,
-    /// The Python interpreter that has ExecuTorch or PyTorch [default: python3]
+    /// The Python interpreter that has ExecuTorch, PyTorch or the ONNX runtime [default: python3]
     #[arg(long, env = "OPGAUGE_PYTHON", value_name = "PATH")]
     python: Option<std::ffi::OsString>,
     /// A shared library of kernels for ExecuTorch, which win over its own. It may be repeated

@@ -12,7 +12,9 @@ use super::options::{
 };
 use super::{Status, conclude, print, progress_bar};
 use crate::findings::Asking;
+use crate::format::onnx;
 use crate::generate::MOST_CASES;
+use crate::ops::Operators;
 use crate::report::{Kind, Report};
 use crate::run::{Budget, Progress, Run, Shard, fit_mix, update};
 use crate::support::text::note;
@@ -69,8 +71,11 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     to_update.map(files::check_file).transpose()?;
     let to_read = arguments.expect.as_deref().filter(|path| !arguments.update || path.exists());
     let mut backend = arguments.backend.resolve_with(to_read)?;
-    let further = &backend.expectations.scope.beyond_default;
-    let mut suite = arguments.suite.suite_with(further, backend.capabilities.exports())?;
+    let mut further = backend.expectations.scope.beyond_default.clone();
+    if backend.capabilities.takes_onnx {
+        further.extend(Operators::table().iter().filter(|it| onnx::has(it)));
+    }
+    let mut suite = arguments.suite.suite_with(&further, backend.capabilities.exports())?;
     if let Some(most) = arguments.size.max_elements {
         Arc::make_mut(&mut backend.expectations).scope.limit_elements(most);
     }

@@ -72,7 +72,7 @@ enum Step {
 
 impl Step {
     fn of(node: &Node) -> Self {
-        match node.operator.short_name.split('.').next().unwrap_or_default() {
+        match node.operator.base_name() {
             "_to_copy" => Self::Conversion,
             "where" => Self::Choice,
             "add" | "sub" | "rsub" => Self::Addition,
@@ -127,7 +127,8 @@ impl Body {
             .0;
         let result_dtypes = case.outputs.iter().map(|&id| case.tensors[id].dtype).collect();
         // A reference computes in `f64` to be exact, and not to ask that of a kernel for narrower inputs.
-        if case.inputs().all(|id| case.tensors[id].dtype != DType::F64) {
+        let dtypes = || case.inputs().map(|id| case.tensors[id].dtype);
+        if dtypes().any(DType::is_float) && dtypes().all(|dtype| dtype != DType::F64) {
             let [double, single] =
                 [DType::F64, DType::F32].map(|it| Arg::Number(Number::Int(it as i64)));
             case.tensors
@@ -171,6 +172,8 @@ impl Body {
         mut operands: Vec<Accepted>,
     ) -> Result<Vec<Accepted>, (usize, &'static str)> {
         let inputs = Inputs::survey(&mut operands);
+        // What is made of integers alone stays exact where the reference is.
+        let has_floats = operands.iter().any(|it| it.dtype.is_float());
         let mut operands = operands.into_iter();
         let values = self.case.tensors.iter().map(|tensor| match &tensor.source {
             Source::Input => operands.next(),
@@ -178,12 +181,16 @@ impl Body {
             _ => None,
         });
         let history = |source: &Source| History {
-            is_variable: *source == Source::Input,
+            is_variable: *source == Source::Input && has_floats,
             ..History::default()
         };
         let mut evaluation = Evaluation {
             case: &self.case,
-            context: Context { numerics: context.numerics, is_fused: true, ..Context::STRICT },
+            context: Context {
+                numerics: context.numerics,
+                is_fused: has_floats,
+                ..Context::STRICT
+            },
             half: inputs.half,
             values: values.collect(),
             histories: self.case.tensors.iter().map(|it| history(&it.source)).collect(),
@@ -221,7 +228,10 @@ impl Evaluation<'_> {
 
     fn take(&mut self, node: &Node) -> Result<(), Rejection> {
         let step = Step::of(node);
-        for id in node.operands().filter(|_| step != Step::Move) {
+        let (case, dtype) = (self.case, declared_dtype(self.case, node));
+        for id in
+            node.operands().filter(|&id| step != Step::Move || case.tensors[id].dtype != dtype)
+        {
             let debt = std::mem::take(&mut self.histories[id].debt);
             debt.pay(self.value(id));
         }

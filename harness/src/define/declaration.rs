@@ -1,5 +1,7 @@
 //! The inputs that a defined operator takes, as `harness/python/opgauge/_define.py` has parsed them.
 
+use std::sync::atomic::AtomicUsize;
+
 use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 
@@ -41,11 +43,15 @@ enum Values {
 
 #[derive(Deserialize)]
 pub struct Size {
+    pub name: String,
+    /// The most that has been drawn.
+    #[serde(skip)]
+    pub reached: AtomicUsize,
     pub least: usize,
     /// The most that is drawn.
     pub most: usize,
     /// Whether the user gave the range. If not, a model or a fixture may go beyond it.
-    is_given: bool,
+    pub is_given: bool,
     /// It is a multiple of this.
     step: usize,
 }

@@ -124,6 +124,10 @@ fn sized(defined: &Defined, g: &mut Draw) -> Option<Example> {
         match may_fit.then(|| defined.body(&arguments, work_limit(scale))) {
             Some(Ok(body)) if has_room(scale, &body, 1) => {
                 defined.drawn.fetch_add(1, Relaxed);
+                ranges
+                    .iter()
+                    .zip(&sizes)
+                    .for_each(|(it, &size)| _ = it.reached.fetch_max(size, Relaxed));
                 return Some(Example { dtype, sizes, arguments, body });
             }
             Some(Err(Untraced::Refused(why))) => {

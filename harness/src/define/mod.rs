@@ -213,6 +213,16 @@ impl Definition for Defined {
         self.declaration.smaller_shapes(shapes)
     }
 
+    fn remarks(&self) -> Vec<String> {
+        let sizes = self.declaration.sizes.iter().map(|size| (size, size.reached.load(Relaxed)));
+        let short = sizes.filter(|(size, reached)| size.is_given && 2 * reached < size.most);
+        short
+            .map(|(size, reached)| {
+                format!("the size {} was tried only up to {reached}, of {}", size.name, size.most)
+            })
+            .collect()
+    }
+
     fn fault(&self) -> Option<String> {
         let [drawn, refused] = [&self.drawn, &self.refused].map(|count| count.load(Relaxed));
         let refusal =

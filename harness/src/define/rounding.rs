@@ -121,7 +121,9 @@ pub fn converted(tensor: &Accepted, dtype: DType) -> Accepted {
 /// A kernel may mask by adding minus infinity, which does not hide what a product has left open.
 pub fn chosen([condition, a, b]: [Cell; 3]) -> Cell {
     match (condition.truth().map(|holds| if holds { (a, b) } else { (b, a) }), a, b) {
-        (Some((Cell::Real(taken), Cell::Any)), ..) => taken.or_nan(true).into(),
+        (Some((Cell::Real(taken), hidden)), ..) if hidden.real() == Bound::ANY => {
+            taken.or_nan(true).into()
+        }
         (Some((taken, _)), ..) => taken,
         (None, Cell::Real(a), Cell::Real(b)) => a.hull(b).into(),
         (None, ..) if a == b => a,
@@ -176,7 +178,7 @@ impl Inputs {
     }
 }
 
-/// Whether most ranges are wide beside the largest value of their tensor, however small that is.
+/// Whether most ranges of some result are wide beside its largest value, however small that is.
 pub fn are_vague(results: &[Accepted]) -> bool {
     let vague = |result: &Accepted| {
         let values = || result.data.iter().map(Cell::real);
@@ -184,5 +186,5 @@ pub fn are_vague(results: &[Accepted]) -> bool {
         let allowed = if result.dtype.is_float() { (scale / 2.0).max(1e-30) } else { f64::MAX };
         values().filter(|value| value.hi - value.lo > allowed).count()
     };
-    2 * results.iter().map(vague).sum::<usize>() > results.iter().map(Accepted::len).sum()
+    results.iter().any(|result| 2 * vague(result) > result.len())
 }

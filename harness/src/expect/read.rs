@@ -287,6 +287,8 @@ fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
         "double_rounding",
         "scales_by_row",
         "bf16_scales",
+        "narrow_64_bits",
+        "onnx_rules",
     ];
     let precision = |name: &str| {
         let choices = [("f32", Precision::F32), ("f16", Precision::F16), ("bf16", Precision::BF16)];
@@ -311,6 +313,8 @@ fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
             "double_rounding" => profile.double_rounding = field.flag()?,
             "scales_by_row" => profile.scales_by_row = field.flag()?,
             "bf16_scales" => profile.bf16_scales = field.flag()?,
+            "narrow_64_bits" => profile.narrow_64_bits = field.flag()?,
+            "onnx_rules" => profile.onnx_rules = field.flag()?,
             _ => profile.finite_only = field.flag()?,
         }
     }

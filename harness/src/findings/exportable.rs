@@ -62,6 +62,9 @@ impl Reach {
     }
 
     fn settled(backend: &Target, case: &Case) -> Option<Self> {
+        if backend.capabilities.takes_onnx {
+            return Some(Self::new(Exportable::Unknown, "the backend takes ONNX models"));
+        }
         if case.expects_error() && !case.breaks_constraint() {
             return Some(Self::new(Exportable::No, "PyTorch refuses the call"));
         }
@@ -130,7 +133,8 @@ pub struct Exporter<'a> {
 impl<'a> Exporter<'a> {
     /// Fails if all findings are to be asked about, and cannot be.
     pub fn new(backend: &'a Target, tools: Tools, limits: Limits, asking: Asking) -> Result<Self> {
-        let must_compare = asking == Asking::All && !backend.capabilities.has_exporter;
+        let must_compare = asking == Asking::All
+            && !(backend.capabilities.has_exporter || backend.capabilities.takes_onnx);
         let comparer = must_compare.then(|| tools.start_export_check()).transpose()?;
         Ok(Self { backend, tools, limits, asking, checker: None, comparer })
     }

@@ -35,6 +35,7 @@ pub struct Sketch<'a> {
     pub is_disputed: bool,
     pub fails_to_lower: bool,
     pub accepted_by: Option<&'a str>,
+    pub pass: Option<&'a str>,
     pub reach: Exportable,
     pub cases: u64,
 }
@@ -55,6 +56,8 @@ pub(super) enum Cause<'a> {
     Message(String),
     /// The key of a profile that would accept them.
     Liberty(&'a str),
+    /// The optimizer's pass that they need.
+    Pass(&'a str),
     Fault {
         triggers: TraitSet,
         manner: Option<Manner>,
@@ -141,6 +144,9 @@ impl<'a> Sketch<'a> {
     }
 
     fn cause(&self, position: usize) -> Cause<'a> {
+        if let Some(pass) = self.pass {
+            return Cause::Pass(pass);
+        }
         if let Some(reason) = self.reason() {
             return Cause::Message(self.gist(reason));
         }
@@ -232,6 +238,7 @@ mod tests {
             is_disputed: false,
             fails_to_lower: false,
             accepted_by: None,
+            pass: None,
             reach: Exportable::Unknown,
             cases: 1,
         }

@@ -39,6 +39,9 @@ fn instead_of_nan(finding: &Finding) -> Option<Number> {
 }
 
 fn is_same_bug(old: &Finding, new: &Finding) -> bool {
+    if old.failing.failure.pass.is_some() || new.failing.failure.pass.is_some() {
+        return old.failing.failure.pass == new.failing.failure.pass;
+    }
     let kinds = |finding: &Finding| finding.condition.alternatives[0].set.kinds();
     let (old_kinds, new_kinds) = (kinds(old), kinds(new));
     let has_other_cause = cause(&old.failing.failure) != cause(&new.failing.failure);

@@ -76,6 +76,7 @@ impl Finding {
             is_disputed: forecast.dispute.is_some(),
             fails_to_lower: failure.fails_to_lower,
             accepted_by: failure.accepted_by.as_deref(),
+            pass: failure.pass.as_deref(),
             reach,
             cases: self.cases,
         }

@@ -16,6 +16,7 @@ pub fn title(members: &[&Sketch], cause: &Cause) -> String {
     let start = format!("{} in {}", what(members, cause), operators(members));
     let when = match cause {
         Cause::Message(_) => format!("{:.LONGEST_REASON$}", plain_reason(members[0])),
+        Cause::Pass(pass) => format!("only with {pass}"),
         Cause::Liberty(key) => format!("{key} in the profile would accept them"),
         Cause::Fault { kin: Kin::WithScalar, .. } => {
             format!("{}, with a scalar", when(members, TraitSet::NONE))

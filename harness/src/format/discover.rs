@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::folder::{EXPECTED, FIXTURE, INPUTS, PROGRAM};
+use super::folder::{EXPECTED, FIXTURE, INPUTS, PROGRAM, is_of_onnx};
 use crate::oracle::fixture::{BUNDLE_ADVICE, is_fixture};
 use crate::support::files::{self, has_extension};
 use crate::support::text::note;
@@ -22,7 +22,7 @@ pub fn discover(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let mut pending = vec![root.clone()];
         while let Some(path) = pending.pop() {
             let real = fs::canonicalize(&path).with_context(|| path.display().to_string())?;
-            let is_case = !path.is_dir() || path.join(PROGRAM).exists();
+            let is_case = !path.is_dir() || path.join(PROGRAM).exists() || is_of_onnx(&path);
             // A link may lead back up the tree.
             let is_new = visited.insert(real);
             is_empty &= is_new && !is_case;

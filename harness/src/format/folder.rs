@@ -11,6 +11,8 @@ use crate::support::files;
 use crate::tensor::{Array, file, row_major};
 
 pub const PROGRAM: &str = "program.pte";
+/// It stands in place of the program, in a finding on an ONNX backend.
+pub const MODEL: &str = "model.onnx";
 pub const WEIGHTS: &str = "program.ptd";
 pub const INPUTS: &str = "inputs.safetensors";
 pub const EXPECTED: &str = "expected.safetensors";
@@ -22,8 +24,13 @@ pub const NOTE: &str = "note.md";
 pub const TRACE: &str = "trace.bin";
 const OF_CASE: [&str; 4] = [PROGRAM, INPUTS, EXPECTED, FIXTURE];
 /// All that a finding's folder may have.
-pub const OF_FINDING: [&str; 8] =
-    [PROGRAM, INPUTS, EXPECTED, FIXTURE, SCRIPT, CONSTANTS, NOTE, TRACE];
+pub const OF_FINDING: [&str; 9] =
+    [PROGRAM, MODEL, INPUTS, EXPECTED, FIXTURE, SCRIPT, CONSTANTS, NOTE, TRACE];
+
+/// Whether it is a finding on an ONNX backend. Its fixture then stands for all of it.
+pub fn is_of_onnx(path: &Path) -> bool {
+    path.join(MODEL).exists() && path.join(FIXTURE).exists() && !path.join(PROGRAM).exists()
+}
 
 /// A folder's program with its inputs, and its recorded outputs if it has them.
 pub fn read(path: &Path, memory_limit: u64) -> Result<(Model, Option<file::Positioned>)> {
@@ -38,7 +45,8 @@ pub fn is_replaceable(path: &Path, names: &[&str]) -> bool {
     let is_ours = |paths: Vec<PathBuf>| {
         let has = |name| paths.contains(&path.join(name));
         let is_named = |own: &PathBuf| names.iter().any(|name| own.ends_with(name));
-        paths.is_empty() || (has(FIXTURE) && has(PROGRAM) && paths.iter().all(is_named))
+        paths.is_empty()
+            || (has(FIXTURE) && (has(PROGRAM) || has(MODEL)) && paths.iter().all(is_named))
     };
     path.symlink_metadata().is_err() || files::list(path).is_ok_and(is_ours)
 }
@@ -53,13 +61,12 @@ pub fn check_replaceable(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The files for one step of a case, with the whole case as its fixture.
+/// The files for one step of a case, with the whole case as its fixture. The program is not among them.
 pub fn contents(
     case: &Case,
     forecast: &Forecast,
     step: usize,
     comment: &str,
-    poison: StoredPoison,
 ) -> Result<Vec<(&'static str, Vec<u8>)>> {
     let encode = |arrays: &[Array]| {
         file::encode(
@@ -67,7 +74,6 @@ pub fn contents(
         )
     };
     let mut contents = vec![
-        (PROGRAM, Pte::new(poison).write(case).0.to_vec()),
         (INPUTS, encode(&case.steps[step].inputs)?),
         (FIXTURE, fixture::to_text(case, forecast, comment).into_bytes()),
     ];
@@ -87,9 +93,7 @@ pub fn contents(
 /// Writes a case's first step as a folder that any runtime loads.
 pub fn write(path: &Path, case: &Case, forecast: &Forecast, comment: &str) -> Result<()> {
     check_replaceable(path)?;
-    files::write_folder(
-        path,
-        &contents(case, forecast, 0, comment, StoredPoison::Omitted)?,
-        &[EXPECTED],
-    )
+    let mut contents = contents(case, forecast, 0, comment)?;
+    contents.push((PROGRAM, Pte::new(StoredPoison::Omitted).write(case).0.to_vec()));
+    files::write_folder(path, &contents, &[EXPECTED])
 }

@@ -3,6 +3,7 @@
 pub mod discover;
 pub mod folder;
 pub mod graph;
+pub mod onnx;
 pub mod pte;
 
 use graph::Graph;
@@ -16,6 +17,11 @@ use crate::case::Case;
 pub trait Format: Send {
     /// An error says why the format cannot express the case, which is then unsupported.
     fn lower(&mut self, case: &Case) -> Result<Lowered<'_>, String>;
+
+    /// Those of one step, as the program takes them.
+    fn inputs(&self, case: &Case, step: usize) -> Vec<Tensor> {
+        case.input_tensors(step)
+    }
 }
 
 /// The format of this name, if there is one.
@@ -23,6 +29,7 @@ pub fn named(name: &str) -> Option<Box<dyn Format>> {
     match name {
         PTE => Some(Box::new(Pte::default())),
         graph::NAME => Some(Box::new(Graph::default())),
+        onnx::NAME => Some(Box::new(onnx::Onnx::default())),
         _ => None,
     }
 }

@@ -47,6 +47,8 @@ pub enum Quantizer {
 #[derive(Clone, Debug, Default)]
 pub struct Mix {
     pub is_for_delegate: bool,
+    /// ONNX has no layouts, and its runtimes rewrite whole formulas.
+    pub is_for_onnx: bool,
     pub quantizer: Option<Quantizer>,
     pub only_quantized: bool,
     pub only_models: bool,
@@ -66,9 +68,19 @@ const FOR_DELEGATES: [(usize, Variant); 5] = [
     (15, Variant::QuantizedModel),
 ];
 
+/// A model costs as much as ten single calls.
+const FOR_ONNX: [(usize, Variant); 5] = [
+    (70, Variant::Plain),
+    (20, Variant::Layer),
+    (1, Variant::Quantized),
+    (8, Variant::Model),
+    (1, Variant::QuantizedModel),
+];
+
 impl Mix {
     pub fn is_plain(&self) -> bool {
-        !(self.is_for_delegate || self.has_only_graphs()) && self.exported == 0.0
+        !(self.is_for_delegate || self.is_for_onnx || self.has_only_graphs())
+            && self.exported == 0.0
     }
 
     pub fn has_only_graphs(&self) -> bool {
@@ -91,6 +103,7 @@ impl Mix {
             (false, true) if self.exported > 0.0 => Exported,
             (false, true) => rng.pick(&[Model, QuantizedModel]),
             _ if self.is_for_delegate => rng.weighted(&FOR_DELEGATES),
+            _ if self.is_for_onnx => rng.weighted(&FOR_ONNX),
             _ if rng.unit() < self.exported && is_graph() => Exported,
             _ => Plain,
         };

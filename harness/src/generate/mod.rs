@@ -277,6 +277,11 @@ impl Suite {
         format!("{}/{ordinal}{stand_in}{form}{refill}", operator.short_name)
     }
 
+    /// The index of the same case with other values. Refills count from 1.
+    pub fn refill(index: u64, number: u64) -> u64 {
+        index + (number << REFILL_BIT)
+    }
+
     /// Further cases with this one's program, and their indices.
     pub fn refills(&self, index: u64) -> impl Iterator<Item = (u64, Problem)> {
         let original = self.case(index).case;
@@ -286,7 +291,7 @@ impl Suite {
             Variant::Plain | Variant::Layer => variation::REFILLS,
             _ => MODEL_REFILLS,
         };
-        let indices = (1..=count).map(move |refill| index + (refill << REFILL_BIT));
+        let indices = (1..=count).map(move |refill| Self::refill(index, refill));
         let refills = indices.map(|index| (index, self.case(index)));
         refills.filter(move |(_, refill)| refill.case != original)
     }
@@ -366,9 +371,16 @@ impl Suite {
                 return Ok(problem);
             }
         }
+        // No time goes to a form that ONNX cannot have.
+        let form = if form == Form::Invalid && self.mix.is_for_onnx { Form::Single } else { form };
         let mut draft = Draft::first(&mut rng, operator, form, scale, admits)?;
         if form == Form::Graph && allows(form) {
-            draft.grow(&mut rng, &self.operators)?;
+            let wanted = self
+                .operators
+                .iter()
+                .copied()
+                .filter(|it| !(self.mix.is_for_onnx && self.mix.unwanted.contains(it)));
+            draft.grow(&mut rng, &wanted.collect::<Vec<_>>())?;
         }
         let Draft { mut case, values, mut forecast, mut fills, scale, .. } = draft;
         case.outputs = case.sinks();
@@ -397,6 +409,9 @@ impl Suite {
         };
         let mut problem = varied.unwrap_or(Problem { case, forecast });
         problem.case.memory = problem.case.memory_in_effect();
+        if self.mix.is_for_onnx {
+            variation::drop_layouts(&mut problem);
+        }
         Ok(problem)
     }
 }

@@ -37,6 +37,19 @@ pub fn vary_memory(rng: &mut Rng, case: &mut Case) {
     }
 }
 
+/// For a format that has no layouts and plans no memory, whose findings must not seem to need either.
+pub fn drop_layouts(problem: &mut Problem) {
+    problem.case.memory = Default::default();
+    if problem.case.tensors.iter().all(|tensor| tensor.order.is_sorted()) {
+        return;
+    }
+    let mut case = problem.case.clone();
+    case.tensors.iter_mut().for_each(|tensor| tensor.order.sort_unstable());
+    if let Ok(forecast) = Forecast::fit(&mut case) {
+        *problem = Problem { case, forecast };
+    }
+}
+
 /// Models seldom use a call's further results, such as a pooling's indices, and some delegates take
 /// the call only then.
 pub fn hide_side_results(case: &mut Case, is_wanted: impl FnOnce() -> bool) {

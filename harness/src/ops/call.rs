@@ -99,7 +99,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    fn value(&self, id: TensorId) -> &'a Accepted {
+    pub(super) fn value(&self, id: TensorId) -> &'a Accepted {
         let value = self.loosened.get(&id).or(self.values[id].as_ref());
         value.expect("operands are defined before they are used")
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::call::{Answer, Call, Checked, broadcast_shape};
 use crate::bound::{Accepted, Cell, Cells};
-use crate::case::Arg;
+use crate::case::{Arg, TensorId};
 use crate::tensor::dtype::{DType, is_integral};
 use crate::tensor::{Array, Elements, Number, Packed, Shape, element_count, for_each_offset};
 
@@ -23,6 +23,34 @@ pub fn to_float(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { DType::F32 }
 }
 
+/// PyTorch's result type. Tensors with dimensions outrank those without, which outrank scalars;
+/// a lower rank counts only if it brings a higher kind (bool, integer, float).
+pub fn common_dtype<'a>(
+    args: impl IntoIterator<Item = &'a Arg>,
+    dtype_and_rank: impl Fn(TensorId) -> (DType, usize),
+) -> DType {
+    let mut by_standing = [None; 3];
+    for arg in args {
+        let (standing, dtype) = match *arg {
+            Arg::Tensor(id) => {
+                let (dtype, rank) = dtype_and_rank(id);
+                (usize::from(rank == 0), dtype)
+            }
+            Arg::Number(Number::Real(_)) => (2, DType::F32),
+            Arg::Number(Number::Int(_)) => (2, DType::I64),
+            Arg::Bool(_) => (2, DType::Bool),
+            _ => continue,
+        };
+        by_standing[standing] =
+            Some(by_standing[standing].map_or(dtype, |other| promote(other, dtype)));
+    }
+    let kind = |dtype: DType| (dtype.is_float(), dtype != DType::Bool);
+    let ranked = by_standing.into_iter().flatten().rev();
+    let common =
+        ranked.reduce(|lower, higher| if kind(lower) > kind(higher) { lower } else { higher });
+    common.expect("an elementwise call has an operand")
+}
+
 impl<'a> Call<'a> {
     /// A tensor argument, or a scalar as a tensor of rank 0.
     pub fn operand(&self, arg: usize) -> Cow<'a, Accepted> {
@@ -39,27 +67,9 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// PyTorch's result type. Tensors with dimensions outrank those without, which outrank scalars;
-    /// a lower rank counts only if it brings a higher kind (bool, integer, float).
     pub fn common_dtype(&self, args: &[usize]) -> DType {
-        let mut by_standing = [None; 3];
-        for &arg in args {
-            let (standing, dtype) = match self.args[arg] {
-                Arg::None => continue,
-                Arg::Tensor(_) => {
-                    (usize::from(self.tensor(arg).rank() == 0), self.tensor(arg).dtype)
-                }
-                Arg::Number(Number::Real(_)) => (2, DType::F32),
-                _ => (2, self.operand(arg).dtype),
-            };
-            by_standing[standing] =
-                Some(by_standing[standing].map_or(dtype, |other| promote(other, dtype)));
-        }
-        let kind = |dtype: DType| (dtype.is_float(), dtype != DType::Bool);
-        let ranked = by_standing.into_iter().flatten().rev();
-        let common =
-            ranked.reduce(|lower, higher| if kind(lower) > kind(higher) { lower } else { higher });
-        common.expect("an elementwise call has an operand")
+        let describe = |id| (self.value(id).dtype, self.value(id).rank());
+        common_dtype(args.iter().map(|&arg| &self.args[arg]), describe)
     }
 
     /// An operand converted to `dtype`.

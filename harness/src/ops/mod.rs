@@ -36,9 +36,9 @@ mod softmax;
 mod unary;
 mod view;
 
-pub use call::{Answer, Call, Context, Notes, Rejection};
+pub use call::{Answer, Call, Context, Notes, Rejection, broadcast_shape};
 pub use draw::{Draw, Operand, Style};
-pub use elementwise::promote;
+pub use elementwise::{common_dtype, promote};
 pub use fill::{CLASSES, EDGES, Fill};
 pub use scale::Scale;
 pub use table::{Further, Operator, Operators};
@@ -57,6 +57,11 @@ pub trait Definition: Send + Sync {
 
     /// Smaller shapes for a call's operands, where they must agree in ways that a shrinker cannot guess.
     fn smaller_shapes(&self, _shapes: &[Shape]) -> Vec<Vec<Shape>> {
+        Vec::new()
+    }
+
+    /// What its user should know of the calls that were drawn.
+    fn remarks(&self) -> Vec<String> {
         Vec::new()
     }
 

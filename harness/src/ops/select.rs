@@ -218,7 +218,7 @@ fn topk(c: &Call) -> Answer {
         best.sort_by(order);
         let is_tied = best.windows(2).take(k).any(|pair| order(&pair[0], &pair[1]).is_eq());
         best.truncate(k);
-        let is_open = is_tied || (!is_sorted && k > 1);
+        let is_open = (is_tied && !c.context.numerics.onnx_rules) || (!is_sorted && k > 1);
         let witness = if is_open { c.witness(1, result_len) } else { None };
         let chosen: Option<Few<usize>> = witness.and_then(|witness| {
             let place = |position: &usize| {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::liberties;
+use super::{liberties, onnx};
 use crate::bound::{Accepted, Bound, Cell, Cells, Numerics};
 use crate::case::{Case, Declared, Node, Placement, Source, TensorId};
 use crate::ops::{Call, Context, Notes, Operator, Rejection};
@@ -100,6 +100,11 @@ pub fn answer(
     if is_integer_graph {
         liberties::loosen_operands(numerics, case, node, values, &mut loosened);
     }
+    let mut context = context;
+    if numerics.onnx_rules {
+        context.numerics = onnx::numerics(node, numerics);
+        onnx::open_operands(node, loosened.values_mut());
+    }
     let call = Call {
         context,
         args: &node.args,
@@ -112,6 +117,9 @@ pub fn answer(
         notes: RefCell::default(),
     };
     let mut written = operator.definition.accept(&call)?;
+    if numerics.onnx_rules {
+        onnx::open_results(&call, node, &mut written);
+    }
     if let Some(result) = written.first_mut().filter(|_| is_integer_graph) {
         liberties::loosen_result(numerics, case, node, values, result);
     }

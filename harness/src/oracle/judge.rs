@@ -36,8 +36,9 @@ pub fn judge_under(
     executions: &[Vec<Tensor>],
 ) -> Verdict {
     let strictly = judge(case, forecast, executions);
-    // Only a budget below the usual one accepts less than the strict profile does.
-    let is_tighter = profile.function_ulps < Numerics::STRICT.function_ulps;
+    // Only these accept less than the strict profile does.
+    let is_tighter = profile.function_ulps < Numerics::STRICT.function_ulps
+        || (profile.onnx_rules && super::onnx::is_stricter(case));
     if profile == Numerics::STRICT || !(is_tighter || matches!(strictly, Verdict::Fail(_))) {
         return strictly;
     }
@@ -223,7 +224,10 @@ impl<'a> Judge<'a> {
                 // A backend that fuses operators may be nearer the exact result than its own operands are.
                 self.compare(position, id, &accepted, foreseen(id).filter(|_| position > 0), got)?;
             }
-            values[id] = Some(seen(id).map_or(accepted, Accepted::from));
+            let handed_on = |got| {
+                if forecast.numerics.onnx_rules { super::onnx::handed_on(got) } else { got.into() }
+            };
+            values[id] = Some(seen(id).map_or(accepted, handed_on));
         }
         notes.complaint.map_or(Ok(()), |detail| {
             Err(Mismatch { plain: false, ..Mismatch::new(Symptom::Value, detail) })

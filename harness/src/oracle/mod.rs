@@ -6,6 +6,7 @@ pub mod forecast;
 pub mod judge;
 mod liberties;
 mod manner;
+pub mod onnx;
 mod problem;
 pub mod traits;
 mod verdict;

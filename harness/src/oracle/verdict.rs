@@ -85,6 +85,8 @@ pub struct Failure {
     pub fails_to_lower: bool,
     /// The line of a profile that would accept it, once that has been looked for.
     pub accepted_by: Option<String>,
+    /// The optimizer's pass without which it does not happen.
+    pub pass: Option<String>,
     pub evidence: Option<Box<Evidence>>,
     pub digest: WrongValues,
 }
@@ -132,6 +134,7 @@ impl Failure {
             plain: true,
             fails_to_lower: false,
             accepted_by: None,
+            pass: None,
             evidence: None,
             digest: WrongValues::default(),
         }
@@ -180,10 +183,11 @@ impl Verdict {
     }
 }
 
-/// What tells one kind of refusal or crash from another: its message's gist.
+/// What tells it from others of its symptom: its guilty pass, or the gist of a refusal's or a crash's message.
 pub fn cause(failure: &Failure) -> String {
-    match failure.symptom {
-        Symptom::Refused | Symptom::Crash => gist(&failure.detail),
+    match (&failure.pass, failure.symptom) {
+        (Some(pass), _) => pass.clone(),
+        (_, Symptom::Refused | Symptom::Crash) => gist(&failure.detail),
         _ => String::new(),
     }
 }

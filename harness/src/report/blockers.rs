@@ -128,7 +128,7 @@ impl Report {
         let mut rows = self.dtypes.iter().filter(|(operator, _)| is_defined(operator));
         rows.find_map(|(operator, row)| {
             let mut tiles = row.iter().map(|(dtype, tile)| (dtype, tile.counts.undecided, tile.counts.judged().count));
-            let (dtype, undecided, judged) = tiles.find(|&(_, undecided, judged)| undecided > judged + FEW_UNDECIDED)?;
+            let (dtype, undecided, judged) = tiles.find(|&(_, undecided, judged)| undecided > if judged == 0 { 0 } else { judged + FEW_UNDECIDED })?;
             Some(format!(
                 "too little was decided: in {undecided} of {} cases of {operator} in {dtype}, the reference's own rounding \
                  allows nearly any answer. Have it compute in f32, or narrow the ranges of its inputs",

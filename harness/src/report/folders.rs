@@ -10,8 +10,8 @@ use super::note::Setting;
 use super::{Entry, Report, note, script};
 use crate::backend::Target;
 use crate::findings::{Exporter, Finding};
-use crate::format::folder;
-use crate::format::pte::StoredPoison;
+use crate::format::pte::{Pte, StoredPoison};
+use crate::format::{folder, onnx};
 use crate::oracle::{Failing, fixture};
 use crate::support::files;
 use crate::trace;
@@ -63,14 +63,19 @@ fn write_folder(
     path: &Path,
 ) -> Result<()> {
     let Failing { case, forecast, failure } = failing;
-    let mut contents = folder::contents(case, forecast, failure.step, comment, poison)?;
+    let mut contents = folder::contents(case, forecast, failure.step, comment)?;
+    if backend.capabilities.takes_onnx {
+        contents.push((folder::MODEL, onnx::write(&[case]).map_err(anyhow::Error::msg)?));
+    } else {
+        contents.push((folder::PROGRAM, Pte::new(poison).write(case).0.to_vec()));
+        contents.extend(script::constants(case)?.map(|bytes| (folder::CONSTANTS, bytes)));
+    }
     // The finding matters more than its trace.
     let trace = trace::of_death(backend, case, failure.symptom).unwrap_or_default();
     contents.push((folder::NOTE, (note + trace.as_ref().map_or("", |_| trace::DEATH_NOTE)).into()));
     contents.extend(trace.map(|trace| (folder::TRACE, trace)));
     let script =
         script::of_failure(failing, &backend.spec, &format!("{comment}\n{}", failure.detail));
-    contents.extend(script::constants(case)?.map(|bytes| (folder::CONSTANTS, bytes)));
     contents.extend(script.map(|script| (folder::SCRIPT, script.into())));
     files::write_folder(path, &contents, &folder::OF_FINDING)
 }

@@ -15,16 +15,18 @@ pub fn escaped(text: &str) -> String {
     printable(text).chars().map(escape).collect()
 }
 
-fn place(entry: &Entry) -> String {
+fn place(entry: &Entry, shows_export: bool) -> String {
     let exportable = match entry.exportable {
         Exportable::Yes => "yes",
         Exportable::No => "no",
         Exportable::Unknown => "not established",
     };
-    format!("Export: {exportable}. Case: {}", entry.folder)
+    let export = if shows_export { format!("Export: {exportable}. ") } else { String::new() };
+    format!("{export}Case: {}", entry.folder)
 }
 
-fn item(number: usize, title: &str, members: &[&Entry]) -> String {
+fn item(number: usize, title: &str, members: &[&Entry], shows_export: bool) -> String {
+    let place = |entry| place(entry, shows_export);
     let (best, others) = (members[0], &members[1..]);
     let mut lines =
         vec![format!("{} ({}): {}", best.headline(), best.condition, best.detail), place(best)];
@@ -56,7 +58,10 @@ pub fn page(report: &Report) -> String {
         counted(report.findings.len() as u64, "finding"),
         counted(report.groups.len() as u64, "group")
     );
-    page += "\"Export\" says whether an ordinary `torch.export` leads to the finding.\n";
+    let shows_export = !report.profile.onnx_rules;
+    if shows_export {
+        page += "\"Export\" says whether an ordinary `torch.export` leads to the finding.\n";
+    }
     let blockers = report.blockers();
     if !blockers.is_empty() {
         page += "\n## Problems with the run\n\n";
@@ -67,7 +72,7 @@ pub fn page(report: &Report) -> String {
         if harm.replace(group.harm) != Some(group.harm) {
             page += &format!("\n## {}\n\n", group.harm.heading());
         }
-        page += &item(position + 1, &group.title, &report.members(group));
+        page += &item(position + 1, &group.title, &report.members(group), shows_export);
     }
     page
 }

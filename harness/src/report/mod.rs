@@ -9,6 +9,7 @@ pub mod html;
 pub mod junit;
 pub mod markdown;
 mod note;
+mod onnx_script;
 mod overview;
 mod script;
 mod script_check;
@@ -129,6 +130,9 @@ pub struct Entry {
     /// The line of a profile that would accept it, if it is only a loss of accuracy.
     #[serde(default)]
     pub accepted_by: Option<String>,
+    /// The optimizer's pass without which it does not happen.
+    #[serde(default)]
+    pub pass: Option<String>,
     /// How PyTorch itself gets such calls wrong, if it is known to. The oracle then speaks for the mathematics.
     pub pytorch_bug: Option<String>,
     pub exportable: Exportable,
@@ -169,6 +173,7 @@ impl Entry {
             plain: failure.plain,
             fails_to_lower: failure.fails_to_lower,
             accepted_by: failure.accepted_by,
+            pass: failure.pass,
             invalid_call: failing.is_some_and(|failing| failing.case.expects_error()),
             pytorch_bug: failing.and_then(|failing| failing.forecast.dispute).map(Into::into),
             exportable: reach.answer,
@@ -230,6 +235,7 @@ impl Entry {
             is_disputed: self.pytorch_bug.is_some(),
             fails_to_lower: self.fails_to_lower,
             accepted_by: self.accepted_by.as_deref(),
+            pass: self.pass.as_deref(),
             reach: self.exportable,
             cases: self.cases,
         }

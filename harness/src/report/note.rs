@@ -91,10 +91,13 @@ pub fn note(setting: &Setting, entry: &Entry, failing: &Failing, reach: &Reach) 
     let mut note =
         format!("# `{}`{}\n\n", entry.operator, &entry.headline()[entry.operator.len()..]);
     note += &format!("{}- When: {}\n", setting.versions, entry.condition);
-    note += &format!(
-        "- Reachable with `torch.export`: {exportable} ({})\n",
-        escaped(&without_folders(&reach.because, &setting.folders))
-    );
+    let takes_onnx = matches!(setting.spec.innermost(), Spec::Onnx(_));
+    if !takes_onnx {
+        note += &format!(
+            "- Reachable with `torch.export`: {exportable} ({})\n",
+            escaped(&without_folders(&reach.because, &setting.folders))
+        );
+    }
     if let Some(how) = &entry.pytorch_bug {
         note += &format!("- PyTorch 2.15 has a bug of its own on such calls: {how}\n");
     }
@@ -117,7 +120,9 @@ pub fn note(setting: &Setting, entry: &Entry, failing: &Failing, reach: &Reach) 
     // The long inputs in the folder are those of its own case.
     let shown = if script::reads_files(&shown.case) { failing } else { &shown };
     note += &what_happens(shown, &setting.folders);
-    if let Some(script) = script::of_failure(shown, setting.spec, "") {
+    if takes_onnx {
+        note += "## In ONNX\n\nAttach the finding's folder. Its `reproduce.py` runs `model.onnx`, and needs only `onnx` and the runtime.\n\n";
+    } else if let Some(script) = script::of_failure(shown, setting.spec, "") {
         note += &format!("## In PyTorch\n\n{}\n", fenced("python", &script));
         if script.contains("__file__") {
             note += "It reads files of the finding's folder, so attach that.\n\n";

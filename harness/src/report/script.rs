@@ -52,6 +52,9 @@ fn is_in_pytorch(node: &Node) -> bool {
 /// fails as the finding does. There is none for an operator that PyTorch lacks.
 pub fn of_failure(failing: &Failing, backend: &Spec, comment: &str) -> Option<String> {
     let Failing { case, failure, .. } = failing;
+    if let Spec::Onnx(runtime) = backend.innermost() {
+        return Some(super::onnx_script::of_failure(failing, runtime, comment));
+    }
     let mut text = in_pytorch(case, failure.step, comment)?;
     let route = match (backend, case.export) {
         (Spec::ExecuTorch, Some(export)) => through_exporter(case, export),
@@ -272,7 +275,7 @@ fn statement(case: &Case, node: &Node) -> String {
             args.push(format!("{}={text}", parameter.name));
         }
     }
-    let base = node.operator.short_name.split('.').next().unwrap_or_default();
+    let base = node.operator.base_name();
     let result = node.results.first().map(|&id| dtype(case.tensors[id].dtype)).unwrap_or_default();
     let is_used = |id: TensorId| {
         case.outputs.contains(&id) || case.nodes.iter().flat_map(Node::operands).any(|it| it == id)

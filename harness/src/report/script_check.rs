@@ -9,7 +9,7 @@ use crate::tensor::Layout;
 pub const NO_BACKEND: &str = "print(\"This script cannot show the failure, as it cannot run the backend. `opgauge check` does.\")\n";
 
 /// Ends the script with the status by which test runners know a skip.
-fn cannot(why: &str) -> String {
+pub fn cannot(why: &str) -> String {
     format!(
         "print(\"This script cannot show the failure, as {why}. `opgauge check` does.\")\nraise SystemExit(77)\n"
     )
@@ -62,7 +62,7 @@ pub fn of(failing: &Failing) -> String {
 }
 
 /// Holds the first wrong element to its accepted range, which PyTorch's tolerances may be wider than.
-fn element(Failing { case, failure, .. }: &Failing) -> Option<String> {
+pub fn element(Failing { case, failure, .. }: &Failing) -> Option<String> {
     let (evidence, names) = (failure.evidence.as_deref()?, case.names());
     let output = case.outputs.iter().position(|&id| names[id] == evidence.name)?;
     let offset = evidence.elements.iter().position(|(.., is_wrong)| *is_wrong)?;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::Budget;
 use crate::backend::{Spec, Target};
 use crate::case::Set;
+use crate::format::onnx;
 use crate::generate::{GRAPH_SHARE, Quantizer, Suite};
 
 /// An export takes as long as ten thousand other cases, and one that fails takes ten more.
@@ -30,14 +31,16 @@ fn exported_share(budget: Budget) -> f64 {
 pub fn fit_mix(suite: &mut Suite, backend: &Target, budget: Budget, jobs: usize) -> Result<()> {
     let (mix, scope) = (&mut suite.mix, &backend.expectations.scope);
     mix.is_for_delegate = backend.capabilities.exports();
+    mix.is_for_onnx = backend.capabilities.takes_onnx;
     mix.unwanted = suite
         .operators
         .iter()
         .copied()
-        .filter(|it| scope.excludes_operator(it).is_some())
+        .filter(|it| scope.excludes_operator(it).is_some() || (mix.is_for_onnx && !onnx::has(it)))
         .collect();
     match backend.spec {
         _ if backend.has_quantizer(jobs)? => mix.quantizer = Some(Quantizer::Backends),
+        _ if mix.is_for_onnx => mix.quantizer = Some(Quantizer::BuiltIn),
         Spec::Xnnpack => mix.quantizer = Some(Quantizer::BuiltIn),
         Spec::ExecuTorch if suite.operators.iter().all(|it| it.set == Set::Defined) => {}
         Spec::ExecuTorch if mix.only_models => mix.exported = 1.0,

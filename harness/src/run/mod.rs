@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, bail};
 use roster::Roster;
-use schedule::{ByCoverage, Delegated, Fixed, Schedule};
+use schedule::{ByCoverage, ByNovelty, Delegated, Fixed, Schedule};
 
 use crate::backend::{Limits, Target};
 use crate::case::Signature;
@@ -232,7 +232,7 @@ impl<'a> Run<'a> {
             cases: self.cases(&roster).filter(|_| match self.budget {
                 Budget::Cases(_) => true,
                 Budget::Brief { .. } => false,
-                _ => self.shard.of == 1 && !is_thin && !self.seeks_delegated(),
+                _ => self.shard.of == 1 && !is_thin && !self.is_selective(),
             }),
             roster,
             is_thin,
@@ -316,10 +316,10 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Whether it passes over what a delegate has been turning down. Exports use up the usual budget's time at once.
-    fn seeks_delegated(&self) -> bool {
+    /// Whether it picks its cases, as a slow backend would use up the usual budget's time at once.
+    fn is_selective(&self) -> bool {
         matches!(self.budget, Budget::Time(_) | Budget::Usual)
-            && self.backend.capabilities.exports()
+            && self.backend.capabilities.is_slow()
     }
 
     fn schedule(&self, intake: &Intake, roster: &Roster) -> Box<dyn Schedule + '_> {
@@ -330,11 +330,18 @@ impl<'a> Run<'a> {
         };
         let batch_size = self.backend.capabilities.batch_size;
         match self.budget {
-            _ if self.seeks_delegated() => {
-                Box::new(Delegated::new(self.suite, intake.clone(), batch_size, index_at))
-            }
-            // Shards would all choose the same cases.
-            Budget::Time(_) if self.shard.of == 1 => {
+            _ if self.is_selective() => match self.backend.capabilities.choices {
+                Some(choices) => Box::new(ByNovelty::new(
+                    self.suite,
+                    intake.clone(),
+                    roster.present.len(),
+                    choices,
+                    index_at,
+                )),
+                None => Box::new(Delegated::new(self.suite, intake.clone(), batch_size, index_at)),
+            },
+            // Shards would all choose the same cases, and an ONNX model takes many at once.
+            Budget::Time(_) if self.shard.of == 1 && !self.backend.capabilities.takes_onnx => {
                 Box::new(ByCoverage::new(self.suite.operators.len(), roster.present.clone()))
             }
             _ if self.backend.capabilities.exports() => {
@@ -381,9 +388,9 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         checker.prepare(batch.iter().filter_map(|(_, made)| Some(&made.as_ref()?.1.case)))?;
         for (turn, made) in batch {
-            // A batch whose export is paid for is run, whatever the time.
+            // A batch whose export or compilation is paid for is run, whatever the time.
             if interrupt::is_requested()
-                || (!checker.capabilities.exports() && self.is_over(turn, shared))
+                || (!checker.capabilities.is_slow() && self.is_over(turn, shared))
             {
                 bail!(Interrupted);
             }
@@ -466,7 +473,7 @@ impl<'a> Run<'a> {
         interrupt::is_requested()
             || shared.lost.get().is_some()
             || index == u64::MAX
-            || (index >= shared.end && !self.seeks_delegated())
+            || (index >= shared.end && !self.is_selective())
             || match self.budget {
                 Budget::Cases(_) | Budget::Listed(_) => false,
                 Budget::Brief { least, .. } => {
@@ -489,7 +496,7 @@ impl<'a> Run<'a> {
     }
 
     fn kept_for_shrinking(&self, time: Duration, shared: &Shared) -> Duration {
-        if !self.backend.capabilities.exports() {
+        if !self.backend.capabilities.is_slow() {
             return time.mul_f64(SHRINKING_SHARE);
         }
         let topics = shared.buckets.lock().expect("no thread panics with the lock").0.len();
@@ -548,8 +555,8 @@ impl<'a> Run<'a> {
                     return Ok(found);
                 };
                 (self.on_progress)(Progress::Shrinking { done: order as u64, total: count as u64 });
-                // With exports there is never time for all, so no operator may take much more than its share.
-                if let Some(deadline) = deadline.filter(|_| self.backend.capabilities.exports()) {
+                // There is never time for all, so no operator may take much more than its share.
+                if let Some(deadline) = deadline.filter(|_| self.backend.capabilities.is_slow()) {
                     let (now, share) = (Instant::now(), 1.5 * jobs as f64 / (count - order) as f64);
                     triage.deadline =
                         Some(now + deadline.saturating_duration_since(now).mul_f64(share.min(1.0)));

@@ -106,7 +106,7 @@ pub fn revise(run: &Run, results: &mut Results, before: &Expectations) -> Result
     // A timed run of a delegate seeks out what is delegated, so its shares hold for no other run.
     // Nor do those of a run that has only graphs.
     let records =
-        records.filter(|_| !run.seeks_delegated() && !run.suite.mix.has_only_graphs()).collect();
+        records.filter(|_| !run.is_selective() && !run.suite.mix.has_only_graphs()).collect();
     Ok(Revision { kept, added: grouped(added, &results.findings, run), records })
 }
 

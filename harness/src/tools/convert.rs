@@ -1,4 +1,4 @@
-//! Between fixtures, case folders and bundled programs.
+//! Between fixtures, case folders and bundled programs, and from a fixture to an ONNX model.
 
 use std::path::Path;
 
@@ -9,9 +9,9 @@ use opgauge_runtime::internal::plan::{Plan, Value};
 use opgauge_runtime::{Program, Tensor, Verification};
 
 use crate::case::{Case, MAX_FIXTURE_BYTES, Source};
-use crate::format::folder;
 use crate::format::pte::bundle::{Bundle, Execution};
 use crate::format::pte::{Model, Pte, StoredPoison, lift};
+use crate::format::{folder, onnx};
 use crate::oracle::{Problem, fixture};
 use crate::support::files;
 use crate::tensor::file;
@@ -40,7 +40,13 @@ impl Form {
 pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
     let named = || from.display().to_string();
     std::fs::metadata(from).with_context(named)?;
+    if files::has_extension(to, onnx::NAME) {
+        return write_model(from, to).map(|()| None);
+    }
     let (source, target) = (Form::of(from), Form::of(to));
+    if folder::is_of_onnx(from) && target != Form::Fixture {
+        return convert(&from.join(folder::FIXTURE), to);
+    }
     ensure!(
         source != Form::Folder || from.is_dir(),
         "{}: not a .case file, a .bpte file or a case folder",
@@ -121,6 +127,17 @@ pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
         }
     }
     Ok(None)
+}
+
+fn write_model(from: &Path, to: &Path) -> Result<()> {
+    let path = if from.is_dir() { from.join(folder::FIXTURE) } else { from.into() };
+    ensure!(
+        path.exists() && Form::of(&path) == Form::Fixture,
+        "{}: only a fixture becomes an ONNX model; convert it to a .case file first",
+        from.display()
+    );
+    let model = onnx::write(&[&fixture::read(&path)?.case]);
+    files::write(to, &model.map_err(|why| anyhow!("{}: {why}", path.display()))?)
 }
 
 const NO_ANSWER: &str = "there is no single right answer, so none is recorded";

@@ -72,6 +72,9 @@ pub fn check(order: &Order) -> Result<Report> {
         };
         let results = run.execute()?;
         report = Report::of_run(&run, &results);
+        if results.findings.is_empty() {
+            Operator::of(operator).definition.remarks().iter().for_each(note);
+        }
         for finding in &results.findings {
             let path = folder.as_deref().and_then(|folder| {
                 keep(finding, folder)

@@ -31,6 +31,7 @@ mod request_tag {
     pub const FENCE: u32 = 10;
     pub const TRACE: u32 = 16;
     pub const OWN_KERNELS: u32 = 20;
+    pub const WITHOUT: u32 = 21;
     pub const TIMING: u32 = 32;
     pub const PROFILE: u32 = 48;
 }
@@ -59,6 +60,9 @@ const MOST_PADDING: u32 = 4 << 20;
 /// The format that every worker takes, unless it lists others.
 pub const PTE: &str = "pte";
 
+/// Among the passes to turn off, it stands for all optimization.
+pub const ALL_PASSES: &str = "*";
+
 /// A program or weights file. A worker on the same machine maps a path instead of taking a copy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum File<'a> {
@@ -82,6 +86,8 @@ pub struct Request<'a> {
     pub memory_limit: u64,
     /// An execution with less of the backend's own work than this stops as unsupported.
     pub own_kernels: OwnKernels,
+    /// The optimizer's passes to turn off, with spaces between them. Only a worker that lists its passes gets any.
+    pub without: &'a str,
     /// Time the one execution as the evaluator does. `number`, `repeat` and `min_repeat_ms` travel.
     pub timing: Option<Timing>,
     /// Profile the one execution. A worker that cannot just runs it.
@@ -198,6 +204,7 @@ impl<'a> Request<'a> {
             poison: None,
             fence: None,
             own_kernels: OwnKernels::None,
+            without: "",
             timing: None,
             trace: None,
             profile: None,
@@ -217,6 +224,9 @@ impl<'a> Request<'a> {
         }
         if self.format != PTE {
             put_section(out, request_tag::FORMAT, self.format.as_bytes());
+        }
+        if !self.without.is_empty() {
+            put_section(out, request_tag::WITHOUT, self.without.as_bytes());
         }
         put_section(out, request_tag::METHOD, self.method.as_bytes());
         put_section(out, request_tag::MEMORY_LIMIT, &self.memory_limit.to_le_bytes());
@@ -257,6 +267,7 @@ impl<'a> Request<'a> {
                 }
                 (request_tag::FORMAT, contents) => request.format = text(contents)?,
                 (request_tag::METHOD, contents) => request.method = text(contents)?,
+                (request_tag::WITHOUT, contents) => request.without = text(contents)?,
                 (request_tag::INPUTS, contents) => {
                     request.executions.to_mut().push(tensors(contents)?)
                 }

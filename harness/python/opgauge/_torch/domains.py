@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,21 +14,47 @@ COUNTING = {"lt": True, "ge": True, "le": False, "gt": False, "eq": False, "ne":
 MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 
 
+class Source(NamedTuple):
+    """A tensor has the values of an input plus an offset, clamped."""
+
+    position: int
+    offset: int = 0
+    floor: float = -math.inf
+    ceiling: float = math.inf
+
+    def after(self, base: str, args: Any) -> Source:
+        first, second = (one if isinstance(one, int) else None for one in [*args[1:3], None, None][:2])
+        if base in ("add", "sub") and first is not None:
+            shift = first if base == "add" else -first
+            return Source(self.position, self.offset + shift, self.floor + shift, self.ceiling + shift)
+        if base == "clamp":
+            floor = self.floor if first is None else max(self.floor, first)
+            return self._replace(floor=floor, ceiling=self.ceiling if second is None else min(self.ceiling, second))
+        return self
+
+
 class Domains:
     def __init__(self, count: int) -> None:
-        # By a tensor's identity, the inputs that it comes from.
-        self.sources: dict[int, frozenset[int]] = {}
+        # By a tensor's identity.
+        self.sources: dict[int, frozenset[Source]] = {}
+        # By an input's position: what its dtype holds, and the valid positions among that.
+        self.extents: dict[int, tuple[int, int]] = {}
         self.ranges: list[tuple[int, int] | None] = [None] * count
+        # The values that the reference looks for, and some that it clamps.
         self.marks: list[set[int]] = [set() for _ in range(count)]
+        self.clamped: list[set[int]] = [set() for _ in range(count)]
 
     def start(self, tensor: Any, position: int) -> None:
         if not tensor.is_floating_point() and tensor.dtype != torch.bool:
-            self.sources[id(tensor)] = frozenset([position])
+            self.sources[id(tensor)] = frozenset([Source(position)])
+            self.extents[position] = (torch.iinfo(tensor.dtype).min, torch.iinfo(tensor.dtype).max)
 
     def limit(self, tensor: Any, least: int, most: int) -> None:
-        for position in self.sources.get(id(tensor), ()):
-            old = self.ranges[position] or (least, most)
-            self.ranges[position] = (max(old[0], least), min(old[1], most))
+        for position, offset, floor, ceiling in self.sources.get(id(tensor), ()):
+            old = self.ranges[position] or self.extents[position]
+            self.ranges[position] = (max(old[0], least - offset), min(old[1], most - offset))
+            beyond = [least - 1, least - 9] * (floor >= least) + [most + 1, most + 9] * (ceiling <= most)
+            self.clamped[position] |= {one - offset for one in beyond}
 
     def follow(self, base: str, args: Any, result: Any, variables: list[Any]) -> None:
         if base in ("gather", "index_select", "scatter", "scatter_add"):
@@ -43,7 +70,7 @@ class Domains:
             variables = args[:1]
         elif not (base in PASSING or base.endswith("_copy")):
             return
-        sources = frozenset[int]().union(*(self.sources.get(id(one), ()) for one in variables))
+        sources = frozenset(source.after(base, args) for one in variables for source in self.sources.get(id(one), ()))
         for one in result if isinstance(result, (list, tuple)) else [result]:
             if sources and not one.is_floating_point():
                 self.sources[id(one)] = sources
@@ -51,11 +78,15 @@ class Domains:
     def compare(self, base: str, args: Any, variable: Any) -> None:
         other, base = (args[1], MIRRORED.get(base, base)) if args[0] is variable else (args[0], base)
         if isinstance(other, int):
-            for position in self.sources.get(id(variable), ()):
-                self.marks[position] |= {other} if base in ("eq", "ne") else {other - 1, other}
+            for position, offset, *_ in self.sources.get(id(variable), ()):
+                self.marks[position] |= {other - offset} if base in ("eq", "ne") else {other - offset - 1, other - offset}
         elif isinstance(other, torch.Tensor) and other.dim() and other.numel() and id(variable) in self.sources:
             self.limit(variable, int(other.min()) + COUNTING[base], int(other.max()) + COUNTING[base])
 
     def found(self) -> list[dict[str, Any] | None]:
-        pairs = zip(self.ranges, self.marks, strict=True)
-        return [{"lo": ends[0], "hi": max(ends), "marks": sorted(marks)} if ends else None for ends, marks in pairs]
+        # A clamp beside a comparison only makes the value that is looked for harmless.
+        rows = zip(self.ranges, self.marks, self.clamped, strict=True)
+        return [
+            {"lo": ends[0], "hi": max(ends), "marks": sorted(marks or clamped)} if ends else None
+            for ends, marks, clamped in rows
+        ]

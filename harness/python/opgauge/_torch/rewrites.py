@@ -19,7 +19,12 @@ def is_number(value: Any) -> bool:
 
 
 def scaled(packet: Any) -> Callable[..., Any]:
-    return lambda x, other, alpha=1: NotImplemented if alpha == 1 else packet(x, other * alpha)
+    def rewrite(x: Any, other: Any, alpha: Any = 1) -> Any:
+        if alpha == 1:
+            return NotImplemented
+        return packet(x, (other if is_number(other) else other.to(torch.result_type(x, other))) * alpha)
+
+    return rewrite
 
 
 def squared(x: Any) -> Any:
@@ -116,7 +121,10 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "fill": lambda x, value: (
         aten.full.default([], value, dtype=x.dtype) if is_number(value) else value.to(x.dtype)
     ).expand(x.shape),
-    "squeeze_copy": lambda x, *dims: NotImplemented if dims else x.reshape([size for size in x.shape if size != 1]),
+    **dict.fromkeys(
+        ["squeeze", "squeeze_copy"],
+        lambda x, *dims: NotImplemented if dims else x.reshape([size for size in x.shape if size != 1]),
+    ),
     "arange": arange,
     "zeros": filled(0),
     "ones": filled(1),
@@ -150,9 +158,15 @@ def attention(
     scores = query.to(wide) @ keys.mT * (query.size(-1) ** -0.5 if scale is None else scale)
     if is_causal:
         scores = scores.masked_fill(torch.arange(scores.size(-1)) > torch.arange(scores.size(-2))[:, None], -math.inf)
-    if attn_mask is not None:
-        scores = scores.masked_fill(~attn_mask, -math.inf) if attn_mask.dtype == torch.bool else scores + attn_mask
-    return (torch.dropout(scores.softmax(-1), dropout_p, True) @ values).to(query.dtype)
+    if attn_mask is None:
+        return (torch.dropout(scores.softmax(-1), dropout_p, True) @ values).to(query.dtype)
+    # A row that is masked whole gives zeros.
+    is_masked = ~attn_mask if attn_mask.dtype == torch.bool else attn_mask == -math.inf
+    is_live = (~is_masked).any(-1, keepdim=True)
+    if attn_mask.dtype != torch.bool:
+        scores = scores + attn_mask.masked_fill(is_masked, 0)
+    shares = scores.masked_fill(is_masked & is_live, -math.inf).softmax(-1).masked_fill(~is_live, 0)
+    return (torch.dropout(shares, dropout_p, True) @ values).to(query.dtype)
 
 
 def one_hot(tensor: Any, num_classes: int = -1) -> Any:

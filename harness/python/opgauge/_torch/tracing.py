@@ -79,8 +79,8 @@ def foreseen_work(base: str, overload: Any, args: Any) -> int:
     if torch.Tag.pointwise in overload.tags:
         columns = zip(*([*reversed(one.shape), *[1] * 16][:16] for one in tensors_in(args)), strict=True)
         return ELEMENT_WORK * math.prod(map(max, columns))
-    if base in ("full", "expand_copy"):
-        return ELEMENT_WORK * abs(math.prod(args[base == "expand_copy"]))
+    if base in ("full", "expand", "expand_copy"):
+        return ELEMENT_WORK * abs(math.prod(args[base != "full"]))
     return 0
 
 
@@ -112,8 +112,26 @@ class Tracer(Recorder):
     def is_variable(self, tensor: Any) -> bool:
         return id(tensor) in self.names and self.names[id(tensor)][0] in self.variables
 
+    def recognize(self, tensor: Any) -> None:
+        """A new object over a variable's memory, such as a `Parameter`, is no constant."""
+        sharers = [(name, one) for name, one in self.names.values() if torch._C._is_alias_of(one, tensor)]
+        sharers = [(name, one) for name, one in sharers if name in self.variables]
+        for name, one in sharers:
+            if one.dtype == tensor.dtype and one.is_set_to(tensor):
+                self.names[id(tensor)] = (name, tensor)
+                return
+        if sharers:
+            raise Untraceable(f"{here()}: a tensor is made over another's memory")
+
+    def argument(self, value: Any) -> str:
+        if isinstance(value, torch.Tensor) and id(value) not in self.names:
+            self.recognize(value)
+        return super().argument(value)
+
     def __torch_dispatch__(self, overload: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         base, options = overload.overloadpacket.__name__, kwargs or {}
+        for unseen in (one for one in tensors_in([*args, *options.values()]) if id(one) not in self.names):
+            self.recognize(unseen)
         variables = [one for one in tensors_in([*args, *options.values()]) if self.is_variable(one)]
         if base in COPIES:
             result = overload(*args, **options)
@@ -234,7 +252,7 @@ def record(reference: Callable[..., Any], arguments: list[Any], limit: int, know
         return results
 
     with Tracer(known, arguments, limit) as tracer, Functions():
-        results = torch.func.functionalize(without_changes, remove="mutations_and_views")(*arguments)
+        results = torch.func.functionalize(without_changes, remove="mutations")(*arguments)
     outputs = []
     for result in results:
         copy = result.detach()

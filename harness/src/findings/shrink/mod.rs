@@ -115,7 +115,7 @@ impl<'a> Shrinker<'a> {
             invalidity(Context::STRICT, &failing.case),
         );
         Self {
-            most_runs: if cost.elements > LARGE && !checker.capabilities.exports() {
+            most_runs: if cost.elements > LARGE && !checker.capabilities.is_slow() {
                 3 * MOST_RUNS
             } else {
                 MOST_RUNS

@@ -3,7 +3,6 @@
 use super::net::Net;
 use crate::case::{Arg, Source};
 use crate::ops::{Fill, Operand, args};
-use crate::tensor::dtype::DType;
 use crate::tensor::{Array, Number, Shape, element_count};
 
 pub struct Idiom {
@@ -13,7 +12,7 @@ pub struct Idiom {
     pub build: fn(&mut Net, &Operand) -> Option<Operand>,
 }
 
-const fn idiom(
+pub const fn idiom(
     weight: usize,
     shows: &'static [&'static str],
     build: fn(&mut Net, &Operand) -> Option<Operand>,
@@ -61,7 +60,8 @@ pub fn any_shape(net: &mut Net) -> Shape {
 /// Of a size that keeps the results as large as the inputs. The channels of the result lie along `dim`.
 fn weights(net: &mut Net, shape: &[usize], dim: usize) -> Operand {
     let size = 1.7 / ((element_count(shape) / shape[dim]) as f64).sqrt();
-    let mut contents = Fill::Reals(-size, size).array(net, DType::F32, shape);
+    let dtype = net.dtype();
+    let mut contents = Fill::Reals(-size, size).array(net, dtype, shape);
     if net.habit.is_lopsided && net.percent(70) {
         let (dead, run) = (net.below(shape[dim]), element_count(&shape[dim + 1..]));
         contents
@@ -243,7 +243,7 @@ fn mean_of_planes(net: &mut Net, x: &Operand, keeps_dims: bool) -> Option<Operan
     net.call("mean.out", args![x, dims, keeps_dims])
 }
 
-fn pool(net: &mut Net, x: &Operand) -> Option<Operand> {
+pub fn pool(net: &mut Net, x: &Operand) -> Option<Operand> {
     if x.rank() != 4 || net.percent(25) {
         let keeps_dims = net.percent(60);
         return mean_of_planes(net, x, keeps_dims);
@@ -412,7 +412,7 @@ pub fn near_identity(net: &mut Net, x: &Operand) -> Option<Operand> {
         by_channel,
     ]);
     let numbers = std::iter::repeat_n(Number::Real(neutral + offset), element_count(&shape));
-    let constant = net.leaf(Array::new(DType::F32, &shape, numbers), Source::Constant);
+    let constant = net.leaf(Array::new(x.dtype, &shape, numbers), Source::Constant);
     let operands =
         if base != "div" && net.percent(30) { args![constant, x] } else { args![x, constant] };
     net.call(&format!("{base}.out"), operands)

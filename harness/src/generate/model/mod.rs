@@ -1,10 +1,12 @@
 //! Graphs as models have them. The results between their calls are no outputs, so passes and fusions happen.
 
 mod exported;
+mod formulas;
 mod layers;
 mod net;
 mod quantizer;
 
+use formulas::FORMULAS;
 use layers::{IDIOMS, any_shape};
 use net::{Habit, Net};
 use quantizer::{GROUP, Scheme};
@@ -55,9 +57,14 @@ fn attempt(rng: &mut Rng, order: &Order) -> Option<Problem> {
         is_lopsided: quantizer.is_some() && rng.percent(12),
         is_folded: is_built_in,
         is_terse: rng.percent(8),
+        has_formulas: suite.mix.is_for_onnx && quantizer.is_none(),
+        dtype: (suite.mix.is_for_onnx && quantizer.is_none())
+            .then(|| rng.weighted(&[(8, DType::F32), (1, DType::F16), (1, DType::F64)])),
     };
     let scheme =
         rng.weighted(&[(68, Scheme::Static), (22, Scheme::Dynamic), (10, Scheme::Grouped)]);
+    // The others choose scales by calls that ONNX lacks.
+    let scheme = if suite.mix.is_for_onnx { Scheme::Static } else { scheme };
     let mut net = Net::new(rng, habit, &allows);
     let output = match variant {
         // It is likely to fail, and would hide whatever stood beside it.
@@ -105,7 +112,8 @@ fn with_fresh_inputs(net: &mut Net) -> Step {
 }
 
 fn grow(net: &mut Net, mut x: Operand, layers: usize) -> Operand {
-    let weighted: Vec<_> = IDIOMS.iter().map(|idiom| (idiom.weight, idiom.build)).collect();
+    let idioms = IDIOMS.iter().chain(FORMULAS.iter().filter(|_| net.habit.has_formulas));
+    let weighted: Vec<_> = idioms.map(|idiom| (idiom.weight, idiom.build)).collect();
     for _ in 0..layers {
         let layer = |net: &mut Net| net.weighted(&weighted)(net, &x).filter(|y| y.rank() > 1);
         x = (0..LAYER_ATTEMPTS).find_map(|_| net.attempt(layer)).unwrap_or(x);
@@ -123,7 +131,7 @@ fn model(net: &mut Net, operator: &'static Signature, most_layers: usize) -> Ope
     }
     if is_layer(operator) && net.percent(40) {
         match (0..4).find_map(|_| net.attempt(|net| net.draw(operator, Some(&x)))) {
-            Some(y) if y.dtype == DType::F32 && y.rank() > 1 && !y.shape.contains(&0) => x = y,
+            Some(y) if y.dtype == net.dtype() && y.rank() > 1 && !y.shape.contains(&0) => x = y,
             // No idiom takes it further.
             Some(last) => return last,
             None => {}

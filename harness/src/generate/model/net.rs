@@ -20,6 +20,10 @@ pub struct Habit {
     pub is_folded: bool,
     /// It gives a list of one item where all sides are alike, as few models do.
     pub is_terse: bool,
+    /// It has the idioms that graph optimizers rewrite.
+    pub has_formulas: bool,
+    /// That of its floats, unless it is `f32`.
+    pub dtype: Option<DType>,
 }
 
 /// It dereferences to its random number generator.
@@ -61,6 +65,10 @@ impl<'a> Net<'a> {
         }
     }
 
+    pub fn dtype(&self) -> DType {
+        self.habit.dtype.unwrap_or(DType::F32)
+    }
+
     pub fn operand(&self, id: TensorId) -> Operand {
         let Declared { dtype, shape, .. } = &self.case.tensors[id];
         Operand { id, dtype: *dtype, shape: shape.clone() }
@@ -83,12 +91,14 @@ impl<'a> Net<'a> {
     pub fn input(&mut self, shape: &[usize]) -> Operand {
         let high = if self.habit.is_lopsided { 0.01 } else { self.pick(&[1.0, 2.0, 4.0]) };
         let fill = Fill::Reals(self.pick(&[-high, -high, -high / 4.0, 0.0]), high);
-        let contents = fill.array(self, DType::F32, shape);
+        let dtype = self.dtype();
+        let contents = fill.array(self, dtype, shape);
         self.input_of(contents, fill)
     }
 
     pub fn constant(&mut self, shape: &[usize], low: f64, high: f64) -> Operand {
-        let contents = Fill::Reals(low, high).array(self, DType::F32, shape);
+        let dtype = self.dtype();
+        let contents = Fill::Reals(low, high).array(self, dtype, shape);
         self.leaf(contents, Source::Constant)
     }
 
@@ -115,7 +125,7 @@ impl<'a> Net<'a> {
         let operator = Operators::table().named(name).expect("models call known operators");
         let defaults = operator.parameters[args.len()..].iter().map(|it| it.default.clone());
         args.extend(defaults.map(|default| default.expect("only defaults are left out")));
-        self.push(operator, args, DType::F32)
+        self.push(operator, args, self.dtype())
     }
 
     /// `None` if the operator is not wanted, the call is invalid, or little is known of its result.
@@ -143,7 +153,7 @@ impl<'a> Net<'a> {
     /// A call from the operator's own generator, which reads `x` if that is given.
     pub fn draw(&mut self, operator: &'static Signature, x: Option<&Operand>) -> Option<Operand> {
         let Operator { definition, dtypes, .. } = Operator::of(operator);
-        let dtype = dtypes.iter().find(|&it| it == DType::F32).or(dtypes.iter().next())?;
+        let dtype = dtypes.iter().find(|&it| it == self.dtype()).or(dtypes.iter().next())?;
         let (known, style, pool) = (
             self.case.tensors.len(),
             Style::plain(self, Scale::Small),

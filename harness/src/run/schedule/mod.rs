@@ -2,6 +2,7 @@
 
 mod coverage;
 mod delegated;
+mod novelty;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use coverage::ByCoverage;
 pub use delegated::Delegated;
+pub use novelty::ByNovelty;
 
 use crate::case::Case;
 use crate::oracle::Problem;

@@ -86,6 +86,7 @@ fn names_a_path(request: &Request) -> bool {
         fence: _,
         memory_limit: _,
         own_kernels: _,
+        without: _,
         timing: _,
         profile: _,
         trace: _,

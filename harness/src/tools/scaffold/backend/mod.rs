@@ -23,6 +23,8 @@ pub enum Route {
     Plugin,
     /// One Python function
     Python,
+    /// One Python function that runs an ONNX model
+    Onnx,
     /// Any program that runs a .pte file
     Cmd,
     /// An ExecuTorch partitioner
@@ -87,6 +89,13 @@ impl Route {
                 about: "The function `run` in `backend.py` is the whole adapter.",
                 sources: &[("backend.py", starter!("python/backend.py"))],
                 backend: "python:backend.py",
+                ..usual
+            },
+            Self::Onnx => Starter {
+                about: "The function `run` in `backend.py` gets each case as an ONNX model.",
+                sources: &[("backend.py", starter!("onnx/backend.py"))],
+                build: &["pip install onnx"],
+                backend: "onnx:backend.py",
                 ..usual
             },
             Self::Cmd => Starter {

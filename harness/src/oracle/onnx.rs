@@ -1,0 +1,474 @@
+//! What ONNX's specification leaves open where PyTorch does not. A runtime is blamed only for the rest.
+//!
+//! `docs/onnx.md` gives the same rules to users.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+
+use super::{Forecast, forecast};
+use crate::bound::{Accepted, Bound, Cell, Numerics};
+use crate::case::{Arg, Case, Kind, Node, Signature, TensorId};
+use crate::ops::{Call, Context, Operator, broadcast_shape};
+use crate::tensor::dtype::{DType, int_range, is_integral};
+use crate::tensor::float::Format;
+use crate::tensor::{Array, Elements, Number, Shape, element_count, for_each_index};
+
+/// ONNX states no accuracy. Its own tests allow this share, and results near zero need the absolute part.
+const RELATIVE_ERROR: f64 = 1e-3;
+const ABSOLUTE_ERROR: f64 = 1e-5;
+/// Arithmetic in `f64` gets this much of that, since it may not be narrowed to `f32`.
+const OF_DOUBLES: f64 = 1e-8;
+
+/// The values that make whatever they reach open.
+#[derive(Clone, Copy, PartialEq)]
+enum Open {
+    Nothing,
+    Nan,
+    NotFinite,
+    /// One such value opens the whole result, as a kernel may multiply it by zero anywhere.
+    Spreading,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Accuracy {
+    Exact,
+    Arithmetic,
+    Function,
+    /// A function whose formula ends in a difference, and so errs by a share of 1 at least.
+    Cancelling,
+    /// A product with a function, which magnifies that function's absolute error.
+    Gated,
+}
+
+#[derive(Clone, Copy)]
+struct Rule {
+    open: Open,
+    accuracy: Accuracy,
+    /// An integer result is open if any step on the way overflows.
+    may_overflow: bool,
+    /// Opens the elements that are special to the operator.
+    further: fn(&Call, &mut [Accepted]),
+}
+
+const STATED: Rule = Rule {
+    open: Open::Nothing,
+    accuracy: Accuracy::Exact,
+    may_overflow: false,
+    further: |_, _| (),
+};
+const ORDERING: Rule = Rule { open: Open::Nan, ..STATED };
+const DIVISION: Rule = Rule { open: Open::NotFinite, accuracy: Accuracy::Arithmetic, ..STATED };
+const ARITHMETIC: Rule = Rule { may_overflow: true, ..DIVISION };
+const FUNCTION: Rule = Rule { accuracy: Accuracy::Function, ..ARITHMETIC };
+const CANCELLING: Rule = Rule { accuracy: Accuracy::Cancelling, ..FUNCTION };
+
+/// By the names of the operators. Any other is a `FUNCTION` if it computes, and `STATED` if it only moves elements.
+#[rustfmt::skip]
+const RULES: [(Rule, &[&str]); 14] = [
+    (STATED, &[
+        "any", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil",
+        "floor", "fmod", "isinf", "isnan", "logical_and", "logical_not", "logical_or", "logical_xor", "masked_fill", "round",
+        "trunc", "where",
+    ]),
+    (Rule { accuracy: Accuracy::Function, ..STATED }, &["sqrt"]),
+    (ORDERING, &[
+        "amax", "amin", "argmax", "argmin", "clamp", "eq", "ge", "gt", "hardtanh", "le", "lt", "max",
+        "max_pool2d_with_indices", "maximum", "min", "minimum", "ne", "nonzero", "quantize_per_channel",
+        "quantize_per_channel_group", "quantize_per_tensor", "quantize_per_token", "relu", "sign", "topk",
+    ]),
+    (DIVISION, &["div", "floor_divide", "remainder"]),
+    (ARITHMETIC, &[
+        "abs", "add", "addmm", "arange", "bmm", "convolution", "cumsum", "index_put", "linear", "mean", "mm", "mul", "neg",
+        "prod", "rsub", "scatter_add", "sub", "sum",
+    ]),
+    (CANCELLING, &["_native_batch_norm_legit_no_training", "expm1"]),
+    (Rule { accuracy: Accuracy::Gated, ..FUNCTION }, &["glu", "silu"]),
+    (Rule { open: Open::Spreading, ..FUNCTION }, &[
+        "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa", "grid_sampler_2d", "prelu", "scaled_dot_product_attention",
+        "upsample_bilinear2d",
+    ]),
+    (Rule { further: below_underflow, ..CANCELLING }, &["_log_softmax"]),
+    (Rule { further: far_from_zero, ..CANCELLING }, &["native_group_norm", "native_layer_norm"]),
+    (Rule { further: overhanging, ..FUNCTION }, &["avg_pool2d"]),
+    (Rule { further: on_an_edge, ..STATED }, &["upsample_nearest2d"]),
+    (Rule { further: unrounded, ..STATED }, &["_to_copy"]),
+    (Rule { open: Open::Nothing, ..DIVISION }, &[
+        "dequantize_per_channel", "dequantize_per_channel_group", "dequantize_per_tensor", "dequantize_per_token",
+    ]),
+];
+
+fn rule(operator: &Signature) -> Rule {
+    let listed = RULES.iter().find(|(_, names)| names.contains(&operator.base_name()));
+    listed.map_or(if operator.computes { FUNCTION } else { STATED }, |row| row.0)
+}
+
+impl Open {
+    fn holds_for(self, value: Bound) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Nan => value.nan,
+            Self::NotFinite | Self::Spreading => !value.is_finite(),
+        }
+    }
+}
+
+/// Whether ONNX asks more of the case than PyTorch does: `TopK` takes the lower index at a tie.
+pub fn is_stricter(case: &Case) -> bool {
+    case.nodes.iter().any(|node| node.operator.base_name() == "topk")
+}
+
+/// Those under which a call's oracle works.
+pub fn numerics(node: &Node, usual: Numerics) -> Numerics {
+    let least = if rule(node.operator).accuracy == Accuracy::Gated { ABSOLUTE_ERROR } else { 0.0 };
+    Numerics { function_absolute_error: usual.function_absolute_error.max(least), ..usual }
+}
+
+pub fn open_operands<'a>(node: &Node, operands: impl Iterator<Item = &'a mut Accepted>) {
+    let open = rule(node.operator).open;
+    let cells = operands.flat_map(|operand| operand.data.to_mut());
+    cells.filter(|cell| open.holds_for(cell.real())).for_each(|cell| *cell = Cell::Any);
+}
+
+/// The call's operands have been through `open_operands`.
+pub fn open_results(c: &Call, node: &Node, results: &mut [Accepted]) {
+    let Rule { open, accuracy, may_overflow, further } = rule(node.operator);
+    let is_open = |operand: &&Accepted| operand.data.iter().any(|cell| cell == Cell::Any);
+    let opened: Vec<_> = c.loosened.values().filter(is_open).collect();
+    let is_narrowed = |dtype| c.context.numerics.narrow_64_bits && dtype == DType::I64;
+    let has_narrowed = c.loosened.values().chain(&*results).any(|it| is_narrowed(it.dtype));
+    let mut scalars =
+        node.operator.parameters.iter().zip(c.args).filter(|(it, _)| it.kind == Kind::Scalar);
+    let has_open_scalar = scalars.any(|(_, arg)| match *arg {
+        Arg::Number(Number::Int(value)) => has_narrowed && i32::try_from(value).is_err(),
+        Arg::Number(Number::Real(value)) => open.holds_for(value.into()),
+        _ => false,
+    });
+    if has_open_scalar || (open == Open::Spreading && !opened.is_empty()) {
+        return results.iter_mut().for_each(|result| result.data.to_mut().fill(Cell::Any));
+    }
+    further(c, results);
+    for operand in opened.iter().filter(|_| node.operator.is_elementwise && open != Open::Nothing) {
+        let reached =
+            c.zip(
+                [&results[0], operand],
+                results[0].dtype,
+                |[own, x]| if x == Cell::Any { x } else { own },
+            );
+        reached.into_iter().flatten().for_each(|reached| results[0] = reached);
+    }
+    let dtype = results[0].dtype;
+    if may_overflow && is_integral(dtype) && dtype != DType::Bool && !c.loosened.is_empty() {
+        let (least, most) = int_range(if is_narrowed(dtype) { DType::I32 } else { dtype });
+        let steps = unwrapped(c, node, dtype);
+        // Doubles cannot tell the last few integers below 2^63 apart.
+        let fits = |it: Bound| {
+            it.lo > least as f64 - 0.5 && it.hi < most as f64 + 0.5 && it.magnitude() < 9.2e18
+        };
+        open_where(&mut results[0], |at, _| {
+            steps.as_ref().is_none_or(|steps| !fits(steps.data.get(at).real()))
+        });
+    }
+    for result in results.iter_mut().filter(|result| result.dtype.is_float()) {
+        let dtype = result.dtype;
+        for cell in result.data.to_mut() {
+            let value = accuracy.widened(cell.real(), dtype);
+            let is_open =
+                *cell == Cell::Any || open.holds_for(value.map(|end| Format::of(dtype).round(end)));
+            *cell = if is_open { Cell::Any } else { value.into() };
+        }
+    }
+}
+
+impl Accuracy {
+    fn widened(self, value: Bound, dtype: DType) -> Bound {
+        let size = value.within(f64::MIN, f64::MAX).magnitude();
+        // A function of sixteen bits may round each step of its formula to them.
+        let steps = if dtype.size() == 2 { 4.0 * Format::of(dtype).roundoff() } else { 0.0 };
+        let usual = RELATIVE_ERROR * size + ABSOLUTE_ERROR;
+        value.widen(match self {
+            Self::Exact => 0.0,
+            Self::Arithmetic if dtype == DType::F64 => OF_DOUBLES * usual,
+            // Nor does ONNX say which way a result rounds.
+            Self::Arithmetic => usual + 0.25 * steps * size,
+            Self::Function | Self::Gated => usual + steps * (size + 0.5),
+            Self::Cancelling => (RELATIVE_ERROR + steps) * (size + 1.0),
+        })
+    }
+}
+
+fn open_where(result: &mut Accepted, is_open: impl Fn(usize, Bound) -> bool) {
+    let cells = result.data.to_mut().iter_mut().enumerate();
+    cells.filter(|(at, cell)| is_open(*at, cell.real())).for_each(|(_, cell)| *cell = Cell::Any);
+}
+
+/// An integer call in doubles, which do not wrap. Its ranges hold each partial sum or product, in any order.
+fn unwrapped(c: &Call, node: &Node, dtype: DType) -> Option<Accepted> {
+    let parameters = || node.operator.parameters.iter().zip(c.args);
+    let is_scaled =
+        parameters().any(|(it, arg)| it.name == "alpha" && it.default.as_ref() != Some(arg));
+    let neutral = match node.operator.base_name() {
+        "prod" => Bound::ONE,
+        _ if node.operator.is_elementwise && !is_scaled => Bound::NOTHING,
+        _ => Bound::ZERO,
+    };
+    let data = parameters().filter(|(it, _)| !it.steers()).flat_map(|(_, arg)| arg.tensors());
+    let in_doubles = |id| {
+        (id, c.loosened[&id].map(DType::F64, |cell| cell.cast(dtype).real().hull(neutral).into()))
+    };
+    let loosened: BTreeMap<_, _> = data.map(in_doubles).collect();
+    let args = parameters().map(|(parameter, arg)| match (parameter.kind, arg) {
+        (Kind::DType, _) => Arg::None,
+        (Kind::Scalar, Arg::Number(number)) => Arg::Number(number.stored_as(dtype)),
+        _ => arg.clone(),
+    });
+    let args: Vec<_> = args.collect();
+    let call = Call {
+        context: Context::STRICT,
+        args: &args,
+        loosened: &loosened,
+        notes: RefCell::default(),
+        ..*c
+    };
+    Operator::of(node.operator).definition.accept(&call).ok()?.pop()
+}
+
+/// What the next call may have read, given an output. A runtime that computes sixteen bits in `f32` rounds only the output.
+pub fn handed_on(output: &Array) -> Accepted {
+    let (exact, format) = (Accepted::from(output), Format::of(output.dtype));
+    if !output.dtype.is_float() || output.dtype.size() > 2 {
+        return exact;
+    }
+    let before =
+        |value: Bound| value.widen(format.roundoff() * value.magnitude().max(format.min_normal()));
+    exact.map(output.dtype, |cell| before(cell.real()).into())
+}
+
+/// It may also hand on the value from before a conversion to sixteen bits.
+fn unrounded(c: &Call, results: &mut [Accepted]) {
+    let (x, result) = (c.tensor(0), &mut results[0]);
+    if result.dtype.is_float() && result.dtype.size() == 2 {
+        let cells = result.data.to_mut().iter_mut().zip(x.data.iter());
+        cells.for_each(|(cell, before)| *cell = cell.real().hull(before.real()).into());
+    }
+}
+
+/// `LogSoftmax` is defined as the logarithm of `Softmax`.
+fn below_underflow(_: &Call, results: &mut [Accepted]) {
+    let least = Format::of(results[0].dtype).min_normal().ln();
+    open_where(&mut results[0], |_, value| value.lo < least);
+}
+
+/// The functions that define the norms take the variance in one pass, which cancels where the mean is large.
+fn far_from_zero(_: &Call, results: &mut [Accepted]) {
+    let [normalised, means, inverse_deviations] = results else { return };
+    let pairs = means.data.iter().zip(inverse_deviations.data.iter());
+    let cancels: Vec<_> = pairs
+        .map(|(mean, inverse)| mean.real().magnitude() * inverse.real().magnitude() > 8.0)
+        .collect();
+    let run = normalised.len() / cancels.len().max(1);
+    open_where(normalised, |at, _| cancels[at / run]);
+    open_where(inverse_deviations, |at, _| cancels[at]);
+}
+
+/// A last window that counts its padding may count its overhang too, and so divide by more.
+fn overhanging(c: &Call, results: &mut [Accepted]) {
+    let [.., rows, columns] = results[0].shape[..] else { return };
+    for (at, cell) in
+        results[0].data.to_mut().iter_mut().enumerate().filter(|_| c.flag(4) && c.flag(5))
+    {
+        if at % columns == columns - 1 || at / columns % rows == rows - 1 {
+            *cell = cell.real().hull(Bound::ZERO).into();
+        }
+    }
+}
+
+/// On the edge between two pixels, the rounding of a scale decides the side.
+fn on_an_edge(c: &Call, results: &mut [Accepted]) {
+    let (from, to) = (&c.tensor(0).shape, results[0].shape.clone());
+    let is_on_edge = |dim: usize, at: usize| {
+        let step = c
+            .optional(2, Call::floats)
+            .map_or(from[dim] as f64 / to[dim] as f64, |factors| 1.0 / factors[dim - 2]);
+        let place = at as f64 * step;
+        step.log2().fract() != 0.0 && (place - place.round()).abs() < 1e-6 * place
+    };
+    open_where(&mut results[0], |at, _| {
+        is_on_edge(3, at % to[3]) || is_on_edge(2, at / to[3] % to[2])
+    });
+}
+
+/// Why a runtime may do anything with the case, even crash, if it may.
+pub fn forbidden(case: &Case) -> Option<&'static str> {
+    let is_doubtful = |node: &&Node| match node.operator.base_name() {
+        "div" | "floor_divide" | "fmod" | "pow" => is_integral(case.tensors[node.results[0]].dtype),
+        "index_put" => node.args[3] == Arg::Bool(false),
+        name => name == "scatter",
+    };
+    let doubtful: Vec<_> = case.nodes.iter().filter(is_doubtful).collect();
+    doubtful.first()?;
+    let forecast =
+        (case.nodes.len() > 1).then(|| Forecast::of(case).ok()).flatten().unwrap_or_default();
+    (0..case.steps.len()).find_map(|step| {
+        let mut values = forecast::leaves(case, step, None);
+        let results = forecast.steps.get(step).into_iter().flatten();
+        values
+            .iter_mut()
+            .zip(results)
+            .filter(|it| it.1.is_some())
+            .for_each(|(own, result)| own.clone_from(result));
+        doubtful.iter().find_map(|node| forbidden_call(case, node, &values))
+    })
+}
+
+fn forbidden_call(case: &Case, node: &Node, values: &[Option<Accepted>]) -> Option<&'static str> {
+    let value = |id: TensorId| values[id].as_ref();
+    let result = &case.tensors[node.results[0]];
+    let may_have = |arg: usize, holds: &dyn Fn(i64) -> bool| {
+        let test = |cell: Cell| cell.cast(result.dtype).int().is_none_or(holds);
+        match node.args[arg] {
+            Arg::Number(number) => test(number.into()),
+            Arg::Tensor(id) => value(id).is_none_or(|it| it.data.iter().any(test)),
+            _ => false,
+        }
+    };
+    let (mut targets, mut repeats) = (HashSet::<Shape>::new(), false);
+    let place = |cell: Cell, dim: usize| {
+        cell.int().unwrap_or(0).rem_euclid(result.shape[dim].max(1) as i64) as usize
+    };
+    match (node.operator.base_name(), &node.args[..]) {
+        ("scatter", &[_, Arg::Number(Number::Int(dim)), Arg::Tensor(id), _])
+            if !result.shape.is_empty() =>
+        {
+            let (indices, dim) = (value(id)?, dim.rem_euclid(result.shape.len() as i64) as usize);
+            for_each_index(&indices.shape, |index| {
+                let mut target = Shape::from(index);
+                target[dim] = place(indices.at(index), dim);
+                repeats |= !targets.insert(target);
+            });
+        }
+        ("index_put", [_, list, ..]) => {
+            let lists: Vec<_> =
+                list.tensors().filter_map(value).filter(|it| it.dtype != DType::Bool).collect();
+            let shape = lists
+                .iter()
+                .try_fold(Shape::new(), |all, it| broadcast_shape(&all, &it.shape))
+                .ok()?;
+            for_each_index(&shape, |index| {
+                targets.insert(
+                    lists
+                        .iter()
+                        .enumerate()
+                        .map(|(dim, it)| place(it.broadcast_at(index), dim))
+                        .collect(),
+                );
+            });
+            repeats = targets.len() < element_count(&shape);
+        }
+        ("scatter", _) => {}
+        ("pow", _) => {
+            return may_have(1, &|it| it < 0)
+                .then_some("ONNX leaves open a negative power of an integer");
+        }
+        _ => {
+            let overflows = may_have(0, &|it| it < 0 && it == int_range(result.dtype).0)
+                && may_have(1, &|it| it == -1);
+            return overflows.then_some("ONNX leaves open the least integer divided by -1");
+        }
+    }
+    repeats.then_some("ONNX forbids two writes to one place")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::Operators;
+    use crate::oracle::judge::judge_under;
+    use crate::oracle::{Problem, Verdict, fixture};
+    use crate::tensor::row_major;
+
+    /// Of the call that gives `y`, on an input `x`.
+    fn problem(input: &str, call: &str) -> Problem {
+        fixture::from_text(&format!("opgauge 1\ninput x {input}\n{call}\noutput y")).unwrap()
+    }
+
+    fn is_blamed(numerics: Numerics, Problem { case, forecast }: &Problem, given: &[f64]) -> bool {
+        let declared = &case.tensors[case.outputs[0]];
+        let given =
+            Array::new(declared.dtype, &declared.shape, given.iter().copied().map(Number::Real));
+        let outputs = [vec![given.to_tensor(&row_major(given.rank()))]];
+        matches!(judge_under(numerics, case, forecast, &outputs), Verdict::Fail(_))
+    }
+
+    #[rstest::rstest]
+    #[case("f32[2] = [nan, -1]", "y f32[2] = relu.out(x)", &[0.0, 0.0], &[0.0, -1.0])]
+    #[case("f32[2,2] = [nan, 5, -inf, -inf]", "y f32[2] = amax.out(x, [1])", &[1.0, f64::NEG_INFINITY], &[1.0, -3e38])]
+    #[case("f32[2] = [inf, 88.5]", "y f32[2] = exp.out(x)", &[0.0, 2.723e38], &[0.0, f64::INFINITY])]
+    #[case("f32[2] = [-1, 4]", "y f32[2] = sqrt.out(x)", &[f64::NAN, 2.001], &[0.0, 2.0])]
+    #[case("f32[2] = [1, 1e-6]", "y f32[2] = tanh.out(x)", &[0.762, 0.0], &[0.763, 0.0])]
+    #[case("f64[1] = [1]", "y f64[1] = mul.Scalar_out(x, 1.000000001)", &[1.000_000_001_001], &[1.0])]
+    #[case("i8[2] = [100, -100]", "y i8[2] = add.Scalar_out(x, 100)", &[127.0, 0.0], &[127.0, 1.0])]
+    #[case("u8[2] = [1, 5]", "y u8[2] = sub.Scalar_out(x, 2)", &[0.0, 3.0], &[0.0, 0.0])]
+    #[case("i32[2,3] = [2000000000, 2000000000, -2000000000, 1, 2, 3]", "y i32[2] = sum.IntList_out(x, [1], dtype=i32)", &[7.0, 6.0], &[7.0, 7.0])]
+    #[case("f32[2] = [0, -200]", "y f32[2] = _log_softmax.out(x, 0, false)", &[0.0, f64::NEG_INFINITY], &[0.1, -200.0])]
+    #[case("f32[1,1,3] = [2, 2, 2]", "y f32[1,1,2] = avg_pool2d.out(x, [1,2], ceil_mode=true)", &[2.0, 1.0], &[1.0, 1.0])]
+    fn what_is_open_is_accepted_and_no_more(
+        #[case] input: &str,
+        #[case] call: &str,
+        #[case] allowed: &[f64],
+        #[case] wrong: &[f64],
+    ) {
+        let problem = problem(input, call);
+        assert!(is_blamed(Numerics::STRICT, &problem, allowed));
+        assert!(!is_blamed(Numerics::ONNX, &problem, allowed));
+        assert!(is_blamed(Numerics::ONNX, &problem, wrong));
+    }
+
+    #[test]
+    fn of_equal_elements_topk_must_take_the_first() {
+        let problem = problem("f32[3] = [1, 3, 3]", "v f32[1], y i64[1] = topk.values(x, 1)");
+        assert!(
+            !is_blamed(Numerics::STRICT, &problem, &[2.0])
+                && !is_blamed(Numerics::ONNX, &problem, &[1.0])
+        );
+        assert!(is_blamed(Numerics::ONNX, &problem, &[2.0]));
+    }
+
+    #[rstest::rstest]
+    #[case("f64[1] = [0.1]", "y f64[1] = alias_copy.out(x)", 0.1f32.into())]
+    #[case("i64[1] = [4294967297]", "y i64[1] = alias_copy.out(x)", 1.0)]
+    #[case("i64[2] = [2000000000, 2000000000]", "y i64[] = sum.IntList_out(x, [0])", 0.0)]
+    fn only_a_profile_allows_narrowing(
+        #[case] input: &str,
+        #[case] call: &str,
+        #[case] given: f64,
+    ) {
+        assert!(is_blamed(Numerics::ONNX, &problem(input, call), &[given]));
+        assert!(!is_blamed(Numerics::OPENVINO, &problem(input, call), &[given]));
+    }
+
+    #[rstest::rstest]
+    #[case("i32[1] = [-2147483648]", "y i32[1] = div.Scalar_mode_out(x, -1, \"trunc\")", true)]
+    #[case("i32[1] = [-2147483648]", "y i32[1] = remainder.Scalar_out(x, -1)", false)]
+    #[case("i32[1] = [-1]", "y i32[1] = pow.Scalar_out(2, x)", true)]
+    #[case("i64[2] = [1, 1]", "y i64[2] = scatter.src_out(x, 0, x, x)", true)]
+    #[case("i64[2] = [1, 0]", "y i64[2] = scatter.src_out(x, 0, x, x)", false)]
+    #[case("i64[2] = [1, -1]", "y i64[2] = index_put.out(x, [x], x)", true)]
+    #[case("i64[2] = [1, -1]", "y i64[2] = index_put.out(x, [x], x, accumulate=true)", false)]
+    fn a_call_that_onnx_does_not_define_is_not_made(
+        #[case] input: &str,
+        #[case] call: &str,
+        #[case] is_forbidden: bool,
+    ) {
+        assert_eq!(forbidden(&problem(input, call).case).is_some(), is_forbidden);
+    }
+
+    #[test]
+    fn each_rule_names_operators() {
+        for name in RULES.iter().flat_map(|row| row.1) {
+            assert!(
+                Operators::table().iter().any(|operator| operator.base_name() == *name),
+                "{name}"
+            );
+        }
+    }
+}
