@@ -210,6 +210,13 @@ fn the_python_starter_works() {
 }
 
 #[test]
+#[ignore = "needs ONNX; ci/peers runs it"]
+fn the_onnx_starter_works() {
+    let mend = ["backend.py", "numpy.clip(x, 0, numpy.finfo(x.dtype).max)", "numpy.maximum(x, 0)"];
+    follow_the_starter("onnx", Some(mend));
+}
+
+#[test]
 #[ignore = "needs ExecuTorch; ci/peers runs it"]
 fn the_delegate_starter_works() {
     follow_the_starter("delegate", None);

@@ -20,6 +20,7 @@ mod layers;
 mod locate;
 mod losses;
 mod manual;
+mod onnx;
 mod peers;
 mod plugins;
 mod processes;

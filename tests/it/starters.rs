@@ -10,6 +10,10 @@ pub fn shell(sandbox: &Sandbox, line: &str) -> Ran {
     let folders = std::env::var("PATH").unwrap();
     let output = Command::new("sh")
         .args(["-c", line])
+        .envs(
+            line.contains("--backend onnx:")
+                .then(|| ("OPGAUGE_PYTHON", crate::installed::python("onnx"))),
+        )
         .current_dir(sandbox.path("mine"))
         .env("PATH", format!("{}:{folders}", Path::new(OPGAUGE).parent().unwrap().display()))
         .env("OPGAUGE_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"))

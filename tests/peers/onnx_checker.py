@@ -1,4 +1,4 @@
-"""An `onnx:FILE` adapter that refuses a model unless ONNX's own checker takes it, and lists the valid ones' count."""
+"""An `onnx:FILE` adapter that runs nothing. It refuses a model that ONNX's own checker does not take."""
 
 import onnx
 

@@ -71,7 +71,7 @@ impl Checker {
 
         let smaller = graph.case.smaller_graphs(|id| graph.forecast.typical(0, id));
         // A case that stops the program would stop its whole batch.
-        if failure.symptom == Symptom::Value {
+        if failure.symptom == Symptom::Value && self.capabilities.exports() {
             self.prepare(smaller.iter())?;
         }
         for case in smaller {

@@ -86,7 +86,10 @@ impl Checker {
                 && self.intake.skip(case).is_none()
         });
         let forms = cases.flat_map(|case| {
-            (!case.is_exposed()).then(|| case.exposed()).into_iter().chain([case.clone()])
+            (case.nodes.len() == 1 && !case.is_exposed())
+                .then(|| case.exposed())
+                .into_iter()
+                .chain([case.clone()])
         });
         let mut programs: Vec<Vec<Case>> = Vec::new();
         for case in forms.filter(|case| onnx::write(&[case]).is_ok()) {

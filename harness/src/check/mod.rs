@@ -114,12 +114,14 @@ impl Checker {
     }
 
     /// A graph runs twice: exposed, so that each node is judged alone, and then as it stands, so
-    /// that fusion and the reuse of memory happen. One that must be exported runs only as it stands.
+    /// that fusion and the reuse of memory happen. One that must be exported or compiled runs only as it stands.
     pub fn try_case(&mut self, case: &Case, forecast: &Forecast) -> Result<Verdict> {
         if let Some(skipped) = self.intake.skip(case) {
             return Ok(skipped);
         }
-        if case.is_exposed() || (case.nodes.len() > 1 && self.exports(case)) {
+        if case.is_exposed()
+            || (case.nodes.len() > 1 && (self.exports(case) || self.capabilities.is_slow()))
+        {
             return Ok(self.run(case, forecast)?.0);
         }
         match self.run(&case.exposed(), forecast)?.0 {

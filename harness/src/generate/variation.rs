@@ -92,9 +92,18 @@ pub fn refilled(
     refill: u64,
 ) -> Option<Problem> {
     let edge = EDGES.get(refill as usize - 1);
-    let class = edge.map_or_else(|| rng.weighted(CLASSES), |&edge| Class::Lone(edge));
-    let any = |fill: &Fill| {
-        if matches!(fill, Fill::Class(_)) { Fill::Class(class) } else { fill.clone() }
+    let class = match edge {
+        Some(&edge) => Class::Lone(edge),
+        // A compiler gets more, which are of the kinds that kernels get wrong.
+        None if refill > REFILLS => {
+            rng.pick(&[Class::Special, Class::Special, Class::Masked, Class::Wide, Class::Ties])
+        }
+        None => rng.weighted(CLASSES),
+    };
+    let any = |fill: &Fill| match fill {
+        Fill::Class(_) => Fill::Class(class),
+        Fill::Nonzero(_) if refill > REFILLS => Fill::Nonzero(class),
+        _ => fill.clone(),
     };
     let step = fresh_step(rng, case, &fills.iter().map(any).collect::<Vec<_>>());
     let case = Case { steps: vec![step], ..case.clone() };

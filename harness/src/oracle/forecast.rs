@@ -103,7 +103,7 @@ pub fn answer(
     let mut context = context;
     if numerics.onnx_rules {
         context.numerics = onnx::numerics(node, numerics);
-        onnx::open_operands(node, loosened.values_mut());
+        onnx::open_operands(node, result_dtype, &mut loosened);
     }
     let call = Call {
         context,

@@ -3,11 +3,11 @@
 //! `docs/onnx.md` gives the same rules to users.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{Forecast, forecast};
-use crate::bound::{Accepted, Bound, Cell, Numerics};
-use crate::case::{Arg, Case, Kind, Node, Signature, TensorId};
+use crate::bound::{Accepted, Bound, Cell, Numerics, relative};
+use crate::case::{Arg, Case, Kind, Node, Signature, Stage, TensorId};
 use crate::ops::{Call, Context, Operator, broadcast_shape};
 use crate::tensor::dtype::{DType, int_range, is_integral};
 use crate::tensor::float::Format;
@@ -64,18 +64,21 @@ const CANCELLING: Rule = Rule { accuracy: Accuracy::Cancelling, ..FUNCTION };
 
 /// By the names of the operators. Any other is a `FUNCTION` if it computes, and `STATED` if it only moves elements.
 #[rustfmt::skip]
-const RULES: [(Rule, &[&str]); 14] = [
+const RULES: [(Rule, &[&str]); 16] = [
     (STATED, &[
-        "any", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil",
+        "any", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil",
         "floor", "fmod", "isinf", "isnan", "logical_and", "logical_not", "logical_or", "logical_xor", "masked_fill", "round",
         "trunc", "where",
     ]),
     (Rule { accuracy: Accuracy::Function, ..STATED }, &["sqrt"]),
     (ORDERING, &[
         "amax", "amin", "argmax", "argmin", "clamp", "eq", "ge", "gt", "hardtanh", "le", "lt", "max",
-        "max_pool2d_with_indices", "maximum", "min", "minimum", "ne", "nonzero", "quantize_per_channel",
-        "quantize_per_channel_group", "quantize_per_tensor", "quantize_per_token", "relu", "sign", "topk",
+        "max_pool2d_with_indices", "maximum", "min", "minimum", "ne", "nonzero", "relu", "sign", "topk",
     ]),
+    (Rule { further: in_fine_steps, ..ORDERING }, &[
+        "quantize_per_channel", "quantize_per_channel_group", "quantize_per_tensor", "quantize_per_token",
+    ]),
+    (Rule { further: shifted_out, ..STATED }, &["bitwise_left_shift"]),
     (DIVISION, &["div", "floor_divide", "remainder"]),
     (ARITHMETIC, &[
         "abs", "add", "addmm", "arange", "bmm", "convolution", "cumsum", "index_put", "linear", "mean", "mm", "mul", "neg",
@@ -123,10 +126,45 @@ pub fn numerics(node: &Node, usual: Numerics) -> Numerics {
     Numerics { function_absolute_error: usual.function_absolute_error.max(least), ..usual }
 }
 
-pub fn open_operands<'a>(node: &Node, operands: impl Iterator<Item = &'a mut Accepted>) {
-    let open = rule(node.operator).open;
-    let cells = operands.flat_map(|operand| operand.data.to_mut());
+/// `dtype` is that of the call's result.
+pub fn open_operands(node: &Node, dtype: DType, operands: &mut BTreeMap<TensorId, Accepted>) {
+    let (open, is_stage) = (rule(node.operator).open, node.operator.stage.is_some());
+    let cells = operands.values_mut().flat_map(|operand| operand.data.to_mut());
     cells.filter(|cell| open.holds_for(cell.real())).for_each(|cell| *cell = Cell::Any);
+    let half = operands
+        .values()
+        .map(|it| it.dtype)
+        .chain([dtype])
+        .find(|it| it.is_float() && it.size() == 2);
+    let ulp = half.filter(|_| !is_stage).map_or(0.0, |half| 2.0 * Format::of(half).roundoff());
+    let has_mode = node.args.iter().any(|arg| matches!(arg, Arg::Text(_)));
+    let rounds_quotient = match node.operator.base_name() {
+        "div" => has_mode && dtype.is_float(),
+        "floor_divide" => dtype.is_float(),
+        _ => node.operator.stage == Some(Stage::Quantize),
+    };
+    let parameters = node.operator.parameters.iter().zip(&node.args);
+    let data: BTreeSet<_> =
+        parameters.filter(|(it, _)| !it.steers()).flat_map(|(_, arg)| arg.tensors()).collect();
+    for (id, operand) in operands.iter_mut().filter(|(id, _)| data.contains(id)) {
+        // A quotient that is about to be rounded may err as any other, and a conversion to sixteen bits may round either way.
+        let is_dividend = rounds_quotient && node.operands().next() == Some(*id);
+        let format = Format::of(half.unwrap_or(DType::F64));
+        for cell in operand.data.to_mut().iter_mut().filter(|cell| **cell != Cell::Any) {
+            match cell.real() {
+                value if is_dividend => *cell = relative(value, RELATIVE_ERROR + ulp).into(),
+                value
+                    if ulp > 0.0
+                        && value.has_numbers()
+                        && value.lo == value.hi
+                        && format.round(value.lo) != value.lo =>
+                {
+                    *cell = relative(value, ulp / 2.0).into()
+                }
+                _ => {}
+            }
+        }
+    }
 }
 
 /// The call's operands have been through `open_operands`.
@@ -134,13 +172,20 @@ pub fn open_results(c: &Call, node: &Node, results: &mut [Accepted]) {
     let Rule { open, accuracy, may_overflow, further } = rule(node.operator);
     let is_open = |operand: &&Accepted| operand.data.iter().any(|cell| cell == Cell::Any);
     let opened: Vec<_> = c.loosened.values().filter(is_open).collect();
-    let is_narrowed = |dtype| c.context.numerics.narrow_64_bits && dtype == DType::I64;
-    let has_narrowed = c.loosened.values().chain(&*results).any(|it| is_narrowed(it.dtype));
+    let narrows = c.context.numerics.narrow_64_bits;
+    let has_narrowed =
+        |dtype| narrows && c.loosened.values().chain(&*results).any(|it| it.dtype == dtype);
+    // In these, the last digits of a scalar can decide the whole answer.
+    let is_touchy = node.operator.computes && !may_overflow && has_narrowed(DType::F64);
     let mut scalars =
         node.operator.parameters.iter().zip(c.args).filter(|(it, _)| it.kind == Kind::Scalar);
     let has_open_scalar = scalars.any(|(_, arg)| match *arg {
-        Arg::Number(Number::Int(value)) => has_narrowed && i32::try_from(value).is_err(),
-        Arg::Number(Number::Real(value)) => open.holds_for(value.into()),
+        Arg::Number(Number::Int(value)) => {
+            has_narrowed(DType::I64) && i32::try_from(value).is_err()
+        }
+        Arg::Number(Number::Real(value)) => {
+            open.holds_for(value.into()) || (is_touchy && f64::from(value as f32) != value)
+        }
         _ => false,
     });
     if has_open_scalar || (open == Open::Spreading && !opened.is_empty()) {
@@ -158,7 +203,8 @@ pub fn open_results(c: &Call, node: &Node, results: &mut [Accepted]) {
     }
     let dtype = results[0].dtype;
     if may_overflow && is_integral(dtype) && dtype != DType::Bool && !c.loosened.is_empty() {
-        let (least, most) = int_range(if is_narrowed(dtype) { DType::I32 } else { dtype });
+        let (least, most) =
+            int_range(if narrows && dtype == DType::I64 { DType::I32 } else { dtype });
         let steps = unwrapped(c, node, dtype);
         // Doubles cannot tell the last few integers below 2^63 apart.
         let fits = |it: Bound| {
@@ -250,6 +296,27 @@ fn unrounded(c: &Call, results: &mut [Accepted]) {
         let cells = result.data.to_mut().iter_mut().zip(x.data.iter());
         cells.for_each(|(cell, before)| *cell = cell.real().hull(before.real()).into());
     }
+}
+
+/// With sixteen bits, one step is far less than `RELATIVE_ERROR` of the range.
+fn in_fine_steps(_: &Call, results: &mut [Accepted]) {
+    let is_fine = results[0].dtype.size() > 1;
+    let cells = results[0].data.to_mut().iter_mut().filter(|cell| is_fine && **cell != Cell::Any);
+    cells.for_each(|cell| *cell = cell.real().widen(1.0).into());
+}
+
+/// To shift a bit out is to overflow.
+fn shifted_out(c: &Call, results: &mut [Accepted]) {
+    let dtype = results[0].dtype;
+    let kept =
+        c.zip([&results[0], &c.cast(0, dtype), &c.cast(1, dtype)], dtype, |[own, x, count]| {
+            let is_whole = own
+                .int()
+                .zip(count.int())
+                .is_some_and(|(own, count)| Some(own >> count) == x.int());
+            if is_whole { own } else { Cell::Any }
+        });
+    kept.into_iter().flatten().for_each(|kept| results[0] = kept);
 }
 
 /// `LogSoftmax` is defined as the logarithm of `Softmax`.
@@ -409,6 +476,9 @@ mod tests {
     #[case("i8[2] = [100, -100]", "y i8[2] = add.Scalar_out(x, 100)", &[127.0, 0.0], &[127.0, 1.0])]
     #[case("u8[2] = [1, 5]", "y u8[2] = sub.Scalar_out(x, 2)", &[0.0, 3.0], &[0.0, 0.0])]
     #[case("i32[2,3] = [2000000000, 2000000000, -2000000000, 1, 2, 3]", "y i32[2] = sum.IntList_out(x, [1], dtype=i32)", &[7.0, 6.0], &[7.0, 7.0])]
+    #[case("u8[2] = [10, 1]", "y u8[2] = bitwise_left_shift.Tensor_Scalar_out(x, 6)", &[255.0, 64.0], &[128.0, 65.0])]
+    #[case("i32[2] = [2797, 3]", "y bf16[2] = _to_copy.out(x)", &[2784.0, 3.0], &[2768.0, 3.0])]
+    #[case("f32[2] = [16.499, 3.4]", "y i8[2] = quantize_per_tensor.out(x, 1.0, 0, -128, 127, i8)", &[17.0, 3.0], &[16.0, 4.0])]
     #[case("f32[2] = [0, -200]", "y f32[2] = _log_softmax.out(x, 0, false)", &[0.0, f64::NEG_INFINITY], &[0.1, -200.0])]
     #[case("f32[1,1,3] = [2, 2, 2]", "y f32[1,1,2] = avg_pool2d.out(x, [1,2], ceil_mode=true)", &[2.0, 1.0], &[1.0, 1.0])]
     fn what_is_open_is_accepted_and_no_more(

@@ -496,7 +496,7 @@ impl<'a> Run<'a> {
     }
 
     fn kept_for_shrinking(&self, time: Duration, shared: &Shared) -> Duration {
-        if !self.backend.capabilities.is_slow() {
+        if !self.backend.capabilities.exports() {
             return time.mul_f64(SHRINKING_SHARE);
         }
         let topics = shared.buckets.lock().expect("no thread panics with the lock").0.len();

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import importlib
 import pickle
@@ -18,10 +17,8 @@ from opgauge._formats import graph as graphs
 from opgauge._torch.devices import end_if_lost, open_device
 from opgauge._torch.tensors import flattened, from_torch, placed
 from opgauge._worker import protocol as worker
+from opgauge._worker.memory import poison_new_memory
 from opgauge._worker.user_file import print_users_traceback
-
-# glibc's option that fills each block which `malloc` gives, with the complement of its low byte.
-M_PERTURB = -6
 
 
 class Subject(NamedTuple):
@@ -72,12 +69,6 @@ class Input:
 
     def is_intact(self) -> bool:
         return self.current_form() == self.form and from_torch(self.memory) == from_torch(self.original)
-
-
-def poison_new_memory(byte: int | None) -> None:
-    """An output that is left unwritten then cannot hold the right answer of an earlier call."""
-    if byte is not None and hasattr(library := ctypes.CDLL(None), "mallopt"):
-        library.mallopt(M_PERTURB, 0x100 | (~byte & 0xFF))
 
 
 def call_once(subject: Subject, arguments: list[Any]) -> list[worker.Tensor]:

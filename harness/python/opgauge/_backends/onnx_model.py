@@ -13,6 +13,7 @@ from typing import Any
 
 from opgauge._worker import protocol as worker
 from opgauge._worker.dtypes import NAMES
+from opgauge._worker.memory import poison_new_memory
 from opgauge._worker.user_file import load_file, print_users_traceback
 from opgauge_adapter import to_wire
 
@@ -32,6 +33,7 @@ def array_of(tensor: worker.Tensor) -> Any:
 def load(adapter: ModuleType, is_users: bool, request: worker.Request) -> worker.Execute:
     if request.format != FORMAT:
         raise worker.UnsupportedError("it takes only ONNX models")
+    poison_new_memory(request.poison)
 
     def execute(inputs: list[worker.Tensor]) -> list[worker.Tensor]:
         try:

@@ -59,5 +59,6 @@ def run(model: bytes, inputs: list[Any]) -> list[Any]:
     except RuntimeError as error:
         # The reason follows a chain of places in the source.
         lines = [line for line in str(error).splitlines() if line.strip() and "Exception from" not in line]
-        reason = " ".join(re.sub(r" failed at \S+:\d+:|While validating .*", "", line).strip() for line in lines)
+        lines = lines[next((at + 1 for at, line in enumerate(lines) if line.endswith("with a message:")), 0) :]
+        reason = " ".join(re.sub(r" failed at \S+:\d+:|While validating .*|Summary:|-- .*", "", line).strip() for line in lines)
         raise (NotImplementedError if LACKING.search(reason) else RuntimeError)(reason) from None

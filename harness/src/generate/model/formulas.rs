@@ -106,7 +106,7 @@ fn transposed(net: &mut Net, x: &Operand) -> Option<Operand> {
 
 fn maybe_scaled(net: &mut Net, x: Operand) -> Option<Operand> {
     let name = net.pick(&["mul", "div"]);
-    if net.percent(20) { with_near(net, name, &x, 0.5) } else { Some(x) }
+    if net.percent(25) { with_near(net, name, &x, 2.0) } else { Some(x) }
 }
 
 /// Either factor may be transposed or scaled, and the other one may be a vector.
@@ -118,6 +118,7 @@ fn product(net: &mut Net, x: &Operand) -> Option<Operand> {
         x.clone()
     };
     let name = *["mm.out", "bmm.out"].get(x.rank().checked_sub(2)?)?;
+    let x = &if net.percent(25) { another(net, I32, &x.shape) } else { x.clone() };
     let own = if net.flag() { transposed(net, x)? } else { x.clone() };
     let (is_left, count) = (net.percent(70), net.size(1..=5));
     let depth = own.size(if is_left { -1 } else { -2 });

@@ -41,7 +41,7 @@ pub struct ByNovelty<'a> {
 }
 
 fn features(case: &Case) -> Vec<(&'static str, Feature)> {
-    let (node, traits) = (&case.nodes[case.first_call()], CallTraits::of(case, case.first_call()));
+    let (node, traits) = (&case.nodes[0], CallTraits::of(case, 0));
     let is_empty = |id: usize| case.tensors[id].byte_len() == 0;
     let from_nothing = node.operands().any(is_empty) && !node.written().all(is_empty);
     let features =
@@ -70,15 +70,18 @@ impl<'a> ByNovelty<'a> {
         let index =
             |choice| (self.index_at)((round * self.choices + choice) * self.operators + operator);
         let is_cheap = |&index: &u64| index != u64::MAX && self.suite.scale(index) <= Scale::Tiled;
-        // Large cases keep their share.
-        if !is_cheap(&index(0)) {
+        // Graphs and large cases take the time of many single calls, so the slowest compilers get few.
+        let is_their_turn = turn.is_multiple_of(self.choices.div_ceil(4));
+        if is_their_turn && (!is_cheap(&index(0)) || self.suite.case(index(0)).case.nodes.len() > 1)
+        {
             return vec![index(0)];
         }
         let candidates = (0..self.choices)
             .map(index)
             .filter(is_cheap)
             .map(|it| self.intake.case(self.suite, it));
-        let candidates = candidates.filter(|(_, it)| onnx::write(&[&it.case]).is_ok());
+        let candidates = candidates
+            .filter(|(_, it)| it.case.nodes.len() == 1 && onnx::write(&[&it.case]).is_ok());
         let candidates: Vec<_> =
             candidates.map(|(index, it)| (index, features(&it.case), it.case)).collect();
         let mut seen = self.seen.lock().expect("no thread panics with the lock");

@@ -233,6 +233,10 @@ fn shift(c: &Call, direction: &str) -> Value {
 
 fn clip(c: &Call) -> Value {
     let (dtype, (least, most)) = (c.dtype(), int_range(c.dtype()));
+    c.require(
+        [1, 2].iter().all(|&arg| !(c.has(arg) && c.float(arg).is_nan())),
+        "ONNX leaves open a limit of NaN",
+    );
     let limit = |arg, infinity| match (c.has(arg), dtype.is_float()) {
         (true, true) => c.operand(arg, dtype),
         // Left out, it would be the largest finite number.
