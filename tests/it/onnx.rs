@@ -139,3 +139,39 @@ def run(model, inputs):
     assert!(text(&findings(&sandbox.json("r.json"))[0], "fixture").contains("f32[7]"));
     assert!(sandbox.read("models").len() < 800, "{}", sandbox.read("models").len());
 }
+
+#[rstest]
+#[case::wrong_answer("return [y + 1 for y in outputs]", 3)]
+#[case::crash("os.abort()", 7)]
+#[ignore = "needs ONNX; ci/peers runs it"]
+fn a_failure_that_needs_a_merged_model_is_a_finding(#[case] fault: &str, #[case] outputs: usize) {
+    let adapter = format!(
+        "
+import os, time
+import onnx.reference
+def run(model, inputs):
+    time.sleep(0.005)
+    evaluator = onnx.reference.ReferenceEvaluator(model)
+    outputs = evaluator.run(None, dict(zip(evaluator.input_names, inputs)))
+    if len(outputs) >= {outputs} and len(inputs) >= {outputs}:
+        {fault}
+    return outputs
+"
+    );
+    let sandbox = Sandbox::new();
+    sandbox.write("many.py", adapter).write("e.toml", "[scope]\ndtypes = [\"f32\"]\n");
+    let run =
+        "run --backend onnx:many.py --ops neg --cases 500 --jobs 1 --expect e.toml --json r.json";
+    with_runtimes(&sandbox, run).exits(1);
+    let report = sandbox.json("r.json");
+    assert!(text(&findings(&report)[0], "detail").contains("in one model with other programs"));
+}
+
+#[test]
+#[ignore = "needs ONNX; ci/peers runs it"]
+fn a_function_with_other_parameters_is_a_usage_error() {
+    let sandbox = Sandbox::new();
+    sandbox.write("one.py", "def run(model): ...\n");
+    with_runtimes(&sandbox, "run --backend onnx:one.py --cases 10")
+        .complains(&["one.py", "def run(model, inputs)"]);
+}

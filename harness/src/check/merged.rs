@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use opgauge_runtime::Tensor;
-use opgauge_runtime::internal::worker::{File, Reply, Request};
+use opgauge_runtime::internal::worker::{File, Reply, Request, Stop};
 
 use super::Checker;
 use crate::case::Case;
@@ -27,7 +26,7 @@ type Kind = (usize, [DType; 2]);
 
 #[derive(Default)]
 pub struct Merged {
-    outputs: Vec<(Case, Vec<Tensor>)>,
+    replies: Vec<(Case, Reply)>,
     /// A model has this many programs more than the fewest. That falls each time one stops.
     further: usize,
     /// Of the cases that ran alone: the slow ones, less the quick ones.
@@ -52,10 +51,10 @@ fn has_same_program(a: &Case, b: &Case) -> bool {
 impl Merged {
     pub fn reply_for(&mut self, case: &Case) -> Option<Reply> {
         let position = self
-            .outputs
+            .replies
             .iter()
             .position(|(other, _)| has_same_program(other, case) && other.steps == case.steps)?;
-        Some(Reply { executions: vec![self.outputs.swap_remove(position).1], ..Reply::default() })
+        Some(self.replies.swap_remove(position).1)
     }
 
     /// Takes note of a case that ran alone.
@@ -76,7 +75,7 @@ fn is_plain(case: &Case) -> bool {
 impl Checker {
     /// Runs these cases together, ahead of their turns.
     pub(super) fn merge<'a>(&mut self, cases: impl Iterator<Item = &'a Case>) -> Result<()> {
-        self.merged.outputs.clear();
+        self.merged.replies.clear();
         if self.capabilities.choices.is_none() && self.merged.slowness <= 0 {
             return Ok(());
         }
@@ -110,11 +109,11 @@ impl Checker {
         Ok(())
     }
 
-    /// Each program has the cases that differ only in their inputs.
-    fn run_together(&mut self, programs: &mut [Vec<Case>]) -> Result<()> {
+    /// Each program has the cases that differ only in their inputs. Says whether they ran as one model.
+    fn run_together(&mut self, programs: &mut [Vec<Case>]) -> Result<bool> {
         let firsts: Vec<_> = programs.iter().map(|cases| &cases[0]).collect();
         let Some(Ok(model)) = (programs.len() >= FEWEST).then(|| onnx::write(&firsts)) else {
-            return Ok(());
+            return Ok(false);
         };
         let counts: Vec<_> = firsts.iter().map(|case| case.outputs.len()).collect();
         let inputs = |turn: usize| {
@@ -130,18 +129,27 @@ impl Checker {
             || reply.executions.iter().any(|it| it.len() != counts.iter().sum::<usize>())
         {
             self.merged.further = self.merged.further * 2 / 3;
-            return programs
-                .chunks_mut(counts.len().div_ceil(2))
-                .try_for_each(|half| self.run_together(half));
+            let (first, (front, back)) =
+                (self.merged.replies.len(), programs.split_at_mut(counts.len().div_ceil(2)));
+            let halves_run = self.run_together(front)? & self.run_together(back)?;
+            // No one program is to blame for this crash, so the first stands for all.
+            if halves_run
+                && matches!(reply.stop, Some(Stop::Crashed(_)))
+                && let Some((_, own)) = self.merged.replies.get_mut(first)
+            {
+                *own = reply;
+            }
+            return Ok(false);
         }
         self.merged.further = MOST.min(self.merged.further + 1);
         let mut waiting: Vec<_> = programs.iter_mut().map(|cases| cases.drain(..)).collect();
         for mut outputs in reply.executions.into_iter().map(Vec::into_iter) {
             for (cases, &count) in waiting.iter_mut().zip(&counts) {
-                let own = outputs.by_ref().take(count).collect();
-                self.merged.outputs.extend(cases.next().map(|case| (case, own)));
+                let executions = vec![outputs.by_ref().take(count).collect()];
+                let own = Reply { executions, ..Reply::default() };
+                self.merged.replies.extend(cases.next().map(|case| (case, own)));
             }
         }
-        Ok(())
+        Ok(true)
     }
 }

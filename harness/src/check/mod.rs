@@ -20,6 +20,7 @@ pub use intake::Intake;
 use merged::Merged;
 use opgauge_runtime::internal::worker::{Fence, PTE, Reply, Request, Side, Stop};
 use opgauge_runtime::{OwnKernels, Tensor};
+pub use passes::NEEDS_PASS;
 pub use stored::{Checked, SEVERAL, Stored};
 pub use symptom::{model_failure, verdict_if_stopped};
 
@@ -156,9 +157,19 @@ impl Checker {
     /// Runs the case's program as it stands.
     fn run(&mut self, case: &Case, forecast: &Forecast) -> Result<Ran> {
         let mut ran = self.run_as_it_loads(case, forecast)?;
-        let was_batched = self.runner.was_batched() || self.merged.was_used;
+        let was_merged = self.merged.was_used;
+        let was_batched = self.runner.was_batched() || was_merged;
         if matches!(ran.0, Verdict::Fail(_)) && was_batched && !self.trusts_batch {
-            ran = self.exporting(Export::Alone, |checker| checker.run_once(case, forecast))?;
+            let alone =
+                self.exporting(Export::Alone, |checker| checker.run_once(case, forecast))?;
+            // The merged model is a valid one too.
+            if let (Verdict::Fail(failure), Verdict::Pass, true) =
+                (&mut ran.0, &alone.0, was_merged)
+            {
+                failure.detail += ", in one model with other programs";
+                return Ok(ran);
+            }
+            ran = alone;
         }
         if let Verdict::Fail(failure) = &mut ran.0 {
             self.blame_pass(case, forecast, failure)?;

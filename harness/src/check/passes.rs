@@ -9,6 +9,8 @@ use crate::oracle::{Failure, Forecast, Symptom};
 
 /// For a failure that needs optimization, but none of the passes that have a name.
 const UNNAMED: &str = "optimization";
+/// Comes before the name of the pass, in the detail of a failure.
+pub const NEEDS_PASS: &str = "; it needs ";
 const MOST_NEEDED: usize = 4;
 
 /// The search for the fewest passes that a failure needs.
@@ -81,7 +83,7 @@ impl Checker {
         search.checker.suspects = search.needed.iter().map(|&it| it.into()).collect();
         // The earlier ones mostly just clear the way for the last.
         let guilty = search.needed.pop().unwrap_or(UNNAMED);
-        failure.detail += &format!("; it needs {guilty}");
+        failure.detail += &format!("{NEEDS_PASS}{guilty}");
         failure.detail.extend(search.needed.iter().map(|other| format!(", after {other}")));
         failure.pass = Some(guilty.into());
         Ok(())

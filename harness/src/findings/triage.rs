@@ -14,6 +14,7 @@ use super::merge::merge;
 use super::shrink::{Shrinker, Shrunk};
 use super::{Finding, KnownFailures, Screened};
 use crate::check::Checker;
+use crate::check::NEEDS_PASS;
 use crate::generate::{Suite, Variant};
 use crate::ops::Scale;
 use crate::oracle::condition::{Alternative, Condition};
@@ -239,9 +240,16 @@ impl Triage<'_> {
                 index.min(PREDECESSORS)
             ),
         };
-        let detail = format!("{} ({}); {how}", sample.failure.detail, sample.failure.symptom);
+        // What comes and goes seems to need any pass that it is tried without.
+        let what = sample.failure.detail.split(NEEDS_PASS).next().unwrap_or_default();
+        let detail = format!("{what} ({}); {how}", sample.failure.symptom);
         let failing = Failing {
-            failure: Failure { symptom: Symptom::Flaky, detail, ..sample.failure.clone() },
+            failure: Failure {
+                symptom: Symptom::Flaky,
+                detail,
+                pass: None,
+                ..sample.failure.clone()
+            },
             ..sample.clone()
         };
         findings.push(Finding { cases: group.count, ..self.as_it_came(failing, index) });

@@ -64,7 +64,7 @@ const CANCELLING: Rule = Rule { accuracy: Accuracy::Cancelling, ..FUNCTION };
 
 /// By the names of the operators. Any other is a `FUNCTION` if it computes, and `STATED` if it only moves elements.
 #[rustfmt::skip]
-const RULES: [(Rule, &[&str]); 16] = [
+const RULES: [(Rule, &[&str]); 19] = [
     (STATED, &[
         "any", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil",
         "floor", "fmod", "isinf", "isnan", "logical_and", "logical_not", "logical_or", "logical_xor", "masked_fill", "round",
@@ -81,14 +81,16 @@ const RULES: [(Rule, &[&str]); 16] = [
     (Rule { further: shifted_out, ..STATED }, &["bitwise_left_shift"]),
     (DIVISION, &["div", "floor_divide", "remainder"]),
     (ARITHMETIC, &[
-        "abs", "add", "addmm", "arange", "bmm", "convolution", "cumsum", "index_put", "linear", "mean", "mm", "mul", "neg",
+        "abs", "add", "addmm", "arange", "bmm", "cumsum", "index_put", "linear", "mean", "mm", "mul", "neg",
         "prod", "rsub", "scatter_add", "sub", "sum",
     ]),
-    (CANCELLING, &["_native_batch_norm_legit_no_training", "expm1"]),
+    (Rule { open: Open::Spreading, ..ARITHMETIC }, &["convolution"]),
+    (CANCELLING, &["expm1"]),
+    (Rule { further: overflowing_on_the_way, ..CANCELLING }, &["_native_batch_norm_legit_no_training"]),
     (Rule { accuracy: Accuracy::Gated, ..FUNCTION }, &["glu", "silu"]),
-    (Rule { open: Open::Spreading, ..FUNCTION }, &[
-        "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa", "grid_sampler_2d", "prelu", "scaled_dot_product_attention",
-        "upsample_bilinear2d",
+    (Rule { open: Open::Spreading, ..FUNCTION }, &["prelu", "scaled_dot_product_attention"]),
+    (Rule { open: Open::Spreading, further: loosely_weighted, ..FUNCTION }, &[
+        "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa", "grid_sampler_2d", "upsample_bilinear2d",
     ]),
     (Rule { further: below_underflow, ..CANCELLING }, &["_log_softmax"]),
     (Rule { further: far_from_zero, ..CANCELLING }, &["native_group_norm", "native_layer_norm"]),
@@ -152,6 +154,14 @@ pub fn open_operands(node: &Node, dtype: DType, operands: &mut BTreeMap<TensorId
         let format = Format::of(half.unwrap_or(DType::F64));
         for cell in operand.data.to_mut().iter_mut().filter(|cell| **cell != Cell::Any) {
             match cell.real() {
+                // What is compared may not have been rounded, and so not have overflowed.
+                value
+                    if dtype == DType::Bool
+                        && value.is_finite()
+                        && format.round(value.magnitude()).is_infinite() =>
+                {
+                    *cell = Cell::Any
+                }
                 value if is_dividend => *cell = relative(value, RELATIVE_ERROR + ulp).into(),
                 value
                     if ulp > 0.0
@@ -335,6 +345,27 @@ fn far_from_zero(_: &Call, results: &mut [Accepted]) {
     let run = normalised.len() / cancels.len().max(1);
     open_where(normalised, |at, _| cancels[at / run]);
     open_where(inverse_deviations, |at, _| cancels[at]);
+}
+
+/// `BatchNormalization` may take each step of its formula in the tensor's own dtype.
+fn overflowing_on_the_way(c: &Call, results: &mut [Accepted]) {
+    let (x, weights) = (c.tensor(0), c.optional(1, Call::tensor));
+    let run = element_count(&x.shape[2..]);
+    open_where(&mut results[0], |at, _| {
+        let of_channel = |values: &Accepted| values.data.get(at / run % x.shape[1]).real();
+        let distance = x.data.get(at).real().magnitude() + of_channel(c.tensor(3)).magnitude();
+        let deviation = (of_channel(c.tensor(4)).lo + c.float(6)).sqrt().min(1.0);
+        let weight = weights.map_or(1.0, |it| of_channel(it).magnitude().max(1.0));
+        Format::of(x.dtype).round(distance / deviation * weight).is_infinite()
+    });
+}
+
+/// An interpolation's weights are floats, so it errs by a share of the largest pixel, however small the result.
+fn loosely_weighted(c: &Call, results: &mut [Accepted]) {
+    let largest = c.tensor(0).data.iter().map(|it| it.real().magnitude()).fold(0.0, f64::max);
+    let cells = results[0].data.to_mut().iter_mut().filter(|cell| **cell != Cell::Any);
+    let error = if c.tensor(0).dtype.is_float() { 0.1 * ABSOLUTE_ERROR * largest } else { return };
+    cells.for_each(|cell| *cell = cell.real().widen(error).into());
 }
 
 /// A last window that counts its padding may count its overhang too, and so divide by more.

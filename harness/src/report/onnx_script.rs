@@ -38,6 +38,7 @@ for position, declared in enumerate(graph.input):
     inputs.append(numpy.frombuffer(data, dtype).reshape(entry["shape"]).copy())
 print("The inputs are", inputs)
 actual = run(model, inputs)
+actual = actual if isinstance(actual, (list, tuple)) else [actual]
 print("The runtime gives", actual)
 "#;
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import inspect
 import io
 import os
 import sys
@@ -18,6 +19,7 @@ from opgauge._worker.user_file import load_file, print_users_traceback
 from opgauge_adapter import to_wire
 
 FORMAT = "onnx"
+EXAMPLE = "def run(model, inputs): ..."
 # For each package: its title, and what is slow to import.
 RUNTIMES = {"openvino": ("OpenVINO", "openvino"), "tvm": ("TVM", "tvm.relax.frontend.onnx")}
 
@@ -56,11 +58,18 @@ def main(channel: worker.Channel, arguments: list[str]) -> None:
     """The argument is the user's file, or `--` and a package."""
     # Where it cannot be imported, OpenVINO sends nothing.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    importlib.import_module("numpy")
+    try:
+        importlib.import_module("numpy")
+    except ImportError:
+        sys.exit(f"{sys.executable} has no NumPy. Install it with\n    pip install numpy")
     with contextlib.suppress(ImportError):
         importlib.import_module("ml_dtypes")
     if is_users := len(arguments) == 1:
-        adapter, name = load_file(arguments[0], ["run"], "def run(model, inputs): ..."), os.path.basename(arguments[0])
+        adapter, name = load_file(arguments[0], ["run"], EXAMPLE), os.path.basename(arguments[0])
+        try:
+            inspect.signature(adapter.run).bind(b"", [])
+        except TypeError as error:
+            sys.exit(f"{arguments[0]}: `run` cannot be called ({error}); it must be\n    {EXAMPLE}")
     else:
         adapter = importlib.import_module(f"opgauge._runtimes.{arguments[1]}")
         title, slow = RUNTIMES[arguments[1]]

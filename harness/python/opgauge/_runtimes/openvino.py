@@ -10,7 +10,9 @@ sys.modules["openvino.tools"] = None  # type: ignore[assignment]
 
 # By default it would compute in bf16 where the CPU has that.
 SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": 1}
-LACKING = re.compile(r"unsupported|not (yet )?(supported|implemented)|(n't|not|only) support|supports only|no conversion", re.I)
+LACKING = re.compile(
+    r"unsupported|not (yet )?(supported|implemented)|(n't|not|only) support|supports only|no conversion", re.I
+)
 
 
 @functools.cache
@@ -60,5 +62,7 @@ def run(model: bytes, inputs: list[Any]) -> list[Any]:
         # The reason follows a chain of places in the source.
         lines = [line for line in str(error).splitlines() if line.strip() and "Exception from" not in line]
         lines = lines[next((at + 1 for at, line in enumerate(lines) if line.endswith("with a message:")), 0) :]
-        reason = " ".join(re.sub(r" failed at \S+:\d+:|While validating .*|Summary:|-- .*", "", line).strip() for line in lines)
+        reason = " ".join(
+            re.sub(r" failed at \S+:\d+:|While validating .*|Summary:|-- .*", "", line).strip() for line in lines
+        )
         raise (NotImplementedError if LACKING.search(reason) else RuntimeError)(reason) from None

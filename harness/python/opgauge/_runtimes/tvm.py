@@ -10,7 +10,7 @@ os.environ["TVM_NUM_THREADS"] = "1"
 # How it says that it lacks an operator, a dtype or an output.
 LACKING = re.compile(
     r"unsupported|not (yet |currently )?(supported|implemented)|(not|only) (currently )?support|only applies to"
-    r"|requires .* dtype|cannot decide m.._value|missing outputs|cannot emit this",
+    r"|requires .* dtype|cannot decide m.._value|missing outputs|cannot emit this|unknown intrinsic|for Relax frontend",
     re.I,
 )
 

@@ -79,7 +79,9 @@ class Domains:
         other, base = (args[1], MIRRORED.get(base, base)) if args[0] is variable else (args[0], base)
         if isinstance(other, int):
             for position, offset, *_ in self.sources.get(id(variable), ()):
-                self.marks[position] |= {other - offset} if base in ("eq", "ne") else {other - offset - 1, other - offset}
+                self.marks[position] |= (
+                    {other - offset} if base in ("eq", "ne") else {other - offset - 1, other - offset}
+                )
         elif isinstance(other, torch.Tensor) and other.dim() and other.numel() and id(variable) in self.sources:
             self.limit(variable, int(other.min()) + COUNTING[base], int(other.max()) + COUNTING[base])
 

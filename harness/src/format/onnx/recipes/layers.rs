@@ -70,15 +70,15 @@ fn linear(c: &Call) -> Value {
 }
 
 /// The weight at `arg` and the bias after it. One that the call lacks is neutral, with an element for each place in `dim`.
-fn affine(c: &Call, arg: usize, dim: i64) -> [Value; 2] {
+fn affine(c: &Call, arg: usize, shape: &[usize]) -> [Value; 2] {
     [(arg, 1), (arg + 1, 0)].map(|(arg, neutral)| match c.has(arg) {
         true => c.tensor(arg),
-        false => c.filled(Number::Int(neutral), c.dtype(), &[c.shape(0)[c.axis(dim)]]),
+        false => c.filled(Number::Int(neutral), c.dtype(), shape),
     })
 }
 
 fn layer_norm(c: &Call) -> Value {
-    let [weight, bias] = affine(c, 2, -1);
+    let [weight, bias] = affine(c, 2, &c.shape(0)[c.rank(0) - c.ints(1).len()..]);
     let settings = [("axis", Int(-(c.ints(1).len() as i64))), ("epsilon", c.single(c.float(4)))];
     let dtypes = &[c.dtype(), F32, F32][..if c.wants(1) || c.wants(2) { 3 } else { 1 }];
     let results = c.node("LayerNormalization", &[c.tensor(0), weight, bias], &settings, dtypes);
@@ -95,7 +95,7 @@ fn group_norm(c: &Call) -> Value {
         c.give(1, reduce(c, "ReduceMean", x, &[2], false));
         c.give(2, c.op("Reciprocal", &[c.op("Sqrt", &[with(c, "Add", variance, c.float(7))])]));
     }
-    let [weight, bias] = affine(c, 1, 1);
+    let [weight, bias] = affine(c, 1, &c.shape(0)[1..2]);
     let settings = [("num_groups", Int(c.int(6))), ("epsilon", c.single(c.float(7)))];
     c.op_with("GroupNormalization", &[c.tensor(0), weight, bias], &settings)
 }
@@ -104,7 +104,7 @@ fn batch_norm(c: &Call) -> Value {
     for result in [1, 2].into_iter().filter(|&it| c.wants(it)) {
         c.give(result, c.filled(Number::Int(0), c.dtype(), &[0]));
     }
-    let [weight, bias] = affine(c, 1, 1);
+    let [weight, bias] = affine(c, 1, &c.shape(0)[1..2]);
     let inputs = [c.tensor(0), weight, bias, c.tensor(3), c.tensor(4)];
     c.op_with("BatchNormalization", &inputs, &[("epsilon", c.single(c.float(6)))])
 }
