@@ -321,6 +321,7 @@ fn shifted_out(c: &Call, results: &mut [Accepted]) {
     let kept =
         c.zip([&results[0], &c.cast(0, dtype), &c.cast(1, dtype)], dtype, |[own, x, count]| {
             let is_whole = own
+                .cast(dtype)
                 .int()
                 .zip(count.int())
                 .is_some_and(|(own, count)| Some(own >> count) == x.int());
@@ -371,10 +372,14 @@ fn loosely_weighted(c: &Call, results: &mut [Accepted]) {
 /// A last window that counts its padding may count its overhang too, and so divide by more.
 fn overhanging(c: &Call, results: &mut [Accepted]) {
     let [.., rows, columns] = results[0].shape[..] else { return };
-    for (at, cell) in
-        results[0].data.to_mut().iter_mut().enumerate().filter(|_| c.flag(4) && c.flag(5))
-    {
-        if at % columns == columns - 1 || at / columns % rows == rows - 1 {
+    let input = &c.tensor(0).shape;
+    let overhangs = |dim: usize, window: usize| {
+        let of = |arg: usize| c.ints(arg).get(dim).or(c.ints(arg).first()).map(|&it| it as usize);
+        let (kernel, padding) = (of(1).unwrap_or(1), of(3).unwrap_or(0));
+        window * of(2).unwrap_or(kernel) + kernel > input[input.len() - 2 + dim] + 2 * padding
+    };
+    for (at, cell) in results[0].data.to_mut().iter_mut().enumerate().filter(|_| c.flag(5)) {
+        if overhangs(0, at / columns % rows) || overhangs(1, at % columns) {
             *cell = cell.real().hull(Bound::ZERO).into();
         }
     }
@@ -510,6 +515,7 @@ mod tests {
     #[case("u8[2] = [10, 1]", "y u8[2] = bitwise_left_shift.Tensor_Scalar_out(x, 6)", &[255.0, 64.0], &[128.0, 65.0])]
     #[case("i32[2] = [2797, 3]", "y bf16[2] = _to_copy.out(x)", &[2784.0, 3.0], &[2768.0, 3.0])]
     #[case("f32[2] = [16.499, 3.4]", "y i8[2] = quantize_per_tensor.out(x, 1.0, 0, -128, 127, i8)", &[17.0, 3.0], &[16.0, 4.0])]
+    #[case("f16[2,2] = [200, 200, 1, 1]", "const m f16[2] = [-65504, 0]\nconst v f16[2] = [256, 1]\ny f16[2,2], a f16[0], b f16[0] = _native_batch_norm_legit_no_training.out(x, none, none, m, v, 0.1, 1e-5)", &[f64::INFINITY, 200.0, 4094.0, 1.0], &[4106.0, f64::INFINITY, 4094.0, 1.0])]
     #[case("f32[2] = [0, -200]", "y f32[2] = _log_softmax.out(x, 0, false)", &[0.0, f64::NEG_INFINITY], &[0.1, -200.0])]
     #[case("f32[1,1,3] = [2, 2, 2]", "y f32[1,1,2] = avg_pool2d.out(x, [1,2], ceil_mode=true)", &[2.0, 1.0], &[1.0, 1.0])]
     fn what_is_open_is_accepted_and_no_more(
