@@ -39,8 +39,7 @@ fn a_fixture_becomes_a_model_or_is_told_why_not() {
 fn every_model_passes_the_checker() {
     let sandbox = Sandbox::new();
     sandbox.write("checker.py", std::fs::read(repository("tests/peers/onnx_checker.py")).unwrap());
-    with_runtimes(&sandbox, "run --backend onnx:checker.py --cases 20000 --json r.json")
-        .complains(&["nothing was checked"]);
+    with_runtimes(&sandbox, "run --backend onnx:checker.py --cases 20000 --json r.json").exits(2);
     let report = sandbox.json("r.json");
     assert_eq!((count(&report, "unsupported"), findings(&report).len()), (20000, 0));
 }
@@ -73,7 +72,8 @@ fn each_known_failure_fails_and_is_right_on_portable(
     sandbox.opgauge(&format!("check @{folder}")).exits(0);
     with_runtimes(&sandbox, &format!("check @{folder} --backend {backend} --json r.json")).exits(1);
     let report = sandbox.json("r.json");
-    assert_eq!(findings(&report).len(), std::fs::read_dir(repository(&folder)).unwrap().count());
+    let fixtures = std::fs::read_dir(repository(&folder)).unwrap().count();
+    assert_eq!(count(&report, "fail"), fixtures as u64);
     for finding in findings(&report).iter().filter(|it| text(it, "folder").contains("/pass-")) {
         let fixture = std::fs::read_to_string(text(finding, "folder")).unwrap();
         assert!(

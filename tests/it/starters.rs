@@ -72,8 +72,9 @@ impl<'a> Starter<'a> {
         self.build();
         let found = shell(self.sandbox, &self.find).exits(1).stdout;
         // XNNPACK's `exp` fails on ordinary numbers too, and that finding takes in the lost NaN.
-        let is_expected =
-            found.contains("NaN") || found.contains("aten::exp.out gives a wrong value");
+        let is_expected = found.contains("NaN")
+            || found.contains("accepted: inf")
+            || found.contains("aten::exp.out gives a wrong value");
         assert!(found.contains("gives a wrong value") && is_expected, "{found}");
         self.check();
     }

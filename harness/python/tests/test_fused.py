@@ -8,6 +8,7 @@ import opgauge
 # Each shows only at sizes that a short check does not reach.
 OF_LARGE_SIZES = {
     "statistics_stop_at_8192",
+    "merge_omits_gap_between_means",
     "grid_capped_at_4096_blocks",
     "positions_clamped_to_4095",
     "lazy_rescale_skips_accumulator",

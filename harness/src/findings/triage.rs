@@ -166,9 +166,13 @@ impl Triage<'_> {
         };
         // A backend that keeps something from case to case can lead the first try astray.
         for renews in [false, true].into_iter().filter(|_| may_shrink) {
-            let is_listed = |failing: &Failing| self.listed.covers(failing);
+            // A pass fails under any last call, but a known failure covers the original only by its operator.
+            let is_barred = |failing: &Failing| {
+                self.listed.covers(failing)
+                    || (failing.failure.pass.is_some() && failing.operator() != original.operator())
+            };
             let mut shrinker =
-                Shrinker::new(self.checker, original.clone(), known, &is_listed, self.deadline);
+                Shrinker::new(self.checker, original.clone(), known, &is_barred, self.deadline);
             shrinker.renews = renews;
             let Shrunk { failing: shrunk, condition, is_finished } = shrinker.shrink()?;
             // A fixture must fail on its own, whatever ran before it, and a hang must outlast the whole timeout.

@@ -152,6 +152,8 @@ pub fn open_operands(node: &Node, dtype: DType, operands: &mut BTreeMap<TensorId
         // A quotient that is about to be rounded may err as any other, and a conversion to sixteen bits may round either way.
         let is_dividend = rounds_quotient && node.operands().next() == Some(*id);
         let format = Format::of(half.unwrap_or(DType::F64));
+        // Even a given double is a range, if it may be narrowed.
+        let is_double = operand.dtype == DType::F64;
         for cell in operand.data.to_mut().iter_mut().filter(|cell| **cell != Cell::Any) {
             match cell.real() {
                 // What is compared may not have been rounded, and so not have overflowed.
@@ -166,7 +168,7 @@ pub fn open_operands(node: &Node, dtype: DType, operands: &mut BTreeMap<TensorId
                 value
                     if ulp > 0.0
                         && value.has_numbers()
-                        && value.lo == value.hi
+                        && (value.lo == value.hi || is_double)
                         && format.round(value.lo) != value.lo =>
                 {
                     *cell = relative(value, ulp / 2.0).into()
@@ -528,6 +530,13 @@ mod tests {
         assert!(is_blamed(Numerics::STRICT, &problem, allowed));
         assert!(!is_blamed(Numerics::ONNX, &problem, allowed));
         assert!(is_blamed(Numerics::ONNX, &problem, wrong));
+    }
+
+    #[test]
+    fn a_narrowed_double_may_round_either_way_too() {
+        let problem = problem("f64[1] = [2.9201146398077835]", "y bf16[1] = _to_copy.out(x)");
+        assert!(!is_blamed(Numerics::OPENVINO, &problem, &[2.906_25]));
+        assert!(is_blamed(Numerics::OPENVINO, &problem, &[2.875]));
     }
 
     #[test]

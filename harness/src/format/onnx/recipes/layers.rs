@@ -78,7 +78,11 @@ fn affine(c: &Call, arg: usize, shape: &[usize]) -> [Value; 2] {
 }
 
 fn layer_norm(c: &Call) -> Value {
-    let [weight, bias] = affine(c, 2, &c.shape(0)[c.rank(0) - c.ints(1).len()..]);
+    // ONNX lets the two broadcast, and optimizers overlook that. Its defining function does too, so a dtype
+    // for which a runtime may have no kernel gets the whole shape.
+    let broadcasts = c.dtype() == F32 && !c.has(2) && !c.has(3);
+    let rank = if broadcasts { 1 } else { c.ints(1).len() };
+    let [weight, bias] = affine(c, 2, &c.shape(0)[c.rank(0) - rank..]);
     let settings = [("axis", Int(-(c.ints(1).len() as i64))), ("epsilon", c.single(c.float(4)))];
     let dtypes = &[c.dtype(), F32, F32][..if c.wants(1) || c.wants(2) { 3 } else { 1 }];
     let results = c.node("LayerNormalization", &[c.tensor(0), weight, bias], &settings, dtypes);
