@@ -12,8 +12,7 @@ CASES = 200_000
 def ours() -> float:
     backend = "--backend", "executorch", "--python", python()
     operators = "add.out,mul.out,sub.out,maximum.out"
-    # As small as the peer's. `large_case` measures the others.
-    options = "--ops", operators, "--max-elements", "1000", "--jobs", "1", "--cases", str(CASES)
+    options = "--ops", operators, "--max-elements", "20000", "--jobs", "1", "--cases", str(CASES)
     return CASES / report("run", *backend, "--no-export", *options)[1].seconds
 
 
@@ -22,4 +21,4 @@ def peer() -> float:
     return float(subprocess.check_output([python(), script, "20"], stderr=subprocess.DEVNULL, text=True))
 
 
-BENCHMARKS = {"case_rate": Benchmark(in_turns(ours, peer), "cases/s", 5000)}
+BENCHMARKS = {"case_rate": Benchmark(in_turns(ours, peer), "cases/s", 15_000)}

@@ -37,6 +37,11 @@ def rate(*command: str | Path) -> float:
     return 1 / statistics.median(map(float, ran.stdout.split()))
 
 
+def tolerance(name: str) -> float:
+    """A tie that falls the other way in one quantized layer moves the logits by a few of their steps."""
+    return 0.25 if name.endswith("int8") else 1e-3
+
+
 def ours(name: str) -> float:
     folder = model(name)
     with tempfile.TemporaryDirectory() as scratch:
@@ -46,19 +51,22 @@ def ours(name: str) -> float:
             inputs[-1].write_bytes(contents)
         measured = rate(example("cpu_inference"), folder / "program.pte", RUNS, output, *inputs)
         got, expected = array("f", output.read_bytes()), array("f", elements(folder / "expected.safetensors")[0])
-    if not all(abs(a - b) <= 1e-3 * (1 + abs(b)) for a, b in zip(got, expected, strict=True)):
+    slack = tolerance(name)
+    if not all(abs(a - b) <= slack + 1e-3 * abs(b) for a, b in zip(got, expected, strict=True)):
         raise RuntimeError(f"{name}: the answer is not PyTorch's")
     return measured
 
 
 def peer(name: str) -> float:
     script = PEERS / "inference_time.py"
-    rates = {peer: rate(python(), script, model(name), peer, THREADS, RUNS) for peer in ("xnnpack", "torch")}
+    # PyTorch would run the quantized graph in floats.
+    peers = ["xnnpack"] if name.endswith("int8") else ["xnnpack", "torch"]
+    rates = {peer: rate(python(), script, model(name), peer, THREADS, RUNS, str(tolerance(name))) for peer in peers}
     print(name, *(f"{peer} {1000 / value:.1f} ms" for peer, value in rates.items()), file=sys.stderr)
     return max(rates.values())
 
 
 BENCHMARKS = {
-    f"cpu_{name}": Benchmark(in_turns(partial(ours, name), partial(peer, name)), "inferences/s", 0.7)
-    for name in ("resnet18", "minilm")
+    f"cpu_{name.replace('-', '_')}": Benchmark(in_turns(partial(ours, name), partial(peer, name)), "inferences/s", goal)
+    for name, goal in (("resnet18", 1.0), ("minilm", 1.0), ("resnet18-int8", 0.7))
 }

@@ -63,4 +63,4 @@ def peer() -> float:
     return rate("peer", json.loads(subprocess.check_output([python(), script, str(COPIES)], text=True)))
 
 
-BENCHMARKS = {"large_case": Benchmark(in_turns(ours, peer), "cases/s", 0.5)}
+BENCHMARKS = {"large_case": Benchmark(in_turns(ours, peer), "cases/s", 0.8)}

@@ -429,12 +429,15 @@ std::string run(Bytes request) {
 }
 
 std::string describe(const char* version) {
-  std::string text = std::string("protocol 1\nname ExecuTorch ") + version + "\n";
+  std::string text = std::string("protocol 1\npipelining yes\nname ExecuTorch ") + version + "\n";
   for (const et::Kernel& kernel : et::get_registered_kernels()) {
     if (*kernel.name_) text += std::string("operator ") + kernel.name_ + "\n";
   }
   return text;
 }
+
+// Shared with the parent: the child has read a request whole, and has sent nothing of its reply.
+volatile bool* owes_reply;
 
 void send(int output, Code code, int32_t count, Bytes head, Bytes tail = {}) {
   // What a kernel printed must reach the harness before the reply that it belongs to.
@@ -442,6 +445,7 @@ void send(int output, Code code, int32_t count, Bytes head, Bytes tail = {}) {
   std::string packet;
   put(packet, uint64_t{8 + head.size() + tail.size()}, code, count);
   packet.append(head).append(tail);
+  *owes_reply = false;
   for (Bytes left = packet; !left.empty();) {
     const ssize_t written = write(output, left.data(), left.size());
     if (written <= 0) _exit(kFinished);
@@ -460,14 +464,25 @@ void send_result(int output, Tag kind, Tag tag, Bytes contents) {
   send(output, kReturn, 2, packed(kInt, int64_t{kind}, tag, uint64_t{contents.size()}), contents);
 }
 
-Status answer(FILE* input, int output, const char* version) {
+// It reads no further, so that after a crash the next fork finds the next request whole.
+bool read_exactly(int input, void* target, size_t size) {
+  for (size_t done = 0; done < size;) {
+    const ssize_t got = read(input, static_cast<char*>(target) + done, size - done);
+    if (got <= 0) return false;
+    done += got;
+  }
+  return true;
+}
+
+Status answer(int input, int output, const char* version) {
 #ifdef ET_USE_THREADPOOL
   const executorch::extension::threadpool::NoThreadPoolGuard single_threaded;
 #endif
   std::string buffer;
-  for (uint64_t size; std::fread(&size, sizeof size, 1, input) == 1;) {
+  for (uint64_t size; read_exactly(input, &size, sizeof size);) {
     buffer.resize(size);
-    if (size < sizeof(Code) || std::fread(buffer.data(), size, 1, input) != 1) break;
+    if (size < sizeof(Code) || !read_exactly(input, buffer.data(), size)) break;
+    *owes_reply = true;
     Bytes body = buffer;
     const auto code = take<Code>(body);
     const uint64_t function = code == kCall ? take<uint64_t>(body) : 0;
@@ -525,17 +540,16 @@ bool load_over_the_others(const char* path) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  // Kernels print, so the protocol moves off the standard streams. The parent never reads, so each
-  // child starts with an empty buffer.
-  FILE* input = fdopen(dup(STDIN_FILENO), "rb");
-  const int output = dup(STDOUT_FILENO);
-  if (argc < 2 || !input || dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 2;
-  static char input_buffer[1 << 16];
-  std::setvbuf(input, input_buffer, _IOFBF, sizeof input_buffer);
+  // Kernels print, so the protocol moves off the standard streams.
+  const int input = dup(STDIN_FILENO), output = dup(STDOUT_FILENO);
+  if (argc < 2 || dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) return 2;
   et::runtime_init();
   char** const end = argv + argc;
   char** const mark = std::find(argv + 2, end, Bytes("--"));
   if (mark == end || !std::all_of(argv + 2, mark, load_library) || !std::all_of(mark + 1, end, load_over_the_others)) return 2;
+  void* const flag = mmap(nullptr, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (flag == MAP_FAILED) return 2;
+  owes_reply = static_cast<bool*>(flag);
   for (;;) {
     const pid_t child = fork();
     if (child == 0) {
@@ -549,6 +563,8 @@ int main(int argc, char** argv) {
     const int32_t died = WIFSIGNALED(status) ? WTERMSIG(status) : -WEXITSTATUS(status);
     if (died == -kFinished) return 0;
     if (died == -kRenewed) continue;
+    // The streams may be in the middle of a packet, so the whole worker ends as its child did.
+    if (!*owes_reply) return died > 0 ? raise(died), 2 : -died;
     std::string reply;
     put_section(reply, kDied, packed(died));
     send_result(output, kOwnedBytes, kBytes, reply);

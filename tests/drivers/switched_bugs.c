@@ -1,5 +1,6 @@
 /* A plugin whose bugs are switched on by name, in the variable BUGS. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -35,7 +36,12 @@ static void neg(og_call *call) {
     if (has("shy") && x.rank == 4) og_unsupported(call, "not rank 4");
     if (has("crash") && x.count == 1 && isnan(*(float *)x.data)) abort();
     og_tensor y = og_output(call, 1, x.rank, x.sizes);
+    if (has("abort")) fprintf(stderr, "a count of %d\n", (int)y.count);
+    if (has("abort") && y.count == 6) abort();
+    while (has("stall") && y.count == 6) pause();
     for (int64_t i = 0; i < y.count; i++) store(&y, i, at(&x, &y, i), -at(&x, &y, i));
+    static int calls;
+    if (has("once") && y.count > 0 && ++calls == 100) *(float *)y.data = 12345;
 }
 
 static void mul(og_call *call) {

@@ -6,7 +6,7 @@ use rstest::rstest;
 use crate::support::{Sandbox, count};
 
 /// Three threads, so that parts are uneven, and there are some even on one core.
-fn environment(setting: &str) -> [(&str, &str); 2] {
+pub fn environment(setting: &str) -> [(&str, &str); 2] {
     [("OPGAUGE_CPU", setting), ("RAYON_NUM_THREADS", "3")]
 }
 
@@ -19,7 +19,7 @@ fn generated_cases_pass_on_every_tuned_operator(#[case] setting: &str) {
     let listing = sandbox.opgauge("ops --backend cpu --ops add.out,acos.out").exits(0).stdout;
     assert!(listing.contains("has 1 of these 2 operators"), "{listing}");
     let operators = opgauge_runtime::cpu::backend().unwrap().operators().unwrap();
-    let (names, cases) = (operators.join(","), 60 * operators.len());
+    let (names, cases) = (operators.join(","), 100 * operators.len());
     let run = format!("run --backend cpu --ops {names} --cases {cases} --timeout 30 --json r.json");
     sandbox.opgauge_with(&run, &environment(setting)).exits(0);
     let report = sandbox.json("r.json");

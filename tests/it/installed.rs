@@ -54,6 +54,7 @@ pub fn hiprtc() -> String {
 }
 
 #[track_caller]
+#[cfg(target_os = "linux")]
 pub fn rocr_runtime() -> String {
     required(existing(".peers/rocr-runtime/lib/libhsa-runtime64.so.1"), "ci/setup/rocr-runtime")
 }

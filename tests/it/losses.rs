@@ -129,10 +129,7 @@ fn a_signal_leaves_no_child_and_no_temporary_folder(#[case] command: &str, #[cas
     eventually("the backend starts", || sandbox.path("pid").exists());
     kill_process(Pid::from_child(&child), signal).unwrap();
     assert!(!child.wait().unwrap().success());
-    let state = format!("/proc/{}/stat", sandbox.read("pid").trim());
-    eventually("its child ends", || {
-        fs::read_to_string(&state).map_or(true, |it| it.contains(") Z"))
-    });
+    eventually("its child ends", || crate::processes::is_gone(&sandbox.read("pid")));
     eventually("its folder goes", || sandbox.list("tmp").is_empty());
 }
 

@@ -4,6 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::time::Duration;
 
+use rustix::process::{Pid, test_kill_process};
+
 use crate::installed;
 use crate::support::Sandbox;
 
@@ -47,6 +49,7 @@ pub fn children(process: impl std::fmt::Display) -> Vec<String> {
 
 /// A zombie that the system has yet to reap counts as gone.
 pub fn is_gone(process: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{}/stat", process.trim()))
-        .map_or(true, |stat| stat.contains(") Z "))
+    let id = Pid::from_raw(process.trim().parse().unwrap()).unwrap();
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat"));
+    test_kill_process(id).is_err() || stat.is_ok_and(|stat| stat.contains(") Z "))
 }

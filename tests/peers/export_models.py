@@ -78,8 +78,8 @@ def numbered(tensors):
 
 
 def main(out, *names):
-    torch.manual_seed(0)
     for name in names or MODELS:
+        torch.manual_seed(0)
         model, inputs = MODELS[name]()
         folder = Path(out, name)
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
 """Times one of export_models.py's models on a peer, and prints the seconds of each run.
 
-Usage: inference_time.py FOLDER torch|xnnpack THREADS RUNS, with tests/peers in PYTHONPATH
+Usage: inference_time.py FOLDER torch|xnnpack THREADS RUNS TOLERANCE, with tests/peers in PYTHONPATH
 """
 
 import sys
@@ -24,6 +24,8 @@ def lower_for_xnnpack(folder: Path, path: Path) -> None:
     from executorch.exir import to_edge_transform_and_lower
     from export_models import MODELS
 
+    # A quantized model is calibrated on its input, which must be the one that it was exported with.
+    torch.manual_seed(0)
     model, inputs = MODELS[folder.name]()
     lowered = to_edge_transform_and_lower(torch.export.export(model.eval(), inputs), partitioner=[XnnpackPartitioner()])
     unfinished = path.with_suffix(".part")
@@ -43,13 +45,13 @@ def xnnpack(folder: Path, threads: int) -> Any:
     return lambda *inputs: module.forward(inputs)[0]
 
 
-def main(folder: Path, peer: str, threads: str, runs: str) -> None:
+def main(folder: Path, peer: str, threads: str, runs: str, tolerance: str) -> None:
     inputs = [tensor for _, tensor in sorted(load_file(folder / "inputs.safetensors").items())]
     with torch.no_grad():
         model = {"torch": eager, "xnnpack": xnnpack}[peer](folder, int(threads))
     with torch.inference_mode():
         expected = load_file(folder / "expected.safetensors")["0"]
-        torch.testing.assert_close(model(*inputs), expected, rtol=1e-3, atol=1e-3)
+        torch.testing.assert_close(model(*inputs), expected, rtol=1e-3, atol=float(tolerance))
         for _ in range(int(runs)):
             start = time.perf_counter()
             model(*inputs)

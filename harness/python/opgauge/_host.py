@@ -10,7 +10,6 @@ import contextlib
 import ctypes
 import faulthandler
 import os
-import re
 import select
 import signal
 import socket
@@ -25,6 +24,7 @@ from typing import NoReturn
 from opgauge._backends import kernel, tracer
 from opgauge._define import Definition
 from opgauge._worker import protocol
+from opgauge._worker.libraries import loaded_libraries
 
 HERE = Path(__file__).parent
 # How long a fork may take to open its device, and how long the command may take to end when it is told to.
@@ -73,8 +73,8 @@ def take_over(descriptors: list[int]) -> None:
 
 def end_thread_pools() -> None:
     """GNU OpenMP would wait in a fork for threads that are not there. It starts them again when it needs them."""
-    with contextlib.suppress(OSError):
-        for path in set(re.findall(r"/.*/libgomp[^/]*$", Path("/proc/self/maps").read_text(errors="replace"), re.M)):
+    for path in loaded_libraries():
+        if Path(path).name.startswith("libgomp"):
             with contextlib.suppress(OSError, AttributeError):
                 ctypes.CDLL(path).omp_pause_resource_all(OMP_PAUSE_SOFT)
 

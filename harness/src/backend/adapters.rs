@@ -1,6 +1,7 @@
 //! The adapters for ExecuTorch and PyTorch. Their source is in the binary, and is unpacked and
 //! built in the cache on first use.
 
+use std::env::consts::DLL_SUFFIX;
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
@@ -82,12 +83,13 @@ pub fn executorch(tools: &Tools) -> Result<(Words, Option<Words>)> {
     }
     let Package { version, folder: package, libpython } =
         locate(python, &folder, "executorch", "executorch==1.6.0")?;
-    let llm = Some(package.join("extension/llm/custom_ops/libcustom_ops_aot_lib.so"))
-        .filter(|it| it.is_file());
+    let llm =
+        Some(package.join(format!("extension/llm/custom_ops/libcustom_ops_aot_lib{DLL_SUFFIX}")))
+            .filter(|it| it.is_file());
     let bindings = [launch(python, &folder, "bindings"), vec![(&version).into()]].concat();
     let llm_bindings = llm.as_ref().map(|_| [&bindings[..], &["llm".into()]].concat());
     let may_use_bindings = tools.libraries.is_empty();
-    if package.join("lib/libexecutorch.so").is_file() {
+    if native::Libraries::of(&package).shared("executorch").is_some() {
         match native::build(&folder, &package, true) {
             Ok(adapter) => {
                 let words: Words = vec![adapter.into(), titled(&version)];

@@ -11,7 +11,7 @@ use opgauge_runtime::internal::trace::SPOOL_VARIABLE;
 use opgauge_runtime::internal::worker::{self, Cause, Reply, Request, Stop};
 use opgauge_runtime::internal::{Child, Progress, backends};
 
-use super::runner::{Description, Runner, settled};
+use super::runner::{Description, Queued, Runner, settled};
 use crate::support::interrupt::{self, Interrupted};
 use crate::support::memory::release;
 
@@ -70,37 +70,54 @@ impl Local {
         self.reply_to(function, args, timeout).map(|reply| settled(reply, 0, timeout))
     }
 
-    fn reply_to(&mut self, function: &str, args: Vec<Value>, timeout: Duration) -> Result<Reply> {
-        let worker = match &mut self.worker {
+    fn worker(&mut self) -> Result<&mut Worker> {
+        Ok(match &mut self.worker {
             Some(worker) => worker,
             none => none.insert(Worker::start(&self.launch)?.0),
-        };
+        })
+    }
+
+    fn reply_to(&mut self, function: &str, args: Vec<Value>, timeout: Duration) -> Result<Reply> {
+        let worker = self.worker()?;
         let handle = if function == worker::RUN { Ok(worker.run) } else { worker.find(function) };
         let reply = handle.and_then(|function| {
-            match worker.exchange(&Packet::Call { function, args }, timeout)?[..] {
-                [_, Value::Bytes(bytes)] => {
-                    Reply::decode(bytes).map_err(|error| Fault::Garbled(error.to_string()))
-                }
-                _ => Err(Fault::Garbled("the reply holds no bytes".into())),
-            }
+            worker.exchange(&Packet::Call { function, args }, timeout).and_then(reply_in)
         });
-        [&mut worker.sent, &mut worker.received].into_iter().for_each(release);
-        let stop = match reply {
-            Ok(reply) => return Ok(Reply { stderr: worker.child.take_stderr(), ..reply }),
-            Err(Fault::Late) => Stop::Hung(timeout),
-            Err(Fault::Ended) => Stop::Crashed(worker.child.stop().to_string()),
-            Err(Fault::Garbled(why)) => {
-                Stop::Crashed(format!("the worker broke the protocol: {why}"))
-            }
-            Err(Fault::Interrupted) => {
-                self.worker = None;
-                bail!(Interrupted);
-            }
+        worker.release();
+        match reply {
+            Ok(reply) => Ok(Reply { stderr: worker.child.take_stderr(), ..reply }),
+            Err(fault) => self.give_up(fault, timeout),
+        }
+    }
+
+    /// Ends the worker, and answers in its place.
+    fn give_up(&mut self, fault: Fault, timeout: Duration) -> Result<Reply> {
+        let mut child = self.worker.take().expect("only a worker has faults").child;
+        let exit = child.stop();
+        let stop = match fault {
+            Fault::Late => Stop::Hung(timeout),
+            Fault::Ended => Stop::Crashed(exit.to_string()),
+            Fault::Garbled(why) => Stop::Crashed(format!("the worker broke the protocol: {why}")),
+            Fault::Interrupted => bail!(Interrupted),
         };
-        worker.child.stop();
-        let stderr = worker.child.take_stderr();
-        self.worker = None;
-        Ok(Reply { stderr, ..stop.into() })
+        Ok(Reply { stderr: child.take_stderr(), ..stop.into() })
+    }
+}
+
+/// That is the user's mistake, and no refusal of the case.
+fn check_trace_file(reply: &Reply) -> Result<()> {
+    if let (Some(Stop::Refused(why)), Some(Cause::TraceFileLost)) = (&reply.stop, reply.cause) {
+        bail!("HL_TRACE_FILE: {why}");
+    }
+    Ok(())
+}
+
+fn reply_in(values: Vec<Value>) -> Result<Reply, Fault> {
+    match values[..] {
+        [_, Value::Bytes(bytes)] => {
+            Reply::decode(bytes).map_err(|error| Fault::Garbled(error.to_string()))
+        }
+        _ => Err(Fault::Garbled("the reply holds no bytes".into())),
     }
 }
 
@@ -115,10 +132,36 @@ impl Runner for Local {
         let reply = self.reply_to(worker::RUN, vec![Value::Bytes(&encoded)], timeout)?;
         release(&mut encoded);
         self.encoded = encoded;
-        if let (Some(Stop::Refused(why)), Some(Cause::TraceFileLost)) = (&reply.stop, reply.cause) {
-            bail!("HL_TRACE_FILE: {why}");
-        }
+        check_trace_file(&reply)?;
         Ok(settled(reply, request.executions.len(), timeout))
+    }
+
+    fn run_all(&mut self, requests: &[Queued], take: &mut dyn FnMut(Reply) -> bool) -> Result<()> {
+        // A session may have changed its worker for one that waits.
+        let most = if self.description.pipelines { usize::MAX } else { 1 };
+        let (requests, worker) = (&requests[..most.min(requests.len())], self.worker()?);
+        worker.release();
+        for request in requests {
+            let args = vec![Value::Bytes(&request.encoded)];
+            Packet::Call { function: worker.run, args }.encode(&mut worker.sent);
+        }
+        let mut waiting = requests.iter();
+        while let Some((worker, request)) = self.worker.as_mut().zip(waiting.next()) {
+            let reply = match worker.receive(request.timeout).and_then(reply_in) {
+                Ok(reply) => {
+                    // It may be of the next request already.
+                    worker.child.take_stderr();
+                    reply
+                }
+                Err(fault) => self.give_up(fault, request.timeout)?,
+            };
+            check_trace_file(&reply).inspect_err(|_| self.worker = None)?;
+            if !take(request.settled(reply)) && waiting.len() > 0 {
+                self.worker = None;
+            }
+        }
+        self.worker.iter_mut().for_each(Worker::release);
+        Ok(())
     }
 
     fn renew(&mut self) {
@@ -148,8 +191,12 @@ struct Worker {
     run: u64,
     /// Zero if the worker lacks it.
     renew: u64,
+    /// The packets for it, and how much of them it has been given.
     sent: Vec<u8>,
+    written: usize,
+    /// What it has answered, and how much of that has been taken.
     received: Vec<u8>,
+    taken: usize,
 }
 
 impl Worker {
@@ -157,7 +204,15 @@ impl Worker {
         let cannot_start = || format!("backend {} cannot start", launch.name);
         let child = Child::spawn(launch.command())
             .with_context(|| format!("{}: cannot run {:?}", cannot_start(), launch.words[0]))?;
-        let mut worker = Self { child, run: 0, renew: 0, sent: Vec::new(), received: Vec::new() };
+        let mut worker = Self {
+            child,
+            run: 0,
+            renew: 0,
+            sent: Vec::new(),
+            written: 0,
+            received: Vec::new(),
+            taken: 0,
+        };
         let why = match worker.greet() {
             Ok(description) => {
                 worker.child.take_stderr();
@@ -196,18 +251,33 @@ impl Worker {
 
     /// Sends a packet and waits for the values of its reply.
     fn exchange(&mut self, packet: &Packet, timeout: Duration) -> Result<Vec<Value<'_>>, Fault> {
-        let garbled = |error: &dyn std::fmt::Display| Fault::Garbled(error.to_string());
-        self.sent.clear();
-        self.received.clear();
+        self.release();
         packet.encode(&mut self.sent);
-        let (mut unsent, start, mut progress) = (&self.sent[..], Instant::now(), Progress::Running);
-        self.child.offer(&mut unsent);
-        loop {
-            if let Some((header, body)) = self.received.split_first_chunk()
-                && body.len() >= codec::body_len(*header).map_err(|error| garbled(&error))?
+        self.receive(timeout)
+    }
+
+    /// Forgets all packets. None may be in flight.
+    fn release(&mut self) {
+        [&mut self.sent, &mut self.received].into_iter().for_each(release);
+        (self.written, self.taken) = (0, 0);
+    }
+
+    /// Waits for the values of the next reply, and meanwhile goes on sending.
+    fn receive(&mut self, timeout: Duration) -> Result<Vec<Value<'_>>, Fault> {
+        let garbled = |error: &dyn std::fmt::Display| Fault::Garbled(error.to_string());
+        let (mut unsent, start, mut progress) =
+            (&self.sent[self.written..], Instant::now(), Progress::Running);
+        if !unsent.is_empty() {
+            self.child.offer(&mut unsent);
+        }
+        let len = loop {
+            if let Some((header, body)) = self.received[self.taken..].split_first_chunk()
+                && let len = codec::body_len(*header).map_err(|error| garbled(&error))?
+                && body.len() >= len
             {
-                break;
+                break len;
             }
+            self.received.drain(..std::mem::take(&mut self.taken));
             match progress {
                 Progress::Late => return Err(Fault::Late),
                 Progress::Ended => return Err(Fault::Ended),
@@ -221,8 +291,11 @@ impl Worker {
                         .map_err(|error| garbled(&error))?
                 }
             }
-        }
-        match Packet::decode(&self.received[8..]).map_err(|error| garbled(&error))? {
+        };
+        self.written = self.sent.len() - unsent.len();
+        self.taken += 8 + len;
+        let body = &self.received[self.taken - len..self.taken];
+        match Packet::decode(body).map_err(|error| garbled(&error))? {
             Packet::Return(values) => Ok(values),
             Packet::Exception(message) => Err(garbled(&message)),
             _ => Err(garbled(&"the reply is not a result")),

@@ -23,7 +23,7 @@ use executorch::ExecuTorch;
 pub use local::{Launch, Local, WORKER_VARIABLE, serve_built_in};
 use opgauge_runtime::internal::worker::Reply;
 use remote::Remote;
-pub use runner::{Description, Export, Parts, Runner};
+pub use runner::{Description, Export, Parts, Queued, Runner};
 pub use spec::{Capabilities, Spec};
 
 use crate::case::Case;

@@ -56,10 +56,10 @@ fn cxx() -> Result<Vec<String>> {
 }
 
 /// The libraries of one ExecuTorch.
-struct Libraries(Vec<PathBuf>);
+pub struct Libraries(Vec<PathBuf>);
 
 impl Libraries {
-    fn of(root: &Path) -> Self {
+    pub fn of(root: &Path) -> Self {
         let listed = LIBRARY_FOLDERS.iter().flat_map(|folder| files::list(&root.join(folder)));
         Self(listed.flatten().collect())
     }
@@ -68,17 +68,19 @@ impl Libraries {
         self.0.iter().find(|path| path.ends_with(format!("lib{name}.{extension}")))
     }
 
+    pub fn shared(&self, name: &str) -> Option<&PathBuf> {
+        self.with_extension(name, "so").or(self.with_extension(name, "dylib"))
+    }
+
     /// The first of them that there is, shared if it can be.
     fn find(&self, names: &[&str]) -> Option<&PathBuf> {
-        names
-            .iter()
-            .find_map(|name| self.with_extension(name, "so").or(self.with_extension(name, "a")))
+        names.iter().find_map(|name| self.shared(name).or(self.with_extension(name, "a")))
     }
 
     /// What registers itself must be linked whole, though nothing refers to it. So must a static runtime, whose
     /// functions a library of `--load` takes from the adapter.
     fn link_arguments(&self, is_wheel: bool) -> Vec<OsString> {
-        let is_static = self.with_extension("executorch", "so").is_none();
+        let is_static = self.shared("executorch").is_none();
         let runtime =
             [self.find(&["executorch"]), self.find(&["executorch_core"]).filter(|_| is_static)];
         let mut whole: Vec<_> =
@@ -96,12 +98,24 @@ impl Libraries {
         whole.extend(delegates);
         let others =
             self.0.iter().filter(|path| files::has_extension(path, "a") && !whole.contains(path));
-        let mut arguments: Vec<OsString> =
-            vec!["-Wl,--start-group,--no-as-needed,--whole-archive".into()];
-        arguments.extend(whole.iter().map(Into::into));
-        arguments.push("-Wl,--no-whole-archive".into());
-        arguments.extend(others.map(Into::into));
-        arguments.extend(["-Wl,--end-group", "-rdynamic", "-pthread", "-ldl"].map(Into::into));
+        let mut arguments = Vec::<OsString>::new();
+        // Apple's linker keeps every shared library, and searches archives until nothing is missing.
+        if cfg!(target_os = "macos") || self.with_extension("executorch", "dylib").is_some() {
+            for path in &whole {
+                let forcing = ["-Xlinker", "-force_load", "-Xlinker"].into_iter();
+                arguments
+                    .extend(forcing.filter(|_| files::has_extension(path, "a")).map(Into::into));
+                arguments.push(path.into());
+            }
+            arguments.extend(others.map(Into::into));
+        } else {
+            arguments.push("-Wl,--start-group,--no-as-needed,--whole-archive".into());
+            arguments.extend(whole.iter().map(Into::into));
+            arguments.push("-Wl,--no-whole-archive".into());
+            arguments.extend(others.map(Into::into));
+            arguments.extend(["-Wl,--end-group", "-ldl"].map(Into::into));
+        }
+        arguments.extend(["-rdynamic", "-pthread"].map(Into::into));
         arguments
     }
 }

@@ -12,12 +12,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::support::text::printable;
 
-/// Carries out requests, one at a time.
+/// Carries out requests, in order.
 pub trait Runner: Send {
     fn description(&self) -> &Description;
 
     /// A crash or a hang is a reply like any other. An error means that nothing more can run.
     fn run(&mut self, request: &Request, timeout: Duration) -> Result<Reply>;
+
+    /// Sends the requests without waiting, and gives `take` each reply until that returns false. It may end sooner,
+    /// as when its worker is lost. Only for a runner whose description says that it pipelines.
+    fn run_all(
+        &mut self,
+        _requests: &[Queued],
+        _take: &mut dyn FnMut(Reply) -> bool,
+    ) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes sure that the next request meets a process which has run nothing.
     fn renew(&mut self) {}
@@ -60,6 +70,26 @@ pub trait Runner: Send {
     }
 }
 
+/// A request that holds its own program.
+pub struct Queued {
+    pub encoded: Vec<u8>,
+    executions: usize,
+    /// It counts from the reply before.
+    pub timeout: Duration,
+}
+
+impl Queued {
+    pub fn new(request: &Request, timeout: Duration) -> Self {
+        let mut encoded = Vec::with_capacity(4096);
+        request.encode(&mut encoded);
+        Self { encoded, executions: request.executions.len(), timeout }
+    }
+
+    pub fn settled(&self, reply: Reply) -> Reply {
+        settled(reply, self.executions, self.timeout)
+    }
+}
+
 /// The names of the operators that a delegate took, and of those that it left out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Parts {
@@ -90,6 +120,8 @@ pub struct Description {
     pub formats: Vec<String>,
     /// Its optimizer's passes that a request can turn off, in the order in which they run.
     pub passes: Vec<String>,
+    /// It takes further requests before it has answered the first.
+    pub pipelines: bool,
 }
 
 /// What follows `name` on each such line of the result of `opgauge.describe`.
@@ -108,6 +140,7 @@ impl Description {
             operators: fields(text, "operator").map(Into::into).collect(),
             formats: fields(text, "format").map(Into::into).collect(),
             passes: fields(text, "pass").map(Into::into).collect(),
+            pipelines: fields(text, "pipelining").any(|answer| answer == "yes"),
             ..Self::named(&fields(text, "name").collect::<String>())
         })
     }
@@ -124,6 +157,9 @@ impl Description {
 impl fmt::Display for Description {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "protocol {PROTOCOL}\nname {}", self.version)?;
+        if self.pipelines {
+            writeln!(f, "pipelining yes")?;
+        }
         self.formats.iter().try_for_each(|format| writeln!(f, "format {format}"))?;
         self.passes.iter().try_for_each(|pass| writeln!(f, "pass {pass}"))?;
         self.operators.iter().try_for_each(|operator| writeln!(f, "operator {operator}"))

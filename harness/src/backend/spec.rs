@@ -70,6 +70,10 @@ pub struct Capabilities {
     pub padding: u32,
     /// How many programs [`Runner::prepare`](super::Runner::prepare) should get at once.
     pub batch_size: usize,
+    /// The most cases that are sent before the first is answered, if its worker takes that.
+    pub in_flight: u64,
+    /// It prepares weights or fuses calls, so its cases are layers and models too.
+    pub rewrites_graphs: bool,
 }
 
 impl Capabilities {
@@ -176,6 +180,8 @@ impl Spec {
             },
             traces: matches!(self, Self::BuiltIn(_) | Self::Plugin(_) | Self::Worker(_)),
             is_reference: *self.innermost() == Self::Torch(None),
+            in_flight: if matches!(self, Self::Remote(..)) { 1024 } else { 64 },
+            rewrites_graphs: exports || *self.innermost() == Self::BuiltIn("cpu"),
             batch_size: if exports { EXPORTED_TOGETHER } else { 1 },
         }
     }

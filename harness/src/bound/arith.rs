@@ -71,17 +71,20 @@ impl Arith {
     #[inline(always)]
     fn round_down(self, value: f64) -> f64 {
         let nearest = value as f32;
-        let below = match f64::from(nearest) {
-            // Too large for `f32`, but a wider kernel still has it.
-            f64::INFINITY => return value,
-            same_or_less if same_or_less <= value => same_or_less,
-            _ => nearest.next_down().into(),
-        };
+        // Too large for `f32`, but a wider kernel still has it.
+        if nearest == f32::INFINITY {
+            return value;
+        }
+        // Whether it rounded up is a toss of a coin, and so no matter for a branch.
+        let (bits, is_above) = (nearest.to_bits().cast_signed(), f64::from(nearest) > value);
+        let below = f32::from_bits((bits - i32::from(is_above) * (bits >> 31 | 1)).cast_unsigned());
+        let below = f64::from(below);
         if self.storage == self.working {
             return below;
         }
         let stored = self.storage.round(below);
-        if stored < below && stored.is_finite() { stored } else { below }
+        let lesser = if stored < below { stored } else { below };
+        if stored.is_finite() { lesser } else { below }
     }
 
     /// A constant or a scalar argument, which a kernel rounds to the format that it computes in.
@@ -102,21 +105,28 @@ impl Arith {
                 && (exact || value != f64::from(nearest))
             {
                 let (near, far) = (f64::from(nearest).abs(), value.abs());
-                let other = (nearest.to_bits() + u32::from(near < far)) - u32::from(near > far);
-                let [one, other] = [f64::from(nearest), f32::from_bits(other).into()];
-                return Bound::range(
-                    if one < other { one } else { other },
-                    if one < other { other } else { one },
-                );
+                let inner = nearest.to_bits() - u32::from(near > far);
+                let outer = nearest.to_bits() + u32::from(near < far);
+                let swap = (inner ^ outer) & (inner.cast_signed() >> 31).cast_unsigned();
+                let [lo, hi] = [inner, outer].map(|bits| f32::from_bits(bits ^ swap).into());
+                return Bound::range(lo, hi);
             }
         }
-        self.any_corners(a, b, function)
+        // As bare numbers, since whole bounds would be copied through memory on the quick path too.
+        let ([lo, hi], nan) = self.any_corners([a.lo, a.hi, b.lo, b.hi], a.nan | b.nan, function);
+        Bound { lo, hi, nan }
     }
 
     #[inline(never)]
-    fn any_corners(self, a: Bound, b: Bound, function: impl Fn(f64, f64) -> (f64, bool)) -> Bound {
+    fn any_corners(
+        &self,
+        ends: [f64; 4],
+        nan: bool,
+        function: impl Fn(f64, f64) -> (f64, bool),
+    ) -> ([f64; 2], bool) {
+        let [a, b] = [0, 2].map(|at| Bound::range(ends[at], ends[at + 1]));
         if !a.has_numbers() || !b.has_numbers() {
-            return Bound::NAN;
+            return ([Bound::NAN.lo, Bound::NAN.hi], true);
         }
         let at = |x: f64, y: f64| match function(x, y) {
             (value, exact) if exact || !x.is_finite() || !y.is_finite() || value.is_nan() => {
@@ -132,7 +142,8 @@ impl Arith {
         if a.lo.to_bits() != a.hi.to_bits() || b.lo.to_bits() != b.hi.to_bits() {
             result = result.hull(at(a.lo, b.hi)).hull(at(a.hi, b.lo)).hull(at(a.hi, b.hi));
         }
-        self.rounded(result.or_nan(a.nan || b.nan))
+        let Bound { lo, hi, nan } = self.rounded(result.or_nan(nan));
+        ([lo, hi], nan)
     }
 
     #[inline(always)]

@@ -23,12 +23,15 @@ pub struct Bound {
 
 #[inline]
 fn least(a: f64, b: f64) -> f64 {
-    if a < b || (a == b && a.is_sign_negative()) { a } else { b }
+    // Only zeros are equal and differ. Written so, the comparison needs no branch.
+    let lesser = if a < b { a } else { b };
+    if a == b { f64::from_bits(a.to_bits() | b.to_bits()) } else { lesser }
 }
 
 #[inline]
 fn greatest(a: f64, b: f64) -> f64 {
-    if a > b || (a == b && b.is_sign_negative()) { a } else { b }
+    let greater = if a > b { a } else { b };
+    if a == b { f64::from_bits(a.to_bits() & b.to_bits()) } else { greater }
 }
 
 impl From<f64> for Bound {

@@ -18,7 +18,9 @@ impl Checker {
 
     /// Has a backend that exports or compiles its programs do so for these cases together.
     pub fn prepare<'a>(&mut self, cases: impl Iterator<Item = &'a Case>) -> Result<()> {
-        if !self.capabilities.exports() {
+        if self.pipelines() {
+            return Ok(());
+        } else if !self.capabilities.exports() {
             return self.merge(cases);
         }
         // Each case of a batch runs all of the others too.
@@ -52,16 +54,15 @@ impl Checker {
         let is_among = |names: &[String], node: usize| {
             names.iter().any(|it| it == case.nodes[node].operator.base_name())
         };
-        let doubt =
-            |&node: &usize| match self.runner.parts().filter(|parts| !parts.outside.is_empty()) {
-                Some(parts) if is_among(&parts.outside, node) => 2,
-                // The exporter has decomposed it, into calls on either side.
-                Some(parts) if !is_among(&parts.inside, node) => 1,
-                _ => 0,
-            };
-        let calls = case
-            .float_calls()
-            .filter(|_| case.nodes[0].operator != wanted || self.runner.parts().is_some());
+        let parts = self.runner.parts().filter(|_| self.exports(case));
+        let doubt = |&node: &usize| match parts.filter(|parts| !parts.outside.is_empty()) {
+            Some(parts) if is_among(&parts.outside, node) => 2,
+            // The exporter has decomposed it, into calls on either side.
+            Some(parts) if !is_among(&parts.inside, node) => 1,
+            _ => 0,
+        };
+        let calls =
+            case.float_calls().filter(|_| case.nodes[0].operator != wanted || parts.is_some());
         calls.min_by_key(|node| (doubt(node), case.nodes[*node].operator != wanted)).unwrap_or(0)
     }
 

@@ -1,6 +1,7 @@
 //! Runs one case on a backend and says what came of it.
 
 mod advice;
+mod execution;
 mod exported;
 mod intake;
 mod isolate;
@@ -8,6 +9,7 @@ mod merged;
 #[cfg(test)]
 mod oracle_tests;
 mod passes;
+mod pipeline;
 mod stored;
 mod symptom;
 
@@ -16,23 +18,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
+pub use execution::Execution;
 pub use intake::Intake;
 use merged::Merged;
-use opgauge_runtime::internal::worker::{Fence, PTE, Reply, Request, Side, Stop};
-use opgauge_runtime::{OwnKernels, Tensor};
+use opgauge_runtime::Tensor;
+use opgauge_runtime::internal::worker::{PTE, Stop};
 pub use passes::NEEDS_PASS;
 pub use stored::{Checked, SEVERAL, Stored};
 pub use symptom::{model_failure, verdict_if_stopped};
 
 use crate::backend::{Capabilities, Export, Limits, Runner, Target};
-use crate::case::{Case, Placement, Poison, Source, TensorId};
+use crate::case::{Case, Placement, Poison, Source};
 use crate::expect::Expectations;
 use crate::format::graph::Graph;
 use crate::format::pte::{Pte, StoredPoison};
 use crate::format::{self, Format};
-use crate::ops::Context;
-use crate::oracle::judge::{NEVER_WRITTEN, judge_under};
-use crate::oracle::{Failure, Forecast, Skip, Symptom, Verdict, invalidity};
+use crate::oracle::judge::NEVER_WRITTEN;
+use crate::oracle::{Failure, Forecast, Skip, Symptom, Verdict};
 
 /// Once an operator is known to hang, its cases wait only this share of the timeout.
 const IMPATIENCE: u32 = 20;
@@ -69,15 +71,27 @@ pub struct Checker {
     hanging: HashSet<usize>,
 }
 
-/// What a backend made of a case, before the oracle has seen it.
-pub struct Execution {
-    pub reply: Reply,
-    /// A tensor near which it wrote where it should not, and how.
-    pub stray: Option<(TensorId, String)>,
-}
-
 /// A verdict, and the outputs of each step that finished.
 type Ran = (Verdict, Vec<Vec<Tensor>>);
+
+/// The verdict on a case from that on its exposed form and, if that does not settle it, on its program as it stands.
+fn of_both_forms<E>(
+    capabilities: Capabilities,
+    case: &Case,
+    exposed: Verdict,
+    as_it_stands: impl FnOnce() -> Result<Verdict, E>,
+) -> Result<Verdict, E> {
+    match exposed {
+        // A partitioner or a runtime may take a call only if some of its results are left unused.
+        Verdict::Unsupported(..)
+            if capabilities.exports() || (capabilities.takes_onnx && case.nodes.len() == 1) =>
+        {
+            as_it_stands()
+        }
+        Verdict::Fail(_) | Verdict::Unsupported(..) => Ok(exposed),
+        _ => Ok(as_it_stands()?.failure().map_or(exposed, Verdict::Fail)),
+    }
+}
 
 impl Checker {
     pub fn start(backend: &Target, limits: Limits) -> Result<Self> {
@@ -125,17 +139,8 @@ impl Checker {
         {
             return Ok(self.run(case, forecast)?.0);
         }
-        match self.run(&case.exposed(), forecast)?.0 {
-            // A partitioner or a runtime may take a call only if some of its results are left unused.
-            Verdict::Unsupported(..)
-                if self.capabilities.exports()
-                    || (self.capabilities.takes_onnx && case.nodes.len() == 1) =>
-            {
-                Ok(self.run(case, forecast)?.0)
-            }
-            exposed @ (Verdict::Fail(_) | Verdict::Unsupported(..)) => Ok(exposed),
-            exposed => Ok(self.run(case, forecast)?.0.failure().map_or(exposed, Verdict::Fail)),
-        }
+        let exposed = self.run(&case.exposed(), forecast)?.0;
+        of_both_forms(self.capabilities, case, exposed, || Ok(self.run(case, forecast)?.0))
     }
 
     /// Like `try_case`, in a fresh worker, with the whole timeout, and exported as a user would.
@@ -225,7 +230,7 @@ impl Checker {
         {
             self.runner.renew();
         }
-        let mut verdict = self.verdict_on(case, forecast, &execution);
+        let mut verdict = execution.verdict(self.expectations.profile, case, forecast);
         if let Verdict::Fail(failure @ Failure { symptom: Symptom::Crash, .. }) = &mut verdict
             && let Some(detail) = self.overread(case, timeout)?
         {
@@ -250,7 +255,7 @@ impl Checker {
         let mut probe = case.clone();
         probe.memory.poison = Poison::Modest;
         let execution = self.execute(&probe, timeout)?;
-        match self.verdict_on(&probe, forecast, &execution).failure() {
+        match execution.verdict(self.expectations.profile, &probe, forecast).failure() {
             Some(other) if other.symptom != Symptom::Value => {}
             // It looked like the poison by chance.
             Some(other) if other.digest == failure.digest => *failure = other,
@@ -279,9 +284,13 @@ impl Checker {
         Ok((!matches!(stop, Some(Stop::Crashed(_)))).then_some(detail))
     }
 
+    fn may_hang(&self, case: &Case) -> bool {
+        case.nodes.iter().any(|node| self.hanging.contains(&node.operator.index))
+    }
+
     /// The first time that an operator gives no answer, the machine may only have stalled.
     fn execute_patiently(&mut self, case: &Case, timeout: Duration) -> Result<Execution> {
-        if case.nodes.iter().any(|node| self.hanging.contains(&node.operator.index)) {
+        if self.may_hang(case) {
             return self.execute(case, timeout / IMPATIENCE);
         }
         let hangs = |execution: &Execution| matches!(execution.reply.stop, Some(Stop::Hung(_)));
@@ -293,105 +302,5 @@ impl Checker {
             self.hanging.insert(node.operator.index);
         }
         Ok(execution)
-    }
-
-    /// Lowers the case, runs its steps, and looks at the guards around its tensors.
-    pub fn execute(&mut self, case: &Case, timeout: Duration) -> Result<Execution> {
-        self.execute_padded(case, timeout, 0)
-    }
-
-    fn execute_padded(
-        &mut self,
-        case: &Case,
-        timeout: Duration,
-        further: u32,
-    ) -> Result<Execution> {
-        let merged =
-            (self.export == Export::Batched).then(|| self.merged.reply_for(case)).flatten();
-        self.merged.was_used = merged.is_some();
-        if let Some(reply) = merged {
-            return Ok(Execution { reply, stray: None });
-        }
-        let declared = self.expectations.scope.padding.unwrap_or(self.capabilities.padding);
-        let fence = match case.memory_in_effect().placement {
-            Placement::GuardAfter => Some(Fence { side: Side::After, padding: declared + further }),
-            Placement::GuardBefore => Some(Fence { side: Side::Before, padding: further }),
-            Placement::Unaligned => Some(Fence { side: Side::Neither, padding: 0 }),
-            _ => None,
-        };
-
-        let format: &mut dyn Format =
-            if self.exports(case) { &mut self.graph } else { &mut *self.format };
-        let inputs: Vec<_> = (0..case.steps.len()).map(|step| format.inputs(case, step)).collect();
-        let lowered = match format.lower(case) {
-            Ok(lowered) => lowered,
-            Err(why) => return Ok(Execution { reply: Stop::Unsupported(why).into(), stray: None }),
-        };
-        let request = Request {
-            poison: Some(case.memory.poison as u8),
-            fence,
-            own_kernels: OwnKernels::All,
-            memory_limit: self.limits.memory,
-            without: &self.without,
-            ..lowered.request(&inputs)
-        };
-        let start = Instant::now();
-        let reply = self.runner.run_as(self.export, &request, timeout)?;
-        self.waited += start.elapsed();
-        if self.capabilities.takes_onnx {
-            self.merged.learn(case, &reply, start.elapsed());
-        }
-        let stray = match (&reply.stop, &reply.memory, &lowered.memory, inputs.last()) {
-            (None, Some(arena), Some(plan), Some(last)) => plan.stray_write(case, arena, last),
-            _ => None,
-        };
-        Ok(Execution { reply, stray })
-    }
-
-    fn verdict_on(
-        &self,
-        case: &Case,
-        forecast: &Forecast,
-        Execution { reply, stray }: &Execution,
-    ) -> Verdict {
-        let step = reply.executions.len().min(case.steps.len() - 1);
-        let last = case.nodes.len() - 1;
-        let judged = judge_under(self.expectations.profile, case, forecast, &reply.executions);
-        let failure = match (&reply.stop, stray, judged) {
-            (_, Some((id, detail)), _) => {
-                let near = case.nodes.iter().position(|node| {
-                    node.written().chain(node.operands()).any(|other| other == *id)
-                });
-                Failure {
-                    step,
-                    ..Failure::new(Symptom::Overrun, near.unwrap_or(last), detail.clone())
-                }
-            }
-            (.., Verdict::Fail(failure)) => failure,
-            (None, ..) if case.expects_error() => {
-                let why =
-                    invalidity(Context::STRICT, case).unwrap_or("the fixture expects an error");
-                let detail = format!("it gave a result where it must refuse: {why}");
-                Failure { step, ..Failure::new(Symptom::Value, last, detail) }
-            }
-            // The program is valid, and only its input must be refused.
-            (Some(Stop::NotLoaded(why)), ..) if case.breaks_constraint() => {
-                return Verdict::Unsupported(Skip::Declined, why.clone());
-            }
-            (Some(Stop::Refused(_) | Stop::NotLoaded(_)), _, judged)
-                if case.steps[step].expects_error =>
-            {
-                return judged;
-            }
-            (.., judged) => match verdict_if_stopped(reply, last).unwrap_or(judged) {
-                Verdict::Fail(failure) => Failure { step, ..failure },
-                other => return other,
-            },
-        };
-        Verdict::Fail(Failure {
-            stderr: reply.stderr.clone(),
-            node: case.principal(failure.node),
-            ..failure
-        })
     }
 }

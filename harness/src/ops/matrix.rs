@@ -104,7 +104,7 @@ pub fn multiplied(
     [a, b]: [&Accepted; 2],
     inner: usize,
     shape: &[usize],
-    finish: impl Fn(Dot, [usize; 2]) -> Cell,
+    finish: impl Fn(&mut Dot, [usize; 2]) -> Cell,
 ) -> Answer {
     c.affordable(shape)?;
     let (depth, columns, count) = (b.shape[inner], shape[shape.len() - 1], element_count(shape));
@@ -180,7 +180,7 @@ fn linear(c: &Call) -> Answer {
     )?;
     dispute_last_term(c, x, weight, 1);
     let m = c.arith(x.dtype);
-    multiplied(c, [x, weight], 1, &[batch, &[features]].concat(), |mut dot, [_, feature]| {
+    multiplied(c, [x, weight], 1, &[batch, &[features]].concat(), |dot, [_, feature]| {
         let Some(bias) = bias.map(|bias| bias.data.get(feature)) else { return dot.total() };
         // The bias is one more term, or is added once the product has been stored.
         let afterwards = m.add(m.stored(dot.total().real()), bias.real());

@@ -161,6 +161,8 @@ impl Panel {
         self.middles.clear();
         self.middles.reserve(chosen.len() * depth);
         self.lines.clear();
+        self.singles.clear();
+        self.is_moderate = true;
         self.outer = (!radii.is_empty()).then(Vec::new);
         let mut positions = Vec::with_capacity(depth);
         for line in chosen {
@@ -183,12 +185,11 @@ impl Panel {
                 is_finite: !own.iter().fold(false, |any, value| any | value.is_nan()),
                 is_whole,
             });
+            // While the line is in the cache.
+            self.singles.extend(own.iter().map(|&value| value.abs() as f32));
+            let is_extreme = |size: f64| (size > 1e15) | ((size < 1e-15) & (size > 0.0));
+            self.is_moderate &= !own.iter().fold(false, |any, value| any | is_extreme(value.abs()));
         }
-        self.singles.clear();
-        self.singles.extend(self.middles.iter().map(|&value| value.abs() as f32));
-        let is_extreme = |size: f64| (size > 1e15) | ((size < 1e-15) & (size > 0.0));
-        self.is_moderate =
-            !self.middles.iter().fold(false, |any, value| any | is_extreme(value.abs()));
     }
 
     fn magnitudes(&self) -> Vec<f64> {
@@ -252,7 +253,7 @@ pub fn for_each_dot(
     c: &Call,
     [rows, columns]: [Lines; 2],
     depth: usize,
-    emit: &mut dyn FnMut(usize, usize, Dot),
+    emit: &mut dyn FnMut(usize, usize, &mut Dot),
 ) -> Checked<()> {
     let mut pairs = Pairs {
         c,
@@ -284,7 +285,7 @@ struct Pairs<'a> {
     c: &'a Call<'a>,
     lines: [&'a Lines<'a>; 2],
     depth: usize,
-    emit: &'a mut dyn FnMut(usize, usize, Dot),
+    emit: &'a mut dyn FnMut(usize, usize, &mut Dot),
     row: Vec<usize>,
     /// The last one that was located.
     column: (usize, Vec<usize>),
@@ -307,7 +308,7 @@ impl Pairs<'_> {
                 dot.add_product(a.get(from), b.get(with));
             }
         }
-        (self.emit)(row, column, dot);
+        (self.emit)(row, column, &mut dot);
         Ok(())
     }
 
@@ -334,11 +335,14 @@ impl Pairs<'_> {
                     0.0
                 };
                 let is_finite = row.is_finite && column.is_finite && magnitude < f64::MAX / 4.0;
-                let dot = match empty {
-                    Dot::Int(_) if is_finite && are_whole && magnitude * F64.roundoff() < 1.0 => {
-                        Dot::Int(Some(middle as i64))
+                let mut dot = empty;
+                match &mut dot {
+                    Dot::Int(total)
+                        if is_finite && are_whole && magnitude * F64.roundoff() < 1.0 =>
+                    {
+                        *total = Some(middle as i64);
                     }
-                    Dot::Real(mut sum) if is_finite => {
+                    Dot::Real(sum) if is_finite => {
                         let (terms, nonzero) =
                             (row.present.min(column.present), row.nonzero.min(column.nonzero));
                         sum.add_totals(Totals {
@@ -349,18 +353,16 @@ impl Pairs<'_> {
                             magnitude,
                             are_whole,
                         });
-                        Dot::Real(sum)
                     }
-                    Dot::Real(mut sum) if self.c.context.is_fused => {
+                    Dot::Real(sum) if self.c.context.is_fused => {
                         sum.add(Bound::ANY);
-                        Dot::Real(sum)
                     }
                     _ => {
                         left_over.push((first + j, top + i));
                         continue;
                     }
-                };
-                (self.emit)(top + i, first + j, dot);
+                }
+                (self.emit)(top + i, first + j, &mut dot);
             }
         }
         left_over.sort_unstable();

@@ -30,7 +30,7 @@ fn exported_share(budget: Budget) -> f64 {
 /// Completes the suite's mix, which holds what the user asked for. `jobs` runners will follow.
 pub fn fit_mix(suite: &mut Suite, backend: &Target, budget: Budget, jobs: usize) -> Result<()> {
     let (mix, scope) = (&mut suite.mix, &backend.expectations.scope);
-    mix.is_for_delegate = backend.capabilities.exports();
+    mix.is_for_delegate = backend.capabilities.rewrites_graphs;
     mix.is_for_onnx = backend.capabilities.takes_onnx;
     mix.unwanted = suite
         .operators
@@ -41,7 +41,8 @@ pub fn fit_mix(suite: &mut Suite, backend: &Target, budget: Budget, jobs: usize)
     match backend.spec {
         _ if backend.has_quantizer(jobs)? => mix.quantizer = Some(Quantizer::Backends),
         _ if mix.is_for_onnx => mix.quantizer = Some(Quantizer::BuiltIn),
-        Spec::Xnnpack => mix.quantizer = Some(Quantizer::BuiltIn),
+        Spec::Delegate(_) => {}
+        _ if mix.is_for_delegate => mix.quantizer = Some(Quantizer::BuiltIn),
         Spec::ExecuTorch if suite.operators.iter().all(|it| it.set == Set::Defined) => {}
         Spec::ExecuTorch if mix.only_models => mix.exported = 1.0,
         // A build of the user's needs no wheel, and so may have no exporter.

@@ -1,24 +1,26 @@
 //! A run: generated cases on every worker, then the failures turned into findings.
 
+mod budget;
 mod coverage;
 mod excuses;
+mod job;
 mod mix;
 mod roster;
 mod schedule;
 mod shard;
 pub mod update;
 
+pub use budget::{Budget, USUAL_CASES, USUAL_TIME};
 pub use coverage::{Counts, Coverage, Tile, Unjudged};
 pub use excuses::Excuses;
 pub use mix::fit_mix;
 pub use shard::Shard;
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Error, Result};
 use roster::Roster;
 use schedule::{ByCoverage, ByNovelty, Delegated, Fixed, Schedule};
 
@@ -29,66 +31,13 @@ use crate::expect::record::Mark;
 use crate::findings::{Buckets, Finding, KnownEntry, KnownFailures, Screened, Tally, Triage};
 use crate::format::pte::StoredPoison;
 use crate::generate::Suite;
-use crate::ops::Scale;
 use crate::oracle::traits::CallTraits;
-use crate::oracle::{Failing, Problem, Symptom, Verdict, WrongValues};
-use crate::support::interrupt::{self, Interrupted};
-use crate::support::memory::Gate;
-use crate::support::threads::{cores, in_parallel, prefetch};
+use crate::oracle::{Symptom, WrongValues};
+use crate::support::interrupt::Interrupted;
+use crate::support::threads::in_parallel;
 
-/// Workers take cases in runs of this many.
+/// Workers take cases in runs of at least this many.
 const CHUNK: u64 = 32;
-/// The share of `--time` that is kept for shrinking, once something has failed.
-const SHRINKING_SHARE: f64 = 0.25;
-/// Where each change of shape or argument costs an export, this is kept for each operator and symptom, up to the share.
-const SLOW_SHRINKING: Duration = Duration::from_secs(16);
-const SLOW_SHRINKING_SHARE: f64 = 0.5;
-/// However short `--time` is, shrinking gets this long.
-const LEAST_SHRINKING: Duration = Duration::from_secs(10);
-
-/// The cases for each operator under the usual budget, and the time for them and then for shrinking.
-pub const USUAL_CASES: u64 = 2000;
-pub const USUAL_TIME: Duration = Duration::from_secs(30);
-const USUAL_SHRINKING: Duration = Duration::from_secs(25);
-/// For a brief run: its time, the failures that are enough to shrink from, and the time for that.
-const BRIEF_TIME: Duration = Duration::from_secs(10);
-const BRIEF_FAILURES: u64 = 32;
-const BRIEF_SHRINKING: Duration = Duration::from_secs(15);
-
-/// One may take a fifth of a gigabyte, however many workers there are.
-static HUGE_CASES: Gate = Gate::new(3);
-
-#[derive(Clone, Copy, Debug)]
-pub enum Budget<'a> {
-    /// A number of cases for each operator, unless that takes too long.
-    Usual,
-    /// Over all the operators that the backend has. Those out of its scope do not count.
-    Cases(u64),
-    Time(Duration),
-    /// For a test that someone waits for: it ends soon after something has failed. If it is slow, it may end
-    /// once it has had `least` cases.
-    Brief {
-        cases: u64,
-        least: u64,
-    },
-    /// The cases with these indices, which are sorted.
-    Listed(&'a [u64]),
-}
-
-impl Budget<'_> {
-    /// How many of the allowed jobs would have anything to do.
-    pub fn jobs(self, allowed: usize) -> usize {
-        let cases = match self {
-            Self::Cases(cases) | Self::Brief { cases, .. } => {
-                usize::try_from(cases).unwrap_or(usize::MAX)
-            }
-            Self::Listed(indices) => indices.len(),
-            Self::Time(_) | Self::Usual => usize::MAX,
-        };
-        allowed.min(cases.div_ceil(CHUNK as usize)).max(1)
-    }
-}
-
 #[derive(Clone)]
 pub struct Run<'a> {
     pub backend: &'a Target,
@@ -284,7 +233,7 @@ impl<'a> Run<'a> {
             coverage.leave_out(self.suite.operators[*position], reason.clone());
         }
         let shared = Shared {
-            schedule: self.schedule(&intake, &roster),
+            schedule: self.schedule(&checkers[0], &roster),
             end: self.cases(&roster).map_or(u64::MAX, |cases| roster.index(cases)),
             is_thin: false.into(),
             intake,
@@ -322,8 +271,9 @@ impl<'a> Run<'a> {
             && self.backend.capabilities.is_slow()
     }
 
-    fn schedule(&self, intake: &Intake, roster: &Roster) -> Box<dyn Schedule + '_> {
-        let own = roster.clone();
+    fn schedule(&self, checker: &Checker, roster: &Roster) -> Box<dyn Schedule + '_> {
+        let (intake, own) = (&checker.intake, roster.clone());
+        let in_flight = if checker.pipelines() { checker.capabilities.in_flight } else { 1 };
         let index_at = move |position: u64| match self.budget {
             Budget::Listed(indices) => indices.get(position as usize).copied().unwrap_or(u64::MAX),
             _ => own.index(self.shard.index(position)),
@@ -342,184 +292,25 @@ impl<'a> Run<'a> {
             },
             // Shards would all choose the same cases, and an ONNX model takes many at once.
             Budget::Time(_) if self.shard.of == 1 && !self.backend.capabilities.takes_onnx => {
-                Box::new(ByCoverage::new(self.suite.operators.len(), roster.present.clone()))
+                Box::new(ByCoverage::new(
+                    self.suite.operators.len(),
+                    roster.present.clone(),
+                    in_flight,
+                ))
             }
             _ if self.backend.capabilities.exports() => {
                 Box::new(Fixed::new(batch_size as u64, index_at))
             }
-            _ => Box::new(Fixed::new(CHUNK, index_at)),
-        }
-    }
-
-    fn try_cases(&self, checker: &mut Checker, reached: &AtomicU64, shared: &Shared) -> Coverage {
-        let mut counts = Coverage::default();
-        let wanted = |index| !self.is_over(index, shared);
-        let batches = std::iter::repeat_with(|| shared.schedule.next_batch(&wanted));
-        let mut batches = batches.take_while(|batch| !batch.is_empty()).map(|batch| {
-            let start = Instant::now();
-            // A huge case is made only when there is room for it.
-            let make = |turn| {
-                (self.suite.scale(turn) < Scale::Huge).then(|| shared.intake.case(self.suite, turn))
-            };
-            (batch.into_iter().map(|turn| (turn, make(turn))).collect(), start)
-        });
-        let try_batch =
-            |(batch, start)| self.try_batch(batch, start, checker, reached, shared, &mut counts);
-        // A job's thread and its worker take turns on one core. With one to spare, cases are made meanwhile.
-        let ended = match !shared.schedule.adapts() && 2 * self.jobs <= cores() {
-            true => prefetch(batches, try_batch),
-            false => batches.try_for_each(try_batch),
-        };
-        reached.store(u64::MAX, Release);
-        if let Some(error) = ended.err().filter(|error| !error.is::<Interrupted>()) {
-            shared.lost.get_or_init(|| error);
-        }
-        counts
-    }
-
-    fn try_batch(
-        &self,
-        batch: Vec<(u64, Option<(u64, Problem)>)>,
-        start: Instant,
-        checker: &mut Checker,
-        reached: &AtomicU64,
-        shared: &Shared,
-        counts: &mut Coverage,
-    ) -> Result<()> {
-        checker.prepare(batch.iter().filter_map(|(_, made)| Some(&made.as_ref()?.1.case)))?;
-        for (turn, made) in batch {
-            // A batch whose export or compilation is paid for is run, whatever the time.
-            if interrupt::is_requested()
-                || (!checker.capabilities.is_slow() && self.is_over(turn, shared))
-            {
-                bail!(Interrupted);
-            }
-            reached.store(turn, Release);
-            let _permit = made.is_none().then(|| HUGE_CASES.enter());
-            let (index, mut problem) = made.unwrap_or_else(|| shared.intake.case(self.suite, turn));
-            let verdict = checker.try_and_isolate(&mut problem)?;
-            let is_supported = !matches!(verdict, Verdict::Unsupported(..));
-            let further =
-                shared.schedule.learn(index, &problem.case, is_supported, start.elapsed());
-            self.count([index, turn], problem, verdict, checker, shared, counts)?;
-            for (index, mut problem) in
-                further.into_iter().filter(|(_, it)| shared.intake.skip(&it.case).is_none())
-            {
-                checker.trusts_batch = true;
-                let verdict = checker.try_and_isolate(&mut problem);
-                checker.trusts_batch = false;
-                self.count([index, index], problem, verdict?, checker, shared, counts)?;
+            _ => {
+                // Several batches for each job, so that they end at about the same time.
+                let cases = match self.budget {
+                    Budget::Listed(indices) => indices.len() as u64,
+                    _ => self.cases(roster).unwrap_or(u64::MAX) / self.shard.of,
+                };
+                let share = cases / (4 * self.jobs as u64);
+                Box::new(Fixed::new(in_flight.min(share).max(CHUNK), index_at))
             }
         }
-        Ok(())
-    }
-
-    /// `turn` is the index that the schedule gave, for which the case may stand in.
-    fn count(
-        &self,
-        [index, turn]: [u64; 2],
-        problem: Problem,
-        verdict: Verdict,
-        checker: &mut Checker,
-        shared: &Shared,
-        counts: &mut Coverage,
-    ) -> Result<()> {
-        let cases = shared.cases.fetch_add(1, Relaxed) + 1;
-        if cases.is_multiple_of(CHUNK) || checker.capabilities.exports() {
-            self.show_progress(cases, shared);
-        }
-        let guilty = if let Verdict::Fail(failure) = &verdict {
-            failure.node
-        } else {
-            checker.tested_call(&problem.case, self.suite.place(index).0)
-        };
-        counts.add(&problem.case, guilty, &verdict);
-        if self.keeps_log && verdict.is_judged() {
-            let (operator, traits) =
-                (problem.case.nodes[guilty].operator, CallTraits::of(&problem.case, guilty));
-            let failure =
-                verdict.clone().failure().map(|it| (it.symptom, Mark::of(&it, traits), it.digest));
-            let logged = Logged { index, operator, traits, failure };
-            shared.log.lock().expect("no thread panics with the lock").push(logged);
-        }
-        let Problem { case, forecast } = problem;
-        let is_stable = self.suite.is_stable(index);
-        let failure = match verdict {
-            Verdict::Fail(failure) => failure,
-            Verdict::Pass => {
-                shared.known.count_pass(&case, is_stable);
-                return Ok(());
-            }
-            _ => return Ok(()),
-        };
-        match shared.known.screen(checker, Failing { case, forecast, failure })? {
-            Screened::Known(failing) => {
-                shared.known.count_failure(&failing, is_stable.then_some((self.suite, index)))
-            }
-            Screened::New(failing) => {
-                shared.failures.fetch_add(1, Relaxed);
-                let least = shared.reached.iter().map(|reached| reached.load(Acquire)).min();
-                let horizon = least.filter(|_| {
-                    !shared.schedule.adapts() && !matches!(self.budget, Budget::Time(_))
-                });
-                let mut buckets = shared.buckets.lock().expect("no thread panics with the lock");
-                buckets.add(index, turn, horizon.unwrap_or(u64::MAX), failing);
-            }
-        }
-        Ok(())
-    }
-
-    fn is_over(&self, index: u64, shared: &Shared) -> bool {
-        interrupt::is_requested()
-            || shared.lost.get().is_some()
-            || index == u64::MAX
-            || (index >= shared.end && !self.is_selective())
-            || match self.budget {
-                Budget::Cases(_) | Budget::Listed(_) => false,
-                Budget::Brief { least, .. } => {
-                    let (cases, failures) =
-                        (shared.cases.load(Relaxed), shared.failures.load(Relaxed));
-                    let may_end = failures > 0 || cases >= least;
-                    failures >= BRIEF_FAILURES || (may_end && shared.start.elapsed() >= BRIEF_TIME)
-                }
-                Budget::Usual => {
-                    let is_late = shared.start.elapsed() >= USUAL_TIME;
-                    shared.is_thin.fetch_or(is_late, Relaxed) || is_late
-                }
-                Budget::Time(time) if shared.failures.load(Relaxed) == 0 => {
-                    shared.start.elapsed() >= time
-                }
-                Budget::Time(time) => {
-                    shared.start.elapsed() + self.kept_for_shrinking(time, shared) >= time
-                }
-            }
-    }
-
-    fn kept_for_shrinking(&self, time: Duration, shared: &Shared) -> Duration {
-        if !self.backend.capabilities.exports() {
-            return time.mul_f64(SHRINKING_SHARE);
-        }
-        let topics = shared.buckets.lock().expect("no thread panics with the lock").0.len();
-        time.mul_f64(SLOW_SHRINKING_SHARE).min(SLOW_SHRINKING * topics.div_ceil(self.jobs) as u32)
-    }
-
-    fn show_progress(&self, cases: u64, shared: &Shared) {
-        let (done, total) = match self.budget {
-            Budget::Cases(all) | Budget::Brief { cases: all, .. } => {
-                (self.shard.index(cases).min(all), all)
-            }
-            Budget::Usual => {
-                let all = USUAL_CASES * shared.roster.present.len() as u64;
-                let by_time = all as f64 * shared.start.elapsed().div_duration_f64(USUAL_TIME);
-                (self.shard.index(cases).max(by_time as u64).min(all), all)
-            }
-            Budget::Listed(indices) => (cases, indices.len() as u64),
-            Budget::Time(time) => {
-                (shared.start.elapsed().as_millis() as u64, time.as_millis() as u64)
-            }
-        };
-        let failures = shared.failures.load(Relaxed);
-        (self.on_progress)(Progress::Running { done, total, cases, failures });
     }
 
     fn triage(
@@ -530,16 +321,7 @@ impl<'a> Run<'a> {
         start: Instant,
         lost: &OnceLock<Error>,
     ) -> Result<Vec<Finding>> {
-        let by_key = buckets.0;
-        let deadline = match self.budget {
-            // An update keeps its findings, so they are worth their time.
-            Budget::Usual if !self.keeps_log => {
-                Some((start + USUAL_TIME).max(Instant::now()) + USUAL_SHRINKING)
-            }
-            Budget::Usual | Budget::Cases(_) | Budget::Listed(_) => None,
-            Budget::Brief { .. } => Some(Instant::now() + BRIEF_SHRINKING),
-            Budget::Time(time) => Some((start + time).max(Instant::now() + LEAST_SHRINKING)),
-        };
+        let (by_key, deadline) = (buckets.0, self.shrinking_deadline(start));
 
         // The gravest symptoms come first, in case time runs out.
         let (count, jobs) = (by_key.len(), checkers.len());

@@ -6,6 +6,7 @@ use std::sync::{Condvar, Mutex};
 /// Nearly every case fits in buffers of this size.
 const KEPT_BYTES: usize = 256 << 10;
 /// Larger blocks come straight from the system, and go straight back.
+#[cfg(target_os = "linux")]
 const LARGE_BYTES: usize = 4 << 20;
 
 /// Empties a buffer. One that an unusually large case has grown gives its memory back.
@@ -19,6 +20,7 @@ pub struct Allocator;
 
 /// # Safety
 /// `block` is null, or has `size` bytes.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 unsafe fn advised(block: *mut u8, size: usize) -> *mut u8 {
     #[cfg(target_os = "linux")]
     if size >= LARGE_BYTES && !block.is_null() {

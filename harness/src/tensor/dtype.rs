@@ -182,7 +182,7 @@ impl Format {
 }
 
 /// The least and the greatest `i64` that a dtype takes without wrapping.
-#[inline]
+#[inline(always)]
 pub const fn int_range(dtype: DType) -> (i64, i64) {
     match row(dtype).class {
         Class::Bool => (0, 1),
@@ -193,7 +193,7 @@ pub const fn int_range(dtype: DType) -> (i64, i64) {
 }
 
 /// What storing an integer in a dtype makes of it, short of rounding.
-#[inline]
+#[inline(always)]
 pub const fn wrap(value: i64, dtype: DType) -> i64 {
     match row(dtype).class {
         Class::Bool => (value != 0) as i64,

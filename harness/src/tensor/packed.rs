@@ -31,7 +31,11 @@ fn encode(number: Number, dtype: DType, bytes: &mut Vec<u8>) {
         DType::F16 => bytes.extend(to_f16_bits(real()).to_le_bytes()),
         DType::BF16 => bytes.extend((((real() as f32).to_bits() >> 16) as u16).to_le_bytes()),
         _ => match number.stored_as(dtype) {
-            Number::Int(value) => bytes.extend(&value.to_le_bytes()[..dtype.size()]),
+            // A copy of a length that is not constant would be a call.
+            Number::Int(value) => {
+                bytes.extend_from_slice(&value.to_le_bytes());
+                bytes.truncate(bytes.len() - size_of::<i64>() + dtype.size());
+            }
             Number::Real(_) => unreachable!("{dtype} has no encoding for a real"),
         },
     }
@@ -40,7 +44,7 @@ fn encode(number: Number, dtype: DType, bytes: &mut Vec<u8>) {
 impl Packed {
     pub fn new(dtype: DType, numbers: impl IntoIterator<Item = Number>) -> Self {
         let numbers = numbers.into_iter();
-        let mut bytes = Vec::with_capacity(numbers.size_hint().0 * dtype.size());
+        let mut bytes = Vec::with_capacity(numbers.size_hint().0 * dtype.size() + size_of::<i64>());
         numbers.for_each(|number| encode(number, dtype, &mut bytes));
         Self::from_bytes(dtype, bytes)
     }
@@ -72,7 +76,7 @@ impl Packed {
     #[inline(never)]
     fn draw(&self) -> Vec<u8> {
         let (drawn, dtype) = self.shared.drawn.as_ref().expect("only drawn bytes come late");
-        let mut bytes = Vec::with_capacity(self.len * self.dtype.size());
+        let mut bytes = Vec::with_capacity(self.len * self.dtype.size() + size_of::<i64>());
         // The usual dtype gets a loop of its own, with no choice of encoding in it.
         match *dtype {
             DType::F32 => drawn.for_each(

@@ -75,6 +75,26 @@ impl WithFallback {
         })
     }
 
+    /// Gives `load` the registry with a kernel for further operators, which only one method has.
+    #[cfg(feature = "cpu")]
+    pub fn with_further<T>(
+        &mut self,
+        operators: &[String],
+        kernel: crate::Kernel,
+        load: impl FnOnce(&mut Registry) -> Result<T>,
+    ) -> Result<T> {
+        let registered = operators.iter().try_for_each(|operator| {
+            let (ran, kernel) = (Arc::clone(&self.ran), Arc::clone(&kernel));
+            self.registry.register(operator, move |cx| {
+                ran.own.store(true, Relaxed);
+                kernel(cx)
+            })
+        });
+        let loaded = registered.and_then(|()| load(&mut self.registry));
+        operators.iter().for_each(|operator| drop(self.registry.take_fallback(operator)));
+        loaded
+    }
+
     /// Whether the method has an operator whose kernel cannot decline.
     pub fn takes_part_in(&self, plan: &Plan) -> bool {
         plan.operators.iter().any(|name| self.own.contains(name))

@@ -93,8 +93,8 @@ fn files_named_by(words: &[String]) -> Vec<PathBuf> {
         })
     };
     let names = values("-l").flat_map(|name| {
-        let [archive, shared] = ["a", "so"].map(|kind| format!("lib{name}.{kind}"));
-        [archive, shared, name.trim_start_matches(':').into()]
+        let shared = format!("lib{name}{}", std::env::consts::DLL_SUFFIX);
+        [format!("lib{name}.a"), shared, name.trim_start_matches(':').into()]
     });
     let libraries = names.flat_map(|name| values("-L").map(move |it| Path::new(it).join(&name)));
     let direct = words.iter().flat_map(|word| word.split(['=', '@'])).map(PathBuf::from);

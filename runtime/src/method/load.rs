@@ -10,7 +10,6 @@ use crate::kernel::values::{Slot, Storage, Value, Values};
 use crate::memory::{Arena, BumpAllocator};
 use crate::program::external_tensor;
 use crate::program::plan::{self, Data, Instruction, Plan, TensorSpec};
-use crate::trace::Tracer;
 use crate::{DelegateInit, ExternalData, Kernel, KernelKey, Program, Registry, Result, Scalar};
 
 impl Program {
@@ -26,14 +25,10 @@ impl Program {
         registry: &Registry,
         options: MethodOptions,
     ) -> Result<Method> {
-        let plan = self.plan(name)?;
+        let (plan, tracer) = (self.plan(name)?, options.chosen_tracer()?);
         let MethodOptions {
             memory_limit, temp_allocator, external_data, arena_fill, fence, ..
         } = options;
-        let tracer = match options.tracer {
-            None if options.inherits_tracer => Tracer::from_environment()?,
-            chosen => chosen,
-        };
         plan.check_memory(memory_limit)?;
         let kernels = kernels(&plan, registry)?;
         let delegates = plan.delegates.iter().map(|spec| {
@@ -91,7 +86,7 @@ impl Program {
         })
     }
 
-    fn elements<'a>(
+    pub(crate) fn elements<'a>(
         &'a self,
         data: &Data,
         spec: &TensorSpec,

@@ -3,7 +3,7 @@
 mod elements;
 mod execute;
 mod load;
-mod outline;
+pub(crate) mod outline;
 mod traced;
 
 use std::fmt;
@@ -22,9 +22,9 @@ pub const DEFAULT_MEMORY_LIMIT: usize = 2 << 30;
 
 /// Choices for [`Program::load_method_with`].
 pub struct MethodOptions {
-    memory_limit: usize,
+    pub(crate) memory_limit: usize,
     temp_allocator: Option<Box<dyn TempAllocator>>,
-    external_data: Option<ExternalData>,
+    pub(crate) external_data: Option<ExternalData>,
     arena_fill: Option<u8>,
     fence: Option<Fence>,
     tracer: Option<Tracer>,
@@ -86,9 +86,16 @@ impl MethodOptions {
         Self { inherits_tracer, ..self }
     }
 
+    fn chosen_tracer(&self) -> Result<Option<Tracer>> {
+        match &self.tracer {
+            None if self.inherits_tracer => Tracer::from_environment(),
+            given => Ok(given.clone()),
+        }
+    }
+
     #[cfg(feature = "cpu")]
-    pub(crate) fn has_tracer(&self) -> bool {
-        self.tracer.is_some()
+    pub(crate) fn trace_level(&self) -> Result<Option<crate::trace::Level>> {
+        Ok(self.chosen_tracer()?.map(|tracer| tracer.level))
     }
 }
 

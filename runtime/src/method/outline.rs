@@ -1,15 +1,16 @@
-//! What the trace must know of a plan beforehand: the operands and results of each call, and where
+//! What a trace or a rewrite must know of a plan: the operands and results of each call, and where
 //! each value's life ends.
 
 use crate::program::plan::{Instruction, Plan, TensorSpec, Value};
 
 /// Indices of values, with lists taken apart.
-pub(super) struct Call {
+#[derive(Clone)]
+pub(crate) struct Call {
     pub operands: Vec<usize>,
     pub results: Vec<usize>,
 }
 
-pub(super) struct Outline {
+pub(crate) struct Outline {
     /// The value that declares each tensor. It gives the tensor its name, wherever it is moved.
     pub owners: Vec<usize>,
     /// For each value, whether the method's caller or some call sets it.
@@ -33,7 +34,7 @@ fn members<'a>(plan: &'a Plan, args: &'a [usize]) -> impl Iterator<Item = usize>
 }
 
 /// The name of the operator or delegate that an instruction calls, and its arguments.
-pub(super) fn callee(plan: &Plan, position: usize) -> Option<(&str, &[usize])> {
+pub(crate) fn callee(plan: &Plan, position: usize) -> Option<(&str, &[usize])> {
     match &plan.instructions[position] {
         Instruction::Kernel { operator, args } => Some((&plan.operators[*operator], args)),
         Instruction::Delegate { delegate, args } => Some((&plan.delegates[*delegate].id, args)),

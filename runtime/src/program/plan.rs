@@ -110,6 +110,14 @@ impl Plan {
             _ => None,
         }
     }
+
+    #[cfg(feature = "cpu")]
+    pub(crate) fn tensor_mut(&mut self, value: usize) -> Option<&mut TensorSpec> {
+        match self.values[value] {
+            Value::Tensor(index) => Some(&mut self.tensors[index]),
+            _ => None,
+        }
+    }
 }
 
 impl Value {

@@ -122,10 +122,17 @@ impl<S: Read + Write> Client<S> {
     /// Sends a request and gives its reply, unless that is an exception.
     pub fn exchange(&mut self, request: &Packet) -> Result<Packet<'_>> {
         self.send(request)?;
+        self.receive()
+    }
+
+    fn receive(&mut self) -> Result<Packet<'_>> {
         let mut len = 0;
         while len == 0 {
-            self.received.copy_within(self.unread.clone(), 0);
-            self.unread = 0..self.unread.len();
+            // Moving what is unread for each of many replies would take time with their square.
+            if self.unread.start >= self.unread.len() {
+                self.received.copy_within(self.unread.clone(), 0);
+                self.unread = 0..self.unread.len();
+            }
             let header = self.take(8)?;
             let header = bytemuck::pod_read_unaligned(&self.received[header]);
             len = codec::body_len(header).map_err(garbled)?;
@@ -162,7 +169,15 @@ impl<S: Read + Write> Client<S> {
 
     /// A function or another object comes back as a `Pointer` to its handle.
     pub fn call(&mut self, function: u64, args: &[Value]) -> Result<Value<'_>> {
-        let values = self.values(&Packet::Call { function, args: args.into() })?;
+        self.send(&Packet::Call { function, args: args.into() })?;
+        self.result()
+    }
+
+    /// That of the oldest call which has been written to the stream and has had no reply.
+    pub fn result(&mut self) -> Result<Value<'_>> {
+        let Packet::Return(values) = self.receive()? else {
+            return Err(garbled("the reply is not a result"));
+        };
         values.into_iter().nth(1).ok_or_else(|| garbled("the reply holds no value"))
     }
 

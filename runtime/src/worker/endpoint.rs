@@ -47,7 +47,8 @@ pub fn answer(
     use super::{DESCRIBE, RUN, description};
     use crate::rpc::{self, Function, Functions, Limits, Session, codec};
 
-    let description = description(name, backend.operators().unwrap_or_default());
+    let description =
+        description(name, backend.operators().unwrap_or_default()) + "pipelining yes\n";
     let mut functions = Functions::new();
     functions.set(DESCRIBE, Function::new(move |_| Ok(description.as_str().into())));
     // A function cannot borrow the backend, so it leaves each call for the loop, which can.

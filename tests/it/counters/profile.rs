@@ -23,7 +23,7 @@ fn sum(rows: &[Value], field: &str) -> f64 {
 
 fn convolutions(report: &Value) -> &Value {
     let mut operators = list(report, "operators").iter();
-    operators.find(|row| row["operator"] == "aten::convolution.out").unwrap()
+    operators.find(|row| text(row, "operator").contains("convolution")).unwrap()
 }
 
 #[rstest]
@@ -31,7 +31,7 @@ fn the_table_the_report_and_the_timeline_agree(
     #[values("--source auto", "--source portable", "--backend cpu")] options: &str,
 ) {
     let sandbox = Sandbox::new();
-    sandbox.opgauge(&format!("{CONVNET} --json once.json")).exits(0);
+    sandbox.opgauge(&format!("{CONVNET} {options} --json once.json")).exits(0);
     let files = "--json report.json --perfetto timeline.json --html page.html";
     let ran =
         sandbox.opgauge(&format!("{CONVNET} {options} --warmup 2 --repeat 5 {files}")).exits(0);

@@ -119,6 +119,7 @@ fn with_a_stalled_consumer_delivered_plus_lost_is_produced() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
 fn a_producer_that_waits_for_the_consumer_uses_no_processor() {
     let cpu_ticks = || -> Vec<u64> {
         let tasks = std::fs::read_dir("/proc/self/task").unwrap();

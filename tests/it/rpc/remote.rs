@@ -98,6 +98,33 @@ fn a_server_tells_of_its_workers_crashes_and_hangs() {
 }
 
 #[test]
+fn cases_travel_without_waiting_for_replies() {
+    let sandbox = Sandbox::new();
+    let server = Service::serve(&sandbox, "--port 0");
+    let (port, waits) = (server.port(), Arc::new(AtomicUsize::new(0)));
+    let counter = waits.clone();
+    // It holds the client's bytes until they pause, so each batch is one round trip.
+    let relay = listen(move |mut client| {
+        let mut device = TcpStream::connect(("127.0.0.1", port)).ok()?;
+        let (mut from, mut to) = (device.try_clone().ok()?, client.try_clone().ok()?);
+        thread::spawn(move || std::io::copy(&mut from, &mut to));
+        client.set_read_timeout(Some(Duration::from_millis(20))).ok()?;
+        let mut held = Vec::new();
+        while client.read_to_end(&mut held).is_err() {
+            counter.fetch_add(usize::from(!held.is_empty()), Relaxed);
+            device.write_all(&std::mem::take(&mut held)).ok()?;
+        }
+        device.shutdown(std::net::Shutdown::Both).ok()
+    });
+    let run = format!(
+        "run --backend rpc://127.0.0.1:{relay}/portable --cases 2000 --jobs 1 --json r.json"
+    );
+    sandbox.opgauge(&run).exits(0);
+    assert!(count(&sandbox.json("r.json"), "pass") > 1900);
+    assert!(waits.load(Relaxed) < 100, "{waits:?}");
+}
+
+#[test]
 fn a_session_that_is_too_short_for_a_case_is_no_crash() {
     let sandbox = Sandbox::new();
     let server = Service::serve(sandbox.write("a.case", HANG), "--port 0 --session-timeout 0.5");

@@ -33,6 +33,7 @@ from opgauge._torch.lowering import OPTIONS, Parts, innermost, lower, made_by, m
 from opgauge._torch.recorder import names_by_overload
 from opgauge._torch.shortcuts import needs_decomposing
 from opgauge._worker import protocol as worker
+from opgauge._worker.libraries import loaded_libraries
 from opgauge._worker.tools import find_tools
 from opgauge._worker.user_file import load_file, print_users_traceback
 
@@ -51,9 +52,7 @@ def list_sources(sources: str, listed: set[str]) -> None:
     if not os.path.exists(sources):
         listed.clear()
     paths = {vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")}
-    if os.path.exists("/proc/self/maps"):
-        with open("/proc/self/maps", errors="replace") as maps:
-            paths |= {line[line.find("/") : -1] for line in maps if ".so" in line}
+    paths |= loaded_libraries()
     new = {path for path in paths if isinstance(path, str) and os.path.isabs(path)} - listed
     listed.update(new)
     lines = [f"{os.stat(path).st_mtime_ns} {path}\n" for path in new if os.path.isfile(path)]

@@ -20,7 +20,7 @@ use opgauge_runtime::internal::worker::{Cause, File, PTE, Reply, Request, Stop};
 use opgauge_runtime::{OwnKernels, Program, Tensor};
 
 use super::local::{Launch, Local};
-use super::{Description, Export, Parts, Runner, Spec, Tools, adapters, command};
+use super::{Description, Export, Parts, Queued, Runner, Spec, Tools, adapters, command};
 use crate::case::Set;
 use crate::format::graph;
 use crate::ops::Operators;
@@ -304,6 +304,14 @@ impl Runner for Session {
             }
             reply => Ok(reply),
         }
+    }
+
+    fn run_all(&mut self, requests: &[Queued], take: &mut dyn FnMut(Reply) -> bool) -> Result<()> {
+        // `execute` may find a fuller runtime for such a program.
+        let is_fullest = self.has_llm_runtime || self.backend.llm_runtime.is_none();
+        let is_last_word =
+            |reply: &Reply| is_fullest || !matches!(reply.stop, Some(Stop::Unsupported(_)));
+        self.runtime.run_all(requests, &mut |reply| is_last_word(&reply) && take(reply))
     }
 
     fn was_batched(&self) -> bool {

@@ -34,6 +34,7 @@ pub fn serve(path: &Path) -> Result<()> {
     let description = Description {
         formats: vec![onnx::NAME.into()],
         passes: PASSES.split(' ').map(Into::into).collect(),
+        pipelines: true,
         ..Description::named(&format!("ONNX Runtime {}", library.version))
     };
     let mut functions = Functions::new();

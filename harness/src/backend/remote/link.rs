@@ -1,21 +1,24 @@
 //! One session on one device, with a backend open in it.
 
+use std::io::{BufWriter, Write};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use opgauge_runtime::internal::codec::Value;
+use opgauge_runtime::internal::codec::{Packet, Value};
 use opgauge_runtime::internal::worker::{self, Reply};
 use opgauge_runtime::rpc::client::{Client, Failure};
 use opgauge_runtime::{Error, ErrorCode};
 
 use super::socket::{self, Late, Timed};
-use crate::backend::runner::{Description, fields};
+use crate::backend::runner::{Description, Queued, fields};
 use crate::support::interrupt::{self, Interrupted};
 
 /// As long as a local worker gets to start, with the time to build an adapter.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(600);
 /// For the network, where the deadline of a case is ours to keep.
 const LATENCY: Duration = Duration::from_secs(1);
+const SENT_TOGETHER: usize = 64 << 10;
 /// How the text of an exception begins when the server has ended the session.
 const EXPIRED: &str = "RPCSessionTimeoutError";
 
@@ -94,7 +97,11 @@ impl Link {
             slack: patience + 4 * start.elapsed(),
             is_used: false,
             is_supervised,
-            description,
+            // Only a supervisor can go on to the next request after a crash.
+            description: Description {
+                pipelines: description.pipelines && is_supervised,
+                ..description
+            },
             sessions,
             place: place.into(),
         })
@@ -107,29 +114,85 @@ impl Link {
             || self.renew.is_some_and(|renew| self.client.call(renew, &[]).is_ok())
     }
 
-    pub fn run(&mut self, request: &[u8], timeout: Duration) -> Result<Reply, Trouble> {
-        // Between requests a server says only that it has gone.
+    /// Between requests a server says only that it has gone.
+    fn begin(&mut self) -> Result<(), Trouble> {
         if self.client.stream.is_readable_now() {
             return Err(Trouble::Busy(anyhow!("the session ended while it was not in use")));
         }
         self.is_used = true;
+        Ok(())
+    }
+
+    fn allow(&mut self, timeout: Duration) {
         self.client.stream.allow(timeout + if self.is_supervised { self.slack } else { LATENCY });
-        let args = [Value::Bytes(request), Value::Float(timeout.as_secs_f64())];
-        match self.client.call(self.run, &args) {
-            Ok(Value::Bytes(bytes)) => {
-                Reply::decode(bytes).map_err(|why| Trouble::Fatal(why.into()))
+    }
+
+    pub fn run(&mut self, request: &[u8], timeout: Duration) -> Result<Reply, Trouble> {
+        self.begin()?;
+        self.allow(timeout);
+        reply_in(self.client.call(self.run, &arguments(request, timeout)), self.is_supervised)
+    }
+
+    /// As [`Runner::run_all`](crate::backend::Runner::run_all). Unless it gives true, the link is of no further use.
+    pub fn run_all(
+        &mut self,
+        requests: &[Queued],
+        take: &mut dyn FnMut(Reply) -> bool,
+    ) -> Result<bool, Trouble> {
+        self.begin()?;
+        let (function, mut writer) = (self.run, self.client.stream.writer().map_err(Failure::Io)?);
+        // A server that cannot send its replies reads no more, so these cannot all be written first.
+        let send = move || {
+            let mut writer = BufWriter::with_capacity(SENT_TOGETHER, &mut writer);
+            let mut packet = Vec::new();
+            for request in requests {
+                packet.clear();
+                let args = arguments(&request.encoded, request.timeout).into();
+                Packet::Call { function, args }.encode(&mut packet);
+                writer.write_all(&packet)?;
             }
-            Ok(_) => Err(Trouble::Fatal(anyhow!("the reply holds no bytes"))),
-            Err(Failure::Io(error))
-                if !self.is_supervised
-                    && error.get_ref().is_some_and(|cause| cause.is::<Late>()) =>
-            {
-                Err(Trouble::Hung)
+            writer.flush()
+        };
+        thread::scope(|scope| {
+            // If it fails, so does the reading.
+            thread::Builder::new().spawn_scoped(scope, send).map_err(Failure::Io)?;
+            let is_whole = self.take_replies(requests, take);
+            if !matches!(is_whole, Ok(true)) {
+                self.client.stream.close();
             }
-            Err(Failure::Raised(why)) if why.starts_with(EXPIRED) => {
-                Err(Trouble::Busy(anyhow!(why)))
+            is_whole
+        })
+    }
+
+    fn take_replies(
+        &mut self,
+        requests: &[Queued],
+        take: &mut dyn FnMut(Reply) -> bool,
+    ) -> Result<bool, Trouble> {
+        for (position, request) in requests.iter().enumerate() {
+            self.allow(request.timeout);
+            if !take(request.settled(reply_in(self.client.result(), self.is_supervised)?)) {
+                return Ok(position + 1 == requests.len());
             }
-            Err(failure) => Err(failure.into()),
         }
+        Ok(true)
+    }
+}
+
+fn arguments(request: &[u8], timeout: Duration) -> [Value<'_>; 2] {
+    [Value::Bytes(request), Value::Float(timeout.as_secs_f64())]
+}
+
+fn reply_in(result: Result<Value, Failure>, is_supervised: bool) -> Result<Reply, Trouble> {
+    match result {
+        Ok(Value::Bytes(bytes)) => Reply::decode(bytes).map_err(|why| Trouble::Fatal(why.into())),
+        Ok(_) => Err(Trouble::Fatal(anyhow!("the reply holds no bytes"))),
+        Err(Failure::Io(error))
+            if !is_supervised && error.get_ref().is_some_and(|cause| cause.is::<Late>()) =>
+        {
+            Err(Trouble::Hung)
+        }
+        Err(Failure::Raised(why)) if why.starts_with(EXPIRED) => Err(Trouble::Busy(anyhow!(why))),
+        Err(failure) => Err(failure.into()),
     }
 }

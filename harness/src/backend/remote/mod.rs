@@ -20,7 +20,7 @@ use opgauge_runtime::internal::codec::MAX_PACKET;
 use opgauge_runtime::internal::worker::{File, Reply, Request, Stop};
 use pool::Pool;
 
-use super::runner::{Description, Runner, settled};
+use super::runner::{Description, Queued, Runner, settled};
 use crate::support::files;
 
 const DEVICE_WAIT: Duration = Duration::from_secs(30);
@@ -108,14 +108,33 @@ impl Runner for User {
                 Trouble::Busy(why) if tries >= MOST_TRIES => {
                     bail!("device {place}: no session lasts long enough for one case: {why:#}")
                 }
-                Trouble::Lost(why) | Trouble::Busy(why) => {
-                    crate::support::text::note(format_args!("lost device {place}: {why:#}"));
-                }
+                Trouble::Lost(why) | Trouble::Busy(why) => note_loss(place, &why),
             }
             if losses == MOST_LOSSES {
                 return Ok(Stop::Crashed("the device is lost each time it runs this".into()).into());
             }
         }
+    }
+
+    fn run_all(&mut self, requests: &[Queued], take: &mut dyn FnMut(Reply) -> bool) -> Result<()> {
+        let name = &self.remote.name;
+        let mut lease =
+            self.remote.pool.take(self.id).with_context(|| format!("backend {name}"))?;
+        if std::mem::take(&mut self.wants_fresh) && !lease.link.renew() {
+            return Ok(());
+        }
+        // A tracker's devices need not be alike.
+        let most = if lease.link.description.pipelines { usize::MAX } else { 1 };
+        let ran = lease.link.run_all(&requests[..most.min(requests.len())], take);
+        let place = &lease.link.place;
+        match ran {
+            Ok(true) => lease.park(self.id),
+            Err(Trouble::Fatal(error)) => return Err(error.context(format!("device {place}"))),
+            Err(Trouble::Lost(why) | Trouble::Busy(why)) => note_loss(place, &why),
+            // The request that had no answer goes to `run` next.
+            Ok(false) | Err(Trouble::Hung | Trouble::Raised(_)) => {}
+        }
+        Ok(())
     }
 
     fn renew(&mut self) {
@@ -127,6 +146,10 @@ impl Drop for User {
     fn drop(&mut self) {
         self.remote.pool.close(self.id);
     }
+}
+
+fn note_loss(place: &str, why: &anyhow::Error) {
+    crate::support::text::note(format_args!("lost device {place}: {why:#}"));
 }
 
 /// A path means nothing on another machine.

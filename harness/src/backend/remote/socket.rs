@@ -1,7 +1,7 @@
 //! Sockets that cannot block for ever.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use rustix::net::{RecvFlags, sockopt};
@@ -36,6 +36,7 @@ pub fn tune(stream: &TcpStream) -> io::Result<()> {
 
 /// Call it after reading `len` bytes, which it gives back. TVM's proxy forwards 4 KiB at a time and
 /// holds each later piece until the last is acknowledged, which left alone takes 40 ms.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub fn acknowledge(stream: &TcpStream, len: usize) -> usize {
     if len >= 4096 {
         #[cfg(target_os = "linux")]
@@ -72,6 +73,16 @@ impl Timed {
         let peeked =
             rustix::net::recv(&self.stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
         !peeked.is_err_and(|error| is_transient(&error.into()))
+    }
+
+    /// A second handle, for a thread that writes while this one reads. It waits for as long as this one is open.
+    pub fn writer(&self) -> io::Result<Self> {
+        Self::new(self.stream.try_clone()?, Duration::MAX)
+    }
+
+    pub fn close(&self) {
+        // It fails only if the connection has ended already.
+        let _ = self.stream.shutdown(Shutdown::Both);
     }
 
     pub fn into_inner(self) -> io::Result<TcpStream> {

@@ -13,19 +13,22 @@ use crate::oracle::traits::CallTraits;
 /// An operator with nothing new to show counts as having this many kinds of call seen once.
 const FLOOR: f64 = 4.0;
 
+/// An operator's next batch is at most this fraction of the cases that it has had.
+const GROWTH: u64 = 8;
+
 pub struct ByCoverage(Mutex<Steering>);
 
 impl ByCoverage {
     /// For a suite of `count` operators, of which the backend has those at these positions.
-    pub fn new(count: usize, present: Vec<usize>) -> Self {
-        Self(Steering::new(count, present).into())
+    pub fn new(count: usize, present: Vec<usize>, batch_size: u64) -> Self {
+        Self(Steering::new(count, present, batch_size).into())
     }
 }
 
 impl Schedule for ByCoverage {
     fn next_batch(&self, wanted: &dyn Fn(u64) -> bool) -> Vec<u64> {
         let next = self.0.lock().expect("no thread panics with the lock").next();
-        next.into_iter().filter(|&index| wanted(index)).collect()
+        next.into_iter().take_while(|&index| wanted(index)).collect()
     }
 
     fn learn(
@@ -65,25 +68,28 @@ struct Steering {
     operators: Vec<Progress>,
     /// Those that the backend has.
     present: Vec<usize>,
+    batch_size: u64,
     taken: u64,
 }
 
 impl Steering {
-    fn new(count: usize, present: Vec<usize>) -> Self {
-        Self { operators: (0..count).map(|_| Progress::default()).collect(), present, taken: 0 }
+    fn new(count: usize, present: Vec<usize>, batch_size: u64) -> Self {
+        let operators = (0..count).map(|_| Progress::default()).collect();
+        Self { operators, present, batch_size, taken: 0 }
     }
 
-    /// The index of the next case.  Each operator gets one first.
-    fn next(&mut self) -> Option<u64> {
+    /// The indices of the next cases. They are of one operator, whose cost their time then is. Each gets one first.
+    fn next(&mut self) -> Vec<u64> {
         let count = self.operators.len() as u64;
         let promises = self.present.iter().map(|&it| (self.operators[it].promise(), it));
-        let position = match self.present.get(self.taken as usize) {
-            Some(&position) => position,
-            None => promises.max_by(|a, b| a.0.total_cmp(&b.0))?.1,
+        let best = || Some(promises.max_by(|a, b| a.0.total_cmp(&b.0))?.1);
+        let Some(position) = self.present.get(self.taken as usize).copied().or_else(best) else {
+            return Vec::new();
         };
         self.taken += 1;
-        self.operators[position].taken += 1;
-        Some((self.operators[position].taken - 1) * count + position as u64)
+        let taken = &mut self.operators[position].taken;
+        let first = std::mem::replace(taken, *taken + (*taken / GROWTH).clamp(1, self.batch_size));
+        (first..*taken).map(|ordinal| ordinal * count + position as u64).collect()
     }
 
     /// `call` is `None` if the backend left it alone. Crashes and hangs take long, so an
@@ -113,14 +119,15 @@ mod tests {
         let suite = Suite::new(&names, 1).unwrap();
         let name = |index: u64| suite.place(index).0.short_name;
         let mut steering =
-            Steering::new(5, (0..5).filter(|&at| name(at as u64) != "sin.out").collect());
+            Steering::new(5, (0..5).filter(|&at| name(at as u64) != "sin.out").collect(), 16);
         let (mut counts, mut seen) = (HashMap::<_, u32>::new(), std::collections::HashSet::new());
-        for _ in 0..4000 {
-            let index = steering.next().unwrap();
-            assert!(seen.insert(index));
-            let took = Duration::from_micros(if name(index) == "neg.out" { 5000 } else { 100 });
-            steering.learn(index, Some(CallTraits::of(&suite.case(index).case, 0)), took);
-            *counts.entry(name(index)).or_default() += 1;
+        while seen.len() < 4000 {
+            for index in steering.next() {
+                assert!(seen.insert(index));
+                let took = Duration::from_micros(if name(index) == "neg.out" { 5000 } else { 100 });
+                steering.learn(index, Some(CallTraits::of(&suite.case(index).case, 0)), took);
+                *counts.entry(name(index)).or_default() += 1;
+            }
         }
         assert!(!counts.contains_key("sin.out"));
         assert!(counts["neg.out"] * 20 < counts["abs.out"], "{counts:?}");

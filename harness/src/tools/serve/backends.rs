@@ -10,7 +10,7 @@ use opgauge_runtime::rpc::{Function, Functions, Value};
 use opgauge_runtime::{Error, ErrorCode};
 
 use super::Terms;
-use crate::backend::{Runner, Target, Tools};
+use crate::backend::{Description, Runner, Target, Tools};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const LONGEST_TIMEOUT: f64 = 366.0 * 86_400.0;
@@ -50,7 +50,9 @@ impl Desk {
 
     fn describe(&mut self, _: &[Value]) -> Result<Value> {
         let sessions = crate::support::threads::cores().min(self.room);
-        Ok(format!("{}supervised yes\nsessions {sessions}\n", self.runner()?.description()).into())
+        // Requests wait in the socket, and the worker gets them one at a time.
+        let description = Description { pipelines: true, ..self.runner()?.description().clone() };
+        Ok(format!("{description}supervised yes\nsessions {sessions}\n").into())
     }
 
     fn run(&mut self, args: &[Value]) -> Result<Value> {

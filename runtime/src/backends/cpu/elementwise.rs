@@ -15,7 +15,7 @@ const TWO_TO_ONE: &[Slot] = &[BROADCAST, BROADCAST, FULL, Returned];
 const TEST: &[Slot] = &[FULL, FLAGS, Returned];
 
 /// The work for one element, in copies of an element.
-const CHEAP: usize = 1;
+pub const CHEAP: usize = 1;
 const DEAR: usize = 8;
 
 pub const KERNELS: Family = &[
@@ -83,7 +83,7 @@ fn blocks<T>(position: usize, part: &mut [T]) -> impl Iterator<Item = (usize, &m
     (position..).step_by(BLOCK).zip(part.chunks_mut(BLOCK))
 }
 
-fn map<T: Element + Sync, U: Element + Send>(
+pub fn map<T: Element + Sync, U: Element + Send>(
     machine: &Machine,
     cx: &KernelContext,
     out: usize,

@@ -5,7 +5,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
 /// Adding this rounds a small number to a whole one, which is left in the low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
+pub const ROUNDER: f32 = (3 << 22) as f32;
 
 /// The logarithm of 2 in two parts. The first has 9 bits, so its multiples are exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];

@@ -16,6 +16,7 @@ pub enum Slot {
     Broadcast(DType),
     /// Row-major `f32` of this rank.
     Rank(usize),
+    Vector(DType),
     Optional(&'static Slot),
     /// The slot for a single result, which is the output again.
     Returned,
@@ -23,7 +24,7 @@ pub enum Slot {
 
 pub const FULL: Slot = Slot::Full(DType::F32);
 pub const BROADCAST: Slot = Slot::Broadcast(DType::F32);
-pub const VECTOR: Slot = Slot::Rank(1);
+pub const VECTOR: Slot = Slot::Vector(DType::F32);
 
 /// One tensor in, and one like it out.
 pub const ONE_TO_ONE: &[Slot] = &[FULL, FULL, Slot::Returned];
@@ -44,6 +45,7 @@ impl Slot {
                 (lower.collect::<Result<_>>()?, Some(Self::Full(dtype)))
             }
             Self::Rank(rank) => (vec![row_major(DType::F32, rank)?], None),
+            Self::Vector(dtype) => (vec![row_major(dtype, 1)?], None),
             Self::Optional(slot) => (vec![None], Some(*slot)),
             Self::Returned => (vec![before.last().cloned()], None),
         };

@@ -1,5 +1,6 @@
 //! The vector instructions and threads that the kernels run on, and how work is cut up for them.
 
+use std::ops::Range;
 use std::sync::Mutex;
 
 use pulp::Arch;
@@ -102,7 +103,7 @@ pub fn without_avx512(arch: Arch) -> Arch {
 
 /// Asks for the cache line of an element that will soon be read. It need not be in the slice.
 #[inline(always)]
-pub fn prefetch(elements: &[f32], offset: usize) {
+pub fn prefetch<T>(elements: &[T], offset: usize) {
     let address = elements.as_ptr().wrapping_add(offset);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it faults on no address.
@@ -111,6 +112,14 @@ pub fn prefetch(elements: &[f32], offset: usize) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// One of `count` nearly equal parts of `0..len` that meet at multiples of `unit`.
+pub fn part(len: usize, unit: usize, index: usize, count: usize) -> Range<usize> {
+    let units = len.div_ceil(unit);
+    let edge =
+        |index: usize| ((index * (units / count) + index.min(units % count)) * unit).min(len);
+    edge(index)..edge(index + 1)
 }
 
 /// Runs every task on one thread for each item of `workspaces`, of which there must be no more

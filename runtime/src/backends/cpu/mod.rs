@@ -1,4 +1,4 @@
-//! Tuned `f32` kernels, registered under kernel keys above the portable ones.
+//! Tuned `f32` and `i8` kernels, registered under kernel keys above the portable ones, and fused layers.
 
 mod convolution;
 mod copy;
@@ -6,18 +6,24 @@ mod elementwise;
 mod functions;
 mod keys;
 mod lanes;
+mod layer;
 mod machine;
 mod matrix;
 mod normalise;
 mod padded;
 mod pool;
 mod product;
+mod quantize;
 mod softmax;
 mod strided;
 mod tile;
 mod transpose;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use super::fallback::{Call, WithFallback};
+use crate::trace::Level;
 use crate::{
     Backend, Executable, KernelContext, MethodOptions, OwnKernels, Program, Registry, Result,
 };
@@ -36,6 +42,7 @@ const FAMILIES: &[Family] = &[
     matrix::KERNELS,
     normalise::KERNELS,
     pool::KERNELS,
+    quantize::KERNELS,
     softmax::KERNELS,
 ];
 
@@ -48,18 +55,22 @@ pub fn backend() -> Result<Box<dyn Backend>> {
             kernels.register_declining(operator, key, move |cx| tuned(&machine, cx))?;
         }
     }
-    Ok(Box::new(Cpu(kernels)))
+    Ok(Box::new(Cpu { kernels, machine }))
 }
 
 fn tuned_kernels() -> impl Iterator<Item = &'static (&'static str, &'static [Slot], Tuned)> {
     FAMILIES.iter().copied().flatten()
 }
 
-struct Cpu(WithFallback);
+struct Cpu {
+    kernels: WithFallback,
+    machine: Machine,
+}
 
 impl Backend for Cpu {
     fn operators(&self) -> Option<Vec<String>> {
-        Some(tuned_kernels().map(|entry| entry.0.to_owned()).collect())
+        let names: BTreeSet<_> = tuned_kernels().map(|entry| entry.0).collect();
+        Some(names.into_iter().map(str::to_owned).collect())
     }
 
     fn load(
@@ -68,11 +79,25 @@ impl Backend for Cpu {
         method: &str,
         options: MethodOptions,
     ) -> Result<Box<dyn Executable>> {
+        let (plan, level) = (program.plan(method)?, options.trace_level()?);
         // A profile samples only the threads that exist when it begins.
-        if options.has_tracer() {
+        if level.is_some() {
             machine::start_threads();
         }
-        let loaded = self.0.registry.load(program, method, options)?;
-        Ok(self.0.watch(loaded, &*program.plan(method)?))
+        // A trace of tensors is for comparing call by call with another backend's.
+        let may_fuse = level.is_none_or(|level| level == Level::Operators);
+        let fused = may_fuse.then(|| layer::fuse(self.machine, program, &plan, &options)).flatten();
+        let loaded = match fused {
+            None => self.kernels.registry.load(program, method, options)?,
+            Some((fused, layers)) => {
+                let (names, machine) =
+                    (fused.operators[plan.operators.len()..].to_vec(), self.machine);
+                let kernel = Arc::new(move |cx: &KernelContext| layer::run(&machine, cx, &layers));
+                self.kernels.with_further(&names, kernel, |registry| {
+                    registry.load(&program.with_plan(method, fused), method, options)
+                })?
+            }
+        };
+        Ok(self.kernels.watch(loaded, &plan))
     }
 }

@@ -39,7 +39,7 @@ fn parameters<'a>(
     Ok(parameter(first, 1.0)?.zip(parameter(first + 1, 0.0)?).map(Into::into))
 }
 
-fn inverse_deviation(variance: f64, eps: f64) -> f32 {
+pub fn inverse_deviation(variance: f64, eps: f64) -> f32 {
     (variance + eps).sqrt().recip() as f32
 }
 

@@ -1,14 +1,14 @@
 //! Matrix products in blocks, shared among threads.
 //!
-//! The left factor is read where it lies, because a convolution's weights are there and are used
-//! too few times to repay a copy. The right factor is packed, a block at a time, into panels.
+//! For factors that are not known at load. The left one is read where it lies, and the right one is
+//! packed, a block at a time, into panels.
 
 use std::array;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::machine::{Machine, run_tasks};
+use super::machine::{Machine, part, run_tasks};
 use super::tile::{Line, Strip, WIDTH};
 use crate::{KernelContext, Result};
 
@@ -23,7 +23,7 @@ const MOST_PANELS: usize = 6;
 const PACKED_ELEMENTS: usize = 48 << 10;
 
 /// Multiplications that take about as long as copying an element.
-const PRODUCTS_IN_UNIT: usize = 8;
+pub const PRODUCTS_IN_UNIT: usize = 8;
 
 /// Where a batch of products comes from.
 pub trait Factors: Sync {
@@ -144,14 +144,6 @@ impl Product {
         machine.arch.dispatch(Strip::<ROWS> { rows, panels, scale: self.scale, results });
         ROWS
     }
-}
-
-/// One of `count` nearly equal parts of `0..len` that meet at multiples of `unit`.
-fn part(len: usize, unit: usize, index: usize, count: usize) -> Range<usize> {
-    let units = len.div_ceil(unit);
-    let edge =
-        |index: usize| ((index * (units / count) + index.min(units % count)) * unit).min(len);
-    edge(index)..edge(index + 1)
 }
 
 /// A rectangle of one item's results, which no other block overlaps.

@@ -2,16 +2,18 @@
 //!
 //! `docs/onnx.md` gives the same rules to users.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod forbidden;
 
-use super::{Forecast, forecast};
+pub use forbidden::forbidden;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::bound::{Accepted, Bound, Cell, Numerics, relative};
 use crate::case::{Arg, Case, Kind, Node, Signature, Stage, TensorId};
-use crate::ops::{Call, Context, Operator, broadcast_shape};
+use crate::ops::{Call, Context, Operator};
 use crate::tensor::dtype::{DType, int_range, is_integral};
 use crate::tensor::float::Format;
-use crate::tensor::{Array, Elements, Number, Shape, element_count, for_each_index};
+use crate::tensor::{Array, Elements, Number, element_count};
 
 /// ONNX states no accuracy. Its own tests allow this share, and results near zero need the absolute part.
 const RELATIVE_ERROR: f64 = 1e-3;
@@ -146,6 +148,12 @@ pub fn open_operands(node: &Node, dtype: DType, operands: &mut BTreeMap<TensorId
         _ => node.operator.stage == Some(Stage::Quantize),
     };
     let parameters = node.operator.parameters.iter().zip(&node.args);
+    // A scaled term may be stored in sixteen bits, rounded either way, before the others cancel it.
+    let scales_a_term = node.operator.base_name().contains("batch_norm")
+        || parameters.clone().any(|(parameter, arg)| {
+            matches!(parameter.name, "alpha" | "beta")
+                && matches!(arg, Arg::Number(factor) if factor.to_f64().abs() != 1.0)
+        });
     let data: BTreeSet<_> =
         parameters.filter(|(it, _)| !it.steers()).flat_map(|(_, arg)| arg.tensors()).collect();
     for (id, operand) in operands.iter_mut().filter(|(id, _)| data.contains(id)) {
@@ -164,6 +172,7 @@ pub fn open_operands(node: &Node, dtype: DType, operands: &mut BTreeMap<TensorId
                 {
                     *cell = Cell::Any
                 }
+                value if scales_a_term && ulp > 0.0 => *cell = relative(value, ulp).into(),
                 value if is_dividend => *cell = relative(value, RELATIVE_ERROR + ulp).into(),
                 value
                     if ulp > 0.0
@@ -402,87 +411,6 @@ fn on_an_edge(c: &Call, results: &mut [Accepted]) {
     });
 }
 
-/// Why a runtime may do anything with the case, even crash, if it may.
-pub fn forbidden(case: &Case) -> Option<&'static str> {
-    let is_doubtful = |node: &&Node| match node.operator.base_name() {
-        "div" | "floor_divide" | "fmod" | "pow" => is_integral(case.tensors[node.results[0]].dtype),
-        "index_put" => node.args[3] == Arg::Bool(false),
-        name => name == "scatter",
-    };
-    let doubtful: Vec<_> = case.nodes.iter().filter(is_doubtful).collect();
-    doubtful.first()?;
-    let forecast =
-        (case.nodes.len() > 1).then(|| Forecast::of(case).ok()).flatten().unwrap_or_default();
-    (0..case.steps.len()).find_map(|step| {
-        let mut values = forecast::leaves(case, step, None);
-        let results = forecast.steps.get(step).into_iter().flatten();
-        values
-            .iter_mut()
-            .zip(results)
-            .filter(|it| it.1.is_some())
-            .for_each(|(own, result)| own.clone_from(result));
-        doubtful.iter().find_map(|node| forbidden_call(case, node, &values))
-    })
-}
-
-fn forbidden_call(case: &Case, node: &Node, values: &[Option<Accepted>]) -> Option<&'static str> {
-    let value = |id: TensorId| values[id].as_ref();
-    let result = &case.tensors[node.results[0]];
-    let may_have = |arg: usize, holds: &dyn Fn(i64) -> bool| {
-        let test = |cell: Cell| cell.cast(result.dtype).int().is_none_or(holds);
-        match node.args[arg] {
-            Arg::Number(number) => test(number.into()),
-            Arg::Tensor(id) => value(id).is_none_or(|it| it.data.iter().any(test)),
-            _ => false,
-        }
-    };
-    let (mut targets, mut repeats) = (HashSet::<Shape>::new(), false);
-    let place = |cell: Cell, dim: usize| {
-        cell.int().unwrap_or(0).rem_euclid(result.shape[dim].max(1) as i64) as usize
-    };
-    match (node.operator.base_name(), &node.args[..]) {
-        ("scatter", &[_, Arg::Number(Number::Int(dim)), Arg::Tensor(id), _])
-            if !result.shape.is_empty() =>
-        {
-            let (indices, dim) = (value(id)?, dim.rem_euclid(result.shape.len() as i64) as usize);
-            for_each_index(&indices.shape, |index| {
-                let mut target = Shape::from(index);
-                target[dim] = place(indices.at(index), dim);
-                repeats |= !targets.insert(target);
-            });
-        }
-        ("index_put", [_, list, ..]) => {
-            let lists: Vec<_> =
-                list.tensors().filter_map(value).filter(|it| it.dtype != DType::Bool).collect();
-            let shape = lists
-                .iter()
-                .try_fold(Shape::new(), |all, it| broadcast_shape(&all, &it.shape))
-                .ok()?;
-            for_each_index(&shape, |index| {
-                targets.insert(
-                    lists
-                        .iter()
-                        .enumerate()
-                        .map(|(dim, it)| place(it.broadcast_at(index), dim))
-                        .collect(),
-                );
-            });
-            repeats = targets.len() < element_count(&shape);
-        }
-        ("scatter", _) => {}
-        ("pow", _) => {
-            return may_have(1, &|it| it < 0)
-                .then_some("ONNX leaves open a negative power of an integer");
-        }
-        _ => {
-            let overflows = may_have(0, &|it| it < 0 && it == int_range(result.dtype).0)
-                && may_have(1, &|it| it == -1);
-            return overflows.then_some("ONNX leaves open the least integer divided by -1");
-        }
-    }
-    repeats.then_some("ONNX forbids two writes to one place")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -518,6 +446,7 @@ mod tests {
     #[case("i32[2] = [2797, 3]", "y bf16[2] = _to_copy.out(x)", &[2784.0, 3.0], &[2768.0, 3.0])]
     #[case("f32[2] = [16.499, 3.4]", "y i8[2] = quantize_per_tensor.out(x, 1.0, 0, -128, 127, i8)", &[17.0, 3.0], &[16.0, 4.0])]
     #[case("f16[2,2] = [200, 200, 1, 1]", "const m f16[2] = [-65504, 0]\nconst v f16[2] = [256, 1]\ny f16[2,2], a f16[0], b f16[0] = _native_batch_norm_legit_no_training.out(x, none, none, m, v, 0.1, 1e-5)", &[f64::INFINITY, 200.0, 4094.0, 1.0], &[4106.0, f64::INFINITY, 4094.0, 1.0])]
+    #[case("bf16[2] = [-3, 1]", "const z bf16[2] = [1.82, 1]\ny bf16[2] = sub.out(x, z, alpha=-3)", &[2.4375, 4.0], &[2.25, 4.0])]
     #[case("f32[2] = [0, -200]", "y f32[2] = _log_softmax.out(x, 0, false)", &[0.0, f64::NEG_INFINITY], &[0.1, -200.0])]
     #[case("f32[1,1,3] = [2, 2, 2]", "y f32[1,1,2] = avg_pool2d.out(x, [1,2], ceil_mode=true)", &[2.0, 1.0], &[1.0, 1.0])]
     fn what_is_open_is_accepted_and_no_more(

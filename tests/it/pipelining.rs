@@ -1,0 +1,35 @@
+//! Cases in flight together: each failure stays with its own case, and none is lost.
+
+use rstest::rstest;
+
+use crate::support::{Sandbox, count, findings, text};
+
+const RUN: &str = "run --ops neg.out --cases 1500 --jobs 1 --json r.json";
+
+#[test]
+fn a_failure_that_does_not_come_again_is_reported() {
+    let sandbox = Sandbox::with_plugin();
+    sandbox.with_bugs("once", RUN).exits(1);
+    let report = sandbox.json("r.json");
+    assert_eq!((count(&report, "fail"), text(&findings(&report)[0], "symptom")), (1, "flaky"));
+}
+
+/// With `six` the same cases fail, and the worker goes on.
+#[rstest]
+#[case("abort", "crash", "a count of 6")]
+#[case("stall", "hang", "")]
+fn a_worker_that_stops_costs_only_the_guilty_case(
+    #[case] bug: &str,
+    #[case] symptom: &str,
+    #[case] said: &str,
+) {
+    let sandbox = Sandbox::with_plugin();
+    sandbox.with_bugs("six", RUN).exits(1);
+    let wrong = sandbox.json("r.json");
+    sandbox.with_bugs(bug, &format!("{RUN} --timeout 1")).exits(1);
+    let stopped = sandbox.json("r.json");
+    assert!(count(&wrong, "fail") > 3);
+    assert_eq!(stopped["counts"], wrong["counts"]);
+    let finding = &findings(&stopped)[0];
+    assert_eq!((text(finding, "symptom"), text(finding, "stderr").trim()), (symptom, said));
+}
