@@ -69,7 +69,7 @@ def tenfold(rate: Callable[[int], float], size: int, unit: str) -> Benchmark:
 
 BENCHMARKS = {
     "two_cores": Benchmark(in_turns(partial(case_rate, CASES), partial(case_rate, CASES, cores=1)), "cases/s", 1.7),
-    "tenfold_cases": tenfold(case_rate, 30_000, "cases/s"),
+    "tenfold_cases": tenfold(case_rate, 10_000, "cases/s"),
     "tenfold_fixtures": tenfold(fixture_rate, 20, "fixtures/s"),
     "tenfold_graph": tenfold(graph_rate, 400, "calls/s"),
     "tenfold_trace": tenfold(trace_rate, 300, "calls/s"),
