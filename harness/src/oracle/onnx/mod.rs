@@ -449,6 +449,8 @@ mod tests {
     #[case("bf16[2] = [-3, 1]", "const z bf16[2] = [1.82, 1]\ny bf16[2] = sub.out(x, z, alpha=-3)", &[2.4375, 4.0], &[2.25, 4.0])]
     #[case("f32[2] = [0, -200]", "y f32[2] = _log_softmax.out(x, 0, false)", &[0.0, f64::NEG_INFINITY], &[0.1, -200.0])]
     #[case("f32[1,1,3] = [2, 2, 2]", "y f32[1,1,2] = avg_pool2d.out(x, [1,2], ceil_mode=true)", &[2.0, 1.0], &[1.0, 1.0])]
+    #[case("f32[1,1,1,4] = [0, 0, 0, 1e6]", "y f32[1,1,1,4] = upsample_bilinear2d.vec_out(x, [1,4], false, none)", &[0.9, 0.0, 0.0, 1e6], &[2.0, 0.0, 0.0, 1e6])]
+    #[case("f16[2] = [inf, 1]", "const z i32[2] = [100000, 5]\ny bool[2] = gt.Tensor_out(x, z)", &[1.0, 0.0], &[1.0, 1.0])]
     fn what_is_open_is_accepted_and_no_more(
         #[case] input: &str,
         #[case] call: &str,
@@ -459,6 +461,17 @@ mod tests {
         assert!(is_blamed(Numerics::STRICT, &problem, allowed));
         assert!(!is_blamed(Numerics::ONNX, &problem, allowed));
         assert!(is_blamed(Numerics::ONNX, &problem, wrong));
+    }
+
+    #[test]
+    fn a_convolution_is_wholly_open_only_if_an_input_is_not_finite() {
+        let call = "const w f32[1,1,1] = [2]\n\
+            y f32[1,1,2] = convolution.out(x, w, none, [1], [0], [1], false, [0], 1)";
+        let (open, finite) =
+            (problem("f32[1,1,2] = [nan, 1]", call), problem("f32[1,1,2] = [3, 1]", call));
+        let given = [6.0, f64::NAN];
+        assert!(!is_blamed(Numerics::ONNX, &open, &given));
+        assert!(is_blamed(Numerics::ONNX, &finite, &given));
     }
 
     #[test]
