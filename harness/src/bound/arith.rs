@@ -1,6 +1,7 @@
 //! Floating-point steps that widen a bound by the error that a right kernel may make.
 
 use std::f64::consts::{LOG2_E, PI};
+use std::hint::select_unpredictable;
 
 use super::{Bound, Numerics, Sum, wgsl};
 use crate::tensor::dtype::DType;
@@ -92,24 +93,45 @@ impl Arith {
         self.rounded(value.into())
     }
 
-    /// A function of two values that is monotonic in each. It gives its `f64` result and whether that is exact.
+    /// `round_down` of a step's result, if that is an exact zero or normal in the storage format.
     #[inline(always)]
-    fn corners(self, a: Bound, b: Bound, function: impl Fn(f64, f64) -> (f64, bool)) -> Bound {
-        // Most steps take two known values to one between neighbouring normal floats.
-        let are_known = a.lo == a.hi && b.lo == b.hi && !a.nan && !b.nan;
-        if are_known && self.storage == float::F32 && !self.numerics.loosens() {
-            let (value, exact) = function(a.lo, b.lo);
-            let nearest = value as f32;
-            if nearest.is_normal()
-                && nearest.abs() < f32::MAX
-                && (exact || value != f64::from(nearest))
+    fn ordinary_floor(self, (value, exact): (f64, bool)) -> Option<f64> {
+        let spare_bits = |format: Format| (1u64 << (float::F64.precision - format.precision)) - 1;
+        let (bits, step, spare) = (value.to_bits(), u64::from(!exact), spare_bits(self.working));
+        // The sign is a toss of a coin, and so no matter for a branch.
+        let outward = (bits.cast_signed() >> 63).cast_unsigned() & (2 * step + spare);
+        let mut floor = f64::from_bits(bits.wrapping_sub(step).wrapping_add(outward) & !spare);
+        if self.storage != self.working {
+            let (bits, spare) = (floor.to_bits(), spare_bits(self.storage));
+            let is_odd = u64::from(bits & (spare + 1) != 0);
+            let stored = f64::from_bits(bits.wrapping_add(spare / 2 + is_odd) & !spare);
+            floor = if stored < floor { stored } else { floor };
+        }
+        let is_normal =
+            (value.abs() > self.storage.min_normal()) & (value.abs() < self.storage.max());
+        (is_normal | (exact & (value == 0.0))).then_some(floor)
+    }
+
+    /// A function of two values that is monotonic in each. It gives its `f64` result and whether that is exact.
+    /// `rises` says whether it rises with each, if that is the same throughout.
+    #[inline(always)]
+    fn corners(
+        self,
+        [a, b]: [Bound; 2],
+        rises: Option<[bool; 2]>,
+        function: impl Fn(f64, f64) -> (f64, bool),
+    ) -> Bound {
+        if let Some([with_a, with_b]) = rises
+            && a.has_numbers() & b.has_numbers() & !self.numerics.loosens()
+        {
+            let ends =
+                |it: Bound, rises| select_unpredictable(rises, (it.lo, it.hi), (it.hi, it.lo));
+            let (x, y) = (ends(a, with_a), ends(b, with_b));
+            let (least, (greatest, exact)) = (function(x.0, y.0), function(x.1, y.1));
+            if let (Some(lo), Some(negated)) =
+                (self.ordinary_floor(least), self.ordinary_floor((-greatest, exact)))
             {
-                let (near, far) = (f64::from(nearest).abs(), value.abs());
-                let inner = nearest.to_bits() - u32::from(near > far);
-                let outer = nearest.to_bits() + u32::from(near < far);
-                let swap = (inner ^ outer) & (inner.cast_signed() >> 31).cast_unsigned();
-                let [lo, hi] = [inner, outer].map(|bits| f32::from_bits(bits ^ swap).into());
-                return Bound::range(lo, hi);
+                return Bound { lo, hi: -negated, nan: a.nan | b.nan };
             }
         }
         // As bare numbers, since whole bounds would be copied through memory on the quick path too.
@@ -117,9 +139,10 @@ impl Arith {
         Bound { lo, hi, nan }
     }
 
+    #[cold]
     #[inline(never)]
     fn any_corners(
-        &self,
+        self,
         ends: [f64; 4],
         nan: bool,
         function: impl Fn(f64, f64) -> (f64, bool),
@@ -148,7 +171,7 @@ impl Arith {
 
     #[inline(always)]
     pub fn add(self, a: Bound, b: Bound) -> Bound {
-        self.corners(a, b, |x, y| (x + y, (x + y) - x == y && (x + y) - y == x))
+        self.corners([a, b], Some([true; 2]), exact_sum)
     }
 
     #[inline(always)]
@@ -158,7 +181,7 @@ impl Arith {
 
     #[inline(always)]
     pub fn mul(self, a: Bound, b: Bound) -> Bound {
-        let product = self.corners(a, b, |x, y| (x * y, is_exact_product(x, y, x * y)));
+        let product = self.corners([a, b], signs(a, b).map(|[a, b]| [b, a]), exact_product);
         let meets = |zero: Bound, infinite: Bound| zero.contains(0.0) && infinite.has_infinity();
         if !meets(a, b) && !meets(b, a) {
             return product;
@@ -178,8 +201,7 @@ impl Arith {
         if b.has_both_signs() && a.has_numbers() {
             return Bound { nan: undefined || a.nan || b.nan, ..Bound::ANY };
         }
-        let quotient =
-            self.corners(a, b, |x, y| (x / y, y == 0.0 || is_exact_product(x / y, y, x)));
+        let quotient = self.corners([a, b], signs(a, b).map(|[a, b]| [b, !a]), exact_quotient);
         if undefined && (a.lo != a.hi || b.lo != b.hi) {
             Bound::ANY
         } else {
@@ -277,8 +299,9 @@ impl Arith {
     }
 
     /// A value that PyTorch itself stores between two steps, even if it overflows there.
+    #[inline(always)]
     pub fn stored(self, value: Bound) -> Bound {
-        value.hull(value.map(|end| self.storage.round(end)))
+        value.hull(value.to_nearest(self.storage))
     }
 
     pub fn sigmoid(self, value: Bound) -> Bound {
@@ -347,7 +370,7 @@ impl Arith {
         if y.has_both_signs() && x.lo.is_sign_negative() {
             return self.library(Bound::range(-PI, PI).or_nan(y.nan || x.nan));
         }
-        let exact = Self::DOUBLE.corners(y, x, |y, x| (libm::atan2(y, x), true));
+        let exact = Self::DOUBLE.corners([y, x], None, |y, x| (libm::atan2(y, x), true));
         self.or_wgsl(y, self.library(exact), wgsl::atan)
     }
 }
@@ -358,7 +381,30 @@ pub fn relative(value: Bound, share: f64) -> Bound {
     Bound { lo: lower(value.lo), hi: -lower(-value.hi), nan: value.nan }
 }
 
-#[inline]
+/// Whether each is positive, unless one has both signs.
+#[inline(always)]
+fn signs(a: Bound, b: Bound) -> Option<[bool; 2]> {
+    let [a, b] = [(a.lo, a.hi), (b.lo, b.hi)];
+    let differ = (a.0.to_bits() ^ a.1.to_bits()) | (b.0.to_bits() ^ b.1.to_bits());
+    (differ >> 63 == 0).then_some([a.0.is_sign_positive(), b.0.is_sign_positive()])
+}
+
+#[inline(always)]
+fn exact_sum(x: f64, y: f64) -> (f64, bool) {
+    (x + y, ((x + y) - x == y) & ((x + y) - y == x))
+}
+
+#[inline(always)]
+fn exact_product(x: f64, y: f64) -> (f64, bool) {
+    (x * y, is_exact_product(x, y, x * y))
+}
+
+#[inline(always)]
+fn exact_quotient(x: f64, y: f64) -> (f64, bool) {
+    (x / y, y == 0.0 || is_exact_product(x / y, y, x))
+}
+
+#[inline(always)]
 fn is_exact_product(x: f64, y: f64, product: f64) -> bool {
     // Two significands of 26 bits multiply exactly, which spares most cases the fused multiply-add.
     let short = (x.to_bits() | y.to_bits()).trailing_zeros() >= 27;
@@ -431,6 +477,29 @@ mod tests {
             for (name, bound, got) in results {
                 let stored = bound.map(|end| float::F32.round(end));
                 prop_assert!(stored.contains(got.into()), "{name}({x}, {y}) = {got}, outside {bound:?}");
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(100_000))]
+
+        #[test]
+        fn two_corners_give_what_all_four_do((_, a) in member(), (_, b) in member(), dtype in 0..4usize) {
+            let m = Arith::new(crate::tensor::dtype::FLOATS.iter().nth(dtype).unwrap(), Numerics::STRICT);
+            let steps = [
+                (Some([true; 2]), exact_sum as fn(f64, f64) -> (f64, bool)),
+                (signs(a, b).map(|[a, b]| [b, a]), exact_product),
+                (signs(a, b).map(|[a, b]| [b, !a]), exact_quotient),
+            ];
+            for (rises, step) in steps {
+                let (quick, slow) = (m.corners([a, b], rises, step), m.corners([a, b], None, step));
+                // Where another corner rounds to the same double, all four allow it a step that it cannot take.
+                let values = [(a.lo, b.lo), (a.lo, b.hi), (a.hi, b.lo), (a.hi, b.hi)].map(|(x, y)| step(x, y));
+                let has_twin = values.iter().any(|&(value, exact)| values.contains(&(value, !exact)));
+                let has_nan = values.iter().any(|(value, _)| value.is_nan());
+                let [quick, slow] = [quick, slow].map(|it| format!("{:?}", it.or_nan(has_nan)));
+                prop_assert!(quick == slow || has_twin, "{a:?} and {b:?}: {quick}, not {slow}");
             }
         }
     }

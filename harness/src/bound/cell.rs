@@ -66,6 +66,12 @@ impl Cell {
         }
     }
 
+    /// Its only value, if that is finite.
+    #[inline]
+    pub fn finite_point(self) -> Option<f64> {
+        self.real().point().filter(|value| value.is_finite())
+    }
+
     /// Whether it is other than zero. NaN is.
     pub fn truth(self) -> Option<bool> {
         let value = self.real();
@@ -164,9 +170,9 @@ impl Cell {
 /// Rounding to sixteen bits may pass through `f32`.
 #[inline(always)]
 fn rounded(bound: Bound, format: Format) -> Bound {
-    let direct = bound.map(|end| format.round(end));
+    let direct = bound.to_nearest(format);
     if format.precision >= float::F32.precision {
         return direct;
     }
-    direct.hull(bound.map(|end| format.round(float::F32.round(end))))
+    direct.hull(bound.to_nearest(float::F32).to_nearest(format))
 }

@@ -13,6 +13,8 @@ pub use cells::{Accepted, Cells};
 pub use numerics::{Numerics, Precision};
 pub use sum::{Sum, Totals};
 
+use crate::tensor::float::Format;
+
 /// A closed range of the extended reals, and perhaps NaN. Negative zero sorts below zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bound {
@@ -145,6 +147,15 @@ impl Bound {
             at_lo.hull(function(self.hi).into())
         }
         .or_nan(self.nan)
+    }
+
+    /// Rounds both ends.
+    #[inline(always)]
+    pub fn to_nearest(self, format: Format) -> Self {
+        if !self.has_numbers() {
+            return self;
+        }
+        Self { lo: format.round(self.lo), hi: format.round(self.hi), nan: self.nan }
     }
 
     #[inline]

@@ -222,9 +222,30 @@ fn add(c: &Call, [first, second]: [usize; 2], sign: i64) -> Answer {
     // Given values of the dtype go through those steps unchanged.
     let is_given = matches!(operands[1].data, Cells::Exact(_));
     match scale.point() {
-        Some(1.0) if is_given => arithmetic(c, operands, dtype, int, Arith::add),
-        Some(-1.0) if is_given => arithmetic(c, operands, dtype, int, Arith::sub),
-        _ => arithmetic(c, operands, dtype, int, |m, a, b| m.add(a, m.stored(m.mul(b, scale)))),
+        Some(1.0) if is_given => arithmetic(
+            c,
+            operands,
+            dtype,
+            int,
+            #[inline(always)]
+            |m, a, b| m.add(a, b),
+        ),
+        Some(-1.0) if is_given => arithmetic(
+            c,
+            operands,
+            dtype,
+            int,
+            #[inline(always)]
+            |m, a, b| m.sub(a, b),
+        ),
+        _ => arithmetic(
+            c,
+            operands,
+            dtype,
+            int,
+            #[inline(always)]
+            |m, a, b| m.add(a, m.stored(m.mul(b, scale))),
+        ),
     }
 }
 
@@ -238,7 +259,14 @@ fn factor<'a>(c: &Call<'a>, dtype: DType) -> Cow<'a, Accepted> {
 
 fn mul(c: &Call) -> Answer {
     let dtype = common(c);
-    arithmetic(c, [&c.promoted(0, dtype), &factor(c, dtype)], dtype, i64::wrapping_mul, Arith::mul)
+    arithmetic(
+        c,
+        [&c.promoted(0, dtype), &factor(c, dtype)],
+        dtype,
+        i64::wrapping_mul,
+        #[inline(always)]
+        |m, a, b| m.mul(a, b),
+    )
 }
 
 fn check_divisor(divisor: &Accepted) -> Checked<()> {

@@ -120,14 +120,27 @@ impl<'a> Call<'a> {
                 strides,
                 #[inline(always)]
                 |offsets| {
-                    let value = |at: usize| f64::from(f32::from_le_bytes(singles[at][offsets[at]]));
-                    data.push(element(std::array::from_fn(|at| Cell::Real(value(at).into()))));
+                    let mut cells = [Cell::Any; N];
+                    for at in 0..N {
+                        let value = f64::from(f32::from_le_bytes(singles[at][offsets[at]]));
+                        cells[at] = Cell::Real(value.into());
+                    }
+                    data.push(element(cells));
                 },
             );
         } else {
-            for_each_offset(&shape, strides, |offsets| {
-                data.push(element(std::array::from_fn(|at| operands[at].data.get(offsets[at]))));
-            });
+            for_each_offset(
+                &shape,
+                strides,
+                #[inline(always)]
+                |offsets| {
+                    let mut cells = [Cell::Any; N];
+                    for at in 0..N {
+                        cells[at] = operands[at].data.get(offsets[at]);
+                    }
+                    data.push(element(cells));
+                },
+            );
         }
         Ok(vec![Array { dtype, shape, data: data.into() }])
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::call::{Call, Checked};
 use crate::bound::{Accepted, Bound, Cell, Sum, Totals};
+use crate::support::vector::widely;
 use crate::tensor::Elements;
 use crate::tensor::dtype::{DType, is_integral};
 use crate::tensor::float::{F32, F64};
@@ -156,6 +157,7 @@ struct Panel {
 }
 
 impl Panel {
+    #[inline(always)]
     fn pack(&mut self, lines: &Lines, chosen: Range<usize>, depth: usize) {
         let Balls { middles, radii } = lines.factor.balls();
         self.middles.clear();
@@ -168,8 +170,10 @@ impl Panel {
         for line in chosen {
             lines.locate(line, &mut positions);
             let start = self.middles.len();
-            self.middles
-                .extend(positions.iter().map(|&at| middles.get(at).copied().unwrap_or(0.0)));
+            self.middles.resize(start + positions.len(), 0.0);
+            for (middle, &at) in self.middles[start..].iter_mut().zip(&positions) {
+                *middle = middles.get(at).copied().unwrap_or(0.0);
+            }
             let own = &self.middles[start..];
             let mut sizes = own;
             let mut is_whole = own.iter().all(|&value| value == (value as i64) as f64);
@@ -179,16 +183,22 @@ impl Panel {
                 outer.extend(sizes.iter().zip(radii).map(|(size, radius)| size.abs() + radius));
                 sizes = &outer[start..];
             }
-            self.lines.push(Line {
-                present: positions.iter().filter(|&&at| at != ABSENT).count() as u32,
-                nonzero: sizes.iter().filter(|&&size| size != 0.0).count() as u32,
-                is_finite: !own.iter().fold(false, |any, value| any | value.is_nan()),
-                is_whole,
-            });
-            // While the line is in the cache.
-            self.singles.extend(own.iter().map(|&value| value.abs() as f32));
-            let is_extreme = |size: f64| (size > 1e15) | ((size < 1e-15) & (size > 0.0));
-            self.is_moderate &= !own.iter().fold(false, |any, value| any | is_extreme(value.abs()));
+            // Plain loops, which are sure to be inlined and so to get the widest vectors.
+            let (mut present, mut nonzero, mut is_finite) = (0, 0, true);
+            for (&at, &size) in positions.iter().zip(sizes) {
+                present += u32::from(at != ABSENT);
+                nonzero += u32::from(size != 0.0);
+            }
+            self.singles.resize(start + own.len(), 0.0);
+            let mut is_extreme = false;
+            for (single, value) in self.singles[start..].iter_mut().zip(own) {
+                let size = value.abs();
+                *single = size as f32;
+                is_finite &= !size.is_nan();
+                is_extreme |= (size > 1e15) | ((size < 1e-15) & (size > 0.0));
+            }
+            self.is_moderate &= !is_extreme;
+            self.lines.push(Line { present, nonzero, is_finite, is_whole });
         }
     }
 
@@ -272,9 +282,15 @@ pub fn for_each_dot(
     let (mut left, mut right) = (Panel::default(), Panel::default());
     let mut products = Products::default();
     for top in (0..rows.count).step_by(height) {
-        left.pack(&rows, top..rows.count.min(top + height), depth);
+        widely(
+            #[inline(always)]
+            || left.pack(&rows, top..rows.count.min(top + height), depth),
+        );
         for first in (0..columns.count).step_by(width) {
-            right.pack(&columns, first..columns.count.min(first + width), depth);
+            widely(
+                #[inline(always)]
+                || right.pack(&columns, first..columns.count.min(first + width), depth),
+            );
             pairs.block([&left, &right], [top, first], &mut products)?;
         }
     }

@@ -148,27 +148,19 @@ fn store(tensor: &mut Accepted, signs_zeros: bool) {
     }
     let signs_zeros = signs_zeros && !tensor.dtype.is_complex();
     for cell in tensor.data.to_mut() {
-        // The usual cell has neither a zero nor a dtype that needs care.
-        if let (Cell::Real(Bound { lo, hi, .. }), DType::F32) = (&mut *cell, dtype)
-            && *lo <= *hi
-            && lo.abs() >= F32.min_normal()
-            && hi.abs() >= F32.min_normal()
-        {
-            let (below, above) = (F32.round(*lo), F32.round(*hi));
-            (*lo, *hi) =
-                (if below < *lo { below } else { *lo }, if above > *hi { above } else { *hi });
-            continue;
+        if !matches!(cell, Cell::Real(_)) {
+            *cell = cell.stored_as(dtype);
         }
-        let stored = match (*cell, cell.stored_as(dtype)) {
-            // A backend that fuses operators may hand the next one the value from before the last rounding.
-            (Cell::Real(unrounded), Cell::Real(stored)) => stored.hull(unrounded),
-            (_, Cell::Real(stored)) => stored,
-            (_, other) => {
-                *cell = other;
-                continue;
-            }
+        // In place, since a whole cell that was just written in parts is slow to read.
+        let Cell::Real(Bound { lo, hi, .. }) = cell else { continue };
+        let unrounded = Bound::range(*lo, *hi);
+        // A backend that fuses operators may hand the next one the value from before the last rounding.
+        let stored = match dtype {
+            DType::F32 => unrounded.to_nearest(F32),
+            _ => Cell::Real(unrounded).stored_as(dtype).real(),
         };
-        *cell = if signs_zeros { stored } else { stored.either_zero() }.into();
+        let stored = stored.hull(unrounded);
+        Bound { lo: *lo, hi: *hi, .. } = if signs_zeros { stored } else { stored.either_zero() };
     }
 }
 

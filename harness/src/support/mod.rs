@@ -7,3 +7,4 @@ pub mod rng;
 pub mod share;
 pub mod text;
 pub mod threads;
+pub mod vector;

@@ -170,18 +170,28 @@ impl Drawn {
         (0..self.shape.len()).all(|dim| self.shape[dim] < 2 || self.strides[dim] == dense[dim])
     }
 
+    /// Gives the floats in blocks, before they are rounded to the dtype, if they are a plain run of the series.
+    #[inline(always)]
+    pub(super) fn for_each_block(&self, dtype: DType, mut visit: impl FnMut(&[f64])) -> bool {
+        const BLOCK: usize = 256;
+        if !(dtype.is_float() && self.class.is_memoryless() && self.is_dense() && !self.nonzero) {
+            return false;
+        }
+        let (series, len) = (Series::new(self, dtype), element_count(&self.shape));
+        let mut block = [0.0; BLOCK];
+        for done in (0..len).step_by(BLOCK) {
+            let block = &mut block[..BLOCK.min(len - done)];
+            series.fill(self.start + done, block);
+            visit(block);
+        }
+        true
+    }
+
     /// Gives each number in row-major order, before it is rounded to the dtype.
     #[inline(always)]
     pub(super) fn for_each(&self, dtype: DType, mut visit: impl FnMut(Number)) {
         let mut series = Series::new(self, dtype);
         let parts = parts(dtype);
-        // Most tensors are a plain run of the series, which gets a tight loop.
-        if dtype.is_float() && self.class.is_memoryless() && self.is_dense() && !self.nonzero {
-            for place in (self.start..).take(element_count(&self.shape)) {
-                visit(Number::Real(series.real(&mut Rng::at(series.key, place))));
-            }
-            return;
-        }
         for_each_offset(&self.shape, [&self.strides], |[offset]| {
             for part in 0..parts {
                 let number = series.number((self.start + offset) * parts + part);
@@ -235,8 +245,9 @@ fn shuffled(position: usize, len: usize, key: u64) -> i64 {
     }
 }
 
+#[inline]
 fn sign(rng: &mut Rng) -> f64 {
-    if rng.flag() { -1.0 } else { 1.0 }
+    std::hint::select_unpredictable(rng.flag(), -1.0, 1.0)
 }
 
 impl Series {
@@ -284,7 +295,7 @@ impl Series {
             }
             class if class.has_rows() => self.patterned(rng, place),
             _ if is_integral(self.dtype) => Number::Int(self.int(rng)),
-            _ => Number::Real(self.real(rng)),
+            class => Number::Real(self.real(class, rng)),
         }
     }
 
@@ -366,10 +377,31 @@ impl Series {
         }
     }
 
+    /// The classes that are named here each get a loop of vectors.
     #[inline(always)]
-    fn real(&self, rng: &mut Rng) -> f64 {
-        let (format, level) = (self.format, self.level);
+    fn fill(&self, first: usize, block: &mut [f64]) {
         match self.class {
+            Class::Normal => self.fill_with(Class::Normal, first, block),
+            Class::Unit => self.fill_with(Class::Unit, first, block),
+            Class::Positive => self.fill_with(Class::Positive, first, block),
+            Class::Negative => self.fill_with(Class::Negative, first, block),
+            Class::Rectified => self.fill_with(Class::Rectified, first, block),
+            Class::Offset => self.fill_with(Class::Offset, first, block),
+            class => self.fill_with(class, first, block),
+        }
+    }
+
+    #[inline(always)]
+    fn fill_with(&self, class: Class, first: usize, block: &mut [f64]) {
+        for (step, value) in block.iter_mut().enumerate() {
+            *value = self.real(class, &mut Rng::at(self.key, first + step));
+        }
+    }
+
+    #[inline(always)]
+    fn real(&self, class: Class, rng: &mut Rng) -> f64 {
+        let (format, level) = (self.format, self.level);
+        match class {
             Class::Exact => [1.0, 2.0, 3.0, -1.0, -2.0, -3.0][rng.below(6)],
             Class::Ties => rng.int(-5..=5) as f64 / 2.0,
             Class::Unit => rng.unit() * 2.0 - 1.0,

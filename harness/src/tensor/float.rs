@@ -37,7 +37,7 @@ impl Format {
     }
 
     /// Rounds to the nearest value of the format, ties to even.
-    #[inline]
+    #[inline(always)]
     pub fn round(self, value: f64) -> f64 {
         match self.precision {
             53 => value,
@@ -82,6 +82,12 @@ pub fn to_f16_bits(value: f64) -> u16 {
         }
         magnitude => sign | ((magnitude.to_bits() >> 42) - ((1023 - 15) << 10)) as u16,
     }
+}
+
+/// The same for `bf16`.
+#[inline]
+pub fn to_bf16_bits(value: f64) -> u16 {
+    ((value as f32).to_bits() >> 16) as u16
 }
 
 #[cfg(test)]

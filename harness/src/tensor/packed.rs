@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use super::dtype::{DType, is_integral, part_dtype, parts};
-use super::float::{from_f16_bits, to_f16_bits};
+use super::float::{BF16, F16, from_f16_bits, to_bf16_bits, to_f16_bits};
 use super::{Drawn, Elements, Number, element_count, taken_from};
+use crate::support::vector::widely;
 
 #[derive(Clone)]
 pub struct Packed {
@@ -29,7 +30,7 @@ fn encode(number: Number, dtype: DType, bytes: &mut Vec<u8>) {
         DType::F32 => bytes.extend_from_slice(&(number.to_f64() as f32).to_le_bytes()),
         DType::F64 => bytes.extend(number.to_f64().to_le_bytes()),
         DType::F16 => bytes.extend(to_f16_bits(real()).to_le_bytes()),
-        DType::BF16 => bytes.extend((((real() as f32).to_bits() >> 16) as u16).to_le_bytes()),
+        DType::BF16 => bytes.extend(to_bf16_bits(real()).to_le_bytes()),
         _ => match number.stored_as(dtype) {
             // A copy of a length that is not constant would be a call.
             Number::Int(value) => {
@@ -38,6 +39,36 @@ fn encode(number: Number, dtype: DType, bytes: &mut Vec<u8>) {
             }
             Number::Real(_) => unreachable!("{dtype} has no encoding for a real"),
         },
+    }
+}
+
+/// Like `encode`, with no choice of encoding in the loop.
+#[inline(always)]
+fn encode_floats(values: &[f64], dtype: DType, bytes: &mut Vec<u8>) {
+    #[inline(always)]
+    fn fill<const N: usize>(bytes: &mut [u8], values: &[f64], encode: impl Fn(f64) -> [u8; N]) {
+        for (entry, &value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {
+            *entry = encode(value);
+        }
+    }
+    let start = bytes.len();
+    bytes.resize(start + values.len() * dtype.size(), 0);
+    let added = &mut bytes[start..];
+    match dtype {
+        DType::F32 => fill(added, values, |it| (it as f32).to_le_bytes()),
+        DType::F16 => fill(
+            added,
+            values,
+            #[inline(always)]
+            |it| to_f16_bits(F16.round(it)).to_le_bytes(),
+        ),
+        DType::BF16 => fill(
+            added,
+            values,
+            #[inline(always)]
+            |it| to_bf16_bits(BF16.round(it)).to_le_bytes(),
+        ),
+        _ => fill(added, values, f64::to_le_bytes),
     }
 }
 
@@ -77,14 +108,22 @@ impl Packed {
     fn draw(&self) -> Vec<u8> {
         let (drawn, dtype) = self.shared.drawn.as_ref().expect("only drawn bytes come late");
         let mut bytes = Vec::with_capacity(self.len * self.dtype.size() + size_of::<i64>());
-        // The usual dtype gets a loop of its own, with no choice of encoding in it.
-        match *dtype {
-            DType::F32 => drawn.for_each(
-                DType::F32,
+        let is_done = widely(
+            #[inline(always)]
+            || {
+                drawn.for_each_block(
+                    *dtype,
+                    #[inline(always)]
+                    |block| encode_floats(block, *dtype, &mut bytes),
+                )
+            },
+        );
+        if !is_done {
+            drawn.for_each(
+                *dtype,
                 #[inline(always)]
-                |it| encode(it, DType::F32, &mut bytes),
-            ),
-            dtype => drawn.for_each(dtype, |it| encode(it, self.dtype, &mut bytes)),
+                |it| encode(it, self.dtype, &mut bytes),
+            );
         }
         bytes
     }
