@@ -127,6 +127,18 @@ def test_a_bad_file_is_named(tmp_path, shell, source, message):
     assert message in shell("opgauge ops --define ops.py", 2)
 
 
+def test_a_crash_in_flight_that_does_not_come_again_keeps_what_was_printed(tmp_path, shell):
+    tiring = 'static int calls; if (++calls == 150) { fputs("worn out", stderr); abort(); }\n  return y;'
+    shell("opgauge init executorch .")
+    (tmp_path / "kernels.cpp").write_text(LIBRARY.replace("at % 16", "at").replace("return y;", tiring))
+    shell("./build.sh")
+    options = "--define ops.py --ops defined --cases 250 --max-elements 64 --jobs 1 --json run.json"
+    shell(f"opgauge run --backend executorch --load libkernels.so {options}", 1)
+    report = json.loads((tmp_path / "run.json").read_text())
+    (finding,) = report["findings"]
+    assert report["counts"]["fail"] == 1 and "worn out" in finding["stderr"], report
+
+
 def test_a_library_that_registers_nothing_is_refused(tmp_path, shell):
     shell("cc -shared -fPIC -x c /dev/null -o nothing.so")
     assert "nothing.so registers no kernel" in shell("opgauge run --backend executorch --load nothing.so", 2)

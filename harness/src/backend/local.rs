@@ -148,11 +148,11 @@ impl Runner for Local {
         let mut waiting = requests.iter();
         while let Some((worker, request)) = self.worker.as_mut().zip(waiting.next()) {
             let reply = match worker.receive(request.timeout).and_then(reply_in) {
-                Ok(reply) => {
-                    // It may be of the next request already.
-                    worker.child.take_stderr();
-                    reply
+                // What was printed may be of other requests too. A crash that does not come again has no more.
+                Ok(reply) if matches!(reply.stop, Some(Stop::Died(_) | Stop::Crashed(_))) => {
+                    Reply { stderr: worker.child.take_stderr(), ..reply }
                 }
+                Ok(reply) => reply,
                 Err(fault) => self.give_up(fault, request.timeout)?,
             };
             check_trace_file(&reply).inspect_err(|_| self.worker = None)?;
@@ -160,7 +160,10 @@ impl Runner for Local {
                 self.worker = None;
             }
         }
-        self.worker.iter_mut().for_each(Worker::release);
+        if let Some(worker) = &mut self.worker {
+            worker.child.take_stderr();
+            worker.release();
+        }
         Ok(())
     }
 

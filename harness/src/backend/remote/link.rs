@@ -1,6 +1,7 @@
 //! One session on one device, with a backend open in it.
 
 use std::io::{BufWriter, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -156,11 +157,12 @@ impl Link {
         thread::scope(|scope| {
             // If it fails, so does the reading.
             thread::Builder::new().spawn_scoped(scope, send).map_err(Failure::Io)?;
-            let is_whole = self.take_replies(requests, take);
-            if !matches!(is_whole, Ok(true)) {
+            // The scope waits for the writer, which only closing is sure to end.
+            let is_whole = catch_unwind(AssertUnwindSafe(|| self.take_replies(requests, take)));
+            if !matches!(is_whole, Ok(Ok(true))) {
                 self.client.stream.close();
             }
-            is_whole
+            is_whole.unwrap_or_else(|panic| resume_unwind(panic))
         })
     }
 
