@@ -84,6 +84,11 @@ def from_wire(tensor: worker.Tensor) -> Tensor:
     return Tensor(NAMES[tensor.dtype], tensor.sizes, tensor.dim_order, tensor.data)
 
 
+def outputs_to_wire(outputs: Any) -> list[worker.Tensor]:
+    """Of one output, or of several."""
+    return [to_wire(output) for output in (outputs if isinstance(outputs, (list, tuple)) else [outputs])]
+
+
 def to_wire(value: Any) -> worker.Tensor:
     """Takes a `Tensor`, a PyTorch tensor, a NumPy array or a number."""
     if hasattr(value, "resolve_conj"):

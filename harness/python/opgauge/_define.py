@@ -58,6 +58,8 @@ class Input(NamedTuple):
     shape: list[Polynomial] | None
     ints: list[Polynomial]
     reals: list[float]
+    # The dimensions that `//` rounds down.
+    rounded: set[int]
 
 
 def polynomial(node: ast.expr) -> Polynomial:
@@ -85,6 +87,24 @@ def polynomial(node: ast.expr) -> Polynomial:
     return {names: factor for names, factor in total.items() if factor}
 
 
+def rounds_down(node: ast.expr) -> bool:
+    """Whether it has a `//`. That must round the whole size, as it does if only whole terms are added to it."""
+
+    def divisions(part: ast.expr) -> list[ast.AST]:
+        return [one for one in ast.walk(part) if isinstance(one, ast.Div | ast.FloorDiv)]
+
+    if not any(isinstance(one, ast.FloorDiv) for one in divisions(node)):
+        return False
+    match node:
+        case ast.BinOp(left, ast.FloorDiv(), _) if not divisions(left):
+            return True
+        case ast.BinOp(left, ast.Add() | ast.Sub(), right) if not divisions(right):
+            return rounds_down(left)
+        case ast.BinOp(left, ast.Add(), right) if not divisions(left):
+            return rounds_down(right)
+    raise ValueError("a size may have one `//`, with only + and - after it; `/` takes the sizes that divide exactly")
+
+
 def items(text: str) -> list[ast.expr]:
     listed = ast.parse(f"[{text}]", mode="eval").body
     if not isinstance(listed, ast.List):
@@ -106,7 +126,10 @@ def parse_input(text: str) -> Input:
     if kind and (len(ints + reals) != 2 or reals != sorted(filter(math.isfinite, reals))):
         raise ValueError(f"{kind} takes the least and the greatest value")
     shape = None if dimensions is None else [polynomial(size) for size in items(dimensions)]
-    return Input(None if dtype == "T" else dtype, shape, ints, reals)
+    for end in items(ends) if ints else []:
+        rounds_down(end)
+    rounded = {dim for dim, size in enumerate(items(dimensions or "")) if rounds_down(size)}
+    return Input(None if dtype == "T" else dtype, shape, ints, reals, rounded)
 
 
 def parse_inputs(inputs: Sequence[str]) -> Iterator[Input]:
@@ -130,23 +153,30 @@ def divisor_of(formula: Polynomial) -> int:
     return math.lcm(*(factor.denominator for factor in formula.values()))
 
 
+def exact_sizes(inputs: list[Input]) -> list[tuple[int, int, Polynomial]]:
+    """Each with its input and its dimension."""
+    sizes = ((at, dim, size) for at, one in enumerate(inputs) for dim, size in enumerate(one.shape or []))
+    return [(at, dim, size) for at, dim, size in sizes if dim not in inputs[at].rounded]
+
+
 def solution(inputs: list[Input], names: list[str]) -> list[tuple[int, int, int]]:
     """For each size in turn, a dimension in which it is the only one not yet known."""
     found: dict[str, tuple[int, int, int]] = {}
-    places = [(at, dim, size) for at, one in enumerate(inputs) for dim, size in enumerate(one.shape or [])]
-    for at, dim, size in places * len(names):
+    for at, dim, size in exact_sizes(inputs) * len(names):
         unknown = set(names_in(size)) - found.keys()
         if len(unknown) == 1 and all(term.count(*unknown) < 2 for term in size):
             name = unknown.pop()
             found[name] = (names.index(name), at, dim)
     for name in (name for name in names if name not in found):
-        raise Error(f"the size `{name}` cannot be told from the inputs' shapes")
+        hint = "; `//` loses the remainder, and `/` has none" if any(one.rounded for one in inputs) else ""
+        raise Error(f"the size `{name}` cannot be told from the inputs' shapes{hint}")
     return list(found.values())
 
 
 def size_range(name: str, inputs: list[Input], sizes: Sizes) -> dict[str, Any]:
     shapes = [one.shape for one in inputs if one.shape]
-    step = math.lcm(*(divisor_of(size) for shape in shapes for size in shape if names_in(size) == [name]))
+    own = [size for *_, size in exact_sizes(inputs) if names_in(size) == [name]]
+    step = math.lcm(*(divisor_of(size) for size in own if size.get((), 0) % 1 == 0))
     is_width = any(name in names_in(shape[-1]) for shape in shapes)
     given = sizes.get(name, (1, max(step, USUAL_WIDTH if is_width else USUAL_COUNT)))
     match (given, given) if isinstance(given, int) else given:
@@ -178,14 +208,14 @@ def declare(
     for unknown in (key for key in sizes or {} if key not in names):
         raise Error(f"`sizes` has {unknown!r}, but the inputs' sizes are: {', '.join(names) or 'none'}")
 
-    def encoded(formula: Polynomial) -> dict[str, Any]:
+    def encoded(formula: Polynomial, is_rounded: bool = True) -> dict[str, Any]:
         divisor = divisor_of(formula)
         terms = [(int(factor * divisor), list(map(names.index, term))) for term, factor in formula.items()]
-        return {"terms": terms, "divisor": divisor}
+        return {"terms": terms, "divisor": divisor, "rounds_down": is_rounded}
 
     def described(own_name: str, one: Input) -> dict[str, Any]:
         values = {"ints": list(map(encoded, one.ints))} if one.ints else {"reals": one.reals} if one.reals else None
-        shape = None if one.shape is None else list(map(encoded, one.shape))
+        shape = one.shape and [encoded(size, dim in one.rounded) for dim, size in enumerate(one.shape)]
         return {"name": own_name, "dtype": one.dtype, "shape": shape, "values": values}
 
     declaration = {

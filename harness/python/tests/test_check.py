@@ -198,6 +198,10 @@ def attended(q, k, v, mask):
     return functional.scaled_dot_product_attention(q, k, v, mask)
 
 
+def by_blocks(x, scales):
+    return x * scales.repeat_interleave(8)[: len(x)]
+
+
 TABLE, ATTENTION = ["T[v]", "i64[n]"], [*["T[1, s, d]"] * 3, "bool[s, s]"]
 
 
@@ -212,6 +216,11 @@ TABLE, ATTENTION = ["T[v]", "i64[n]"], [*["T[1, s, d]"] * 3, "bool[s, s]"]
         (lambda a: (a.double() @ a.double()).int(), lambda a: a.int() @ a.int() // 2 * 2, ["i8[n, n]"]),
         (lambda x: torch.cat([(x * 3.3).bfloat16(), x]), lambda x: torch.cat([x * 3.4, x]), ROWS),
         (lambda x, q: x.add(q, alpha=4), lambda x, q: x + q * 4, ["T[n]", "u8[n]"]),
+        (lambda q: torch.where(q > torch.zeros_like(q), q, -q), torch.clone, ["i32[n]"]),
+        (lambda q: q[:, None] >= torch.tensor([3, 5]), lambda q: q.abs()[:, None] >= torch.tensor([3, 5]), ["i32[n]"]),
+        (lambda x, w: x + w.sum(), lambda x, w: x + w.sum() + len(x) % 2, ["T[n]", "T[n // 2 + 1]"]),
+        (by_blocks, lambda x, w: by_blocks(x, w) * (len(x) % 8 == 0), ["T[n]", "T[(n + 7) // 8]"]),
+        (lambda x, w: x + w[0], lambda x, w: x, ["T[n]", "T[(n + 1) / 2]"]),
         (changed_copy, lambda x: (x * 2 + 1, x[:, :2] * 2 + 1), ["T[rows + 1, n + 2]"]),
     ],
 )
@@ -303,6 +312,8 @@ def test_a_check_that_decides_too_little_fails(kernel, reference, message):
         ({"inputs": ["T[n"]}, r"input 'T\[n' is not a type"),
         ({"inputs": ["T[n ** 2]"]}, "is no size"),
         ({"inputs": ["T[a * b]"]}, "cannot be told"),
+        ({"inputs": ["T[n // 2]"]}, "loses the remainder"),
+        ({"inputs": ["T[n, n // 8 * 2]"]}, "may have one `//`"),
         ({"inputs": ["T[n] = reals(2, 1)"]}, "the least and the greatest"),
         ({"inputs": ["f33[n]"]}, 'unknown dtype "f33"'),
         ({"inputs": ["T[4096, 4096]"]}, "too large"),

@@ -61,6 +61,8 @@ pub struct Size {
 struct Formula {
     terms: Vec<(i64, Vec<usize>)>,
     divisor: i64,
+    /// If not, a dimension has only the sizes that divide exactly.
+    rounds_down: bool,
 }
 
 /// All that a trace depends on.
@@ -100,7 +102,8 @@ impl Formula {
 
     fn dimension(&self, sizes: &[usize]) -> Option<usize> {
         let numerator = usize::try_from(self.numerator(sizes)).ok()?;
-        numerator.is_multiple_of(self.divisor as usize).then(|| numerator / self.divisor as usize)
+        let divisor = self.divisor as usize;
+        (self.rounds_down || numerator.is_multiple_of(divisor)).then(|| numerator / divisor)
     }
 }
 

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from opgauge._worker import protocol as worker
 from opgauge._worker.user_file import load_file, print_users_traceback
-from opgauge_adapter import Program, from_wire, to_wire
+from opgauge_adapter import Program, from_wire, outputs_to_wire
 
 # The operators that change an argument, which may be state.
 STATEFUL = {
@@ -43,7 +43,7 @@ def load(adapter: ModuleType, request: worker.Request) -> worker.Execute:
             print_users_traceback(error)
             raise RuntimeError(reason) from error
         check_fallback()
-        return [to_wire(output) for output in (outputs if isinstance(outputs, (list, tuple)) else [outputs])]
+        return outputs_to_wire(outputs)
 
     return execute
 

@@ -16,7 +16,7 @@ from opgauge._worker import protocol as worker
 from opgauge._worker.dtypes import NAMES
 from opgauge._worker.memory import poison_new_memory
 from opgauge._worker.user_file import load_file, print_users_traceback
-from opgauge_adapter import to_wire
+from opgauge_adapter import outputs_to_wire
 
 FORMAT = "onnx"
 EXAMPLE = "def run(model, inputs): ..."
@@ -49,7 +49,7 @@ def load(adapter: ModuleType, is_users: bool, request: worker.Request) -> worker
             if is_users:
                 print_users_traceback(error)
             raise RuntimeError(f"{type(error).__name__}: {str(error).strip()}") from error
-        return [to_wire(output) for output in (outputs if isinstance(outputs, (list, tuple)) else [outputs])]
+        return outputs_to_wire(outputs)
 
     return execute
 

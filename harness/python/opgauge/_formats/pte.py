@@ -184,7 +184,7 @@ class Method:
                 if place
                 else self._root.table(PROGRAM_CONSTANT_OFFSETS)
             )
-            if offsets is None:
+            if offsets is None or not offsets.vector(OFFSETS_OFFSETS)[1]:
                 raise ValueError("the program keeps its constants inline, which only old files do")
             start = _segment_start(
                 self._program, PROGRAM_BASE_AT, self._root.item(PROGRAM_SEGMENTS, offsets.number(OFFSETS_SEGMENT, "I"))

@@ -14,6 +14,10 @@ COUNTING = {"lt": True, "ge": True, "le": False, "gt": False, "eq": False, "ne":
 MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 
 
+def is_passing(base: str) -> bool:
+    return base in PASSING or base.endswith("_copy")
+
+
 class Source(NamedTuple):
     """A tensor has the values of an input plus an offset, clamped."""
 
@@ -37,6 +41,8 @@ class Domains:
     def __init__(self, count: int) -> None:
         # By a tensor's identity.
         self.sources: dict[int, frozenset[Source]] = {}
+        # The constants that are made of an `arange`.
+        self.positions: set[int] = set()
         # By an input's position: what its dtype holds, and the valid positions among that.
         self.extents: dict[int, tuple[int, int]] = {}
         self.ranges: list[tuple[int, int] | None] = [None] * count
@@ -57,7 +63,9 @@ class Domains:
             self.clamped[position] |= {one - offset for one in beyond}
 
     def follow(self, base: str, args: Any, result: Any, variables: list[Any]) -> None:
-        if base in ("gather", "index_select", "scatter", "scatter_add"):
+        if not variables and (base == "arange" or (is_passing(base) and id(args[0]) in self.positions)):
+            self.positions.add(id(result))
+        elif base in ("gather", "index_select", "scatter", "scatter_add"):
             self.limit(args[2], 0, args[0].size(args[1]) - 1 if args[0].dim() else 0)
         elif base == "embedding":
             self.limit(args[1], 0, len(args[0]) - 1)
@@ -68,7 +76,7 @@ class Domains:
             self.compare(base, args, variables[0])
         if base in ("gather", "index_select", "index"):
             variables = args[:1]
-        elif not (base in PASSING or base.endswith("_copy")):
+        elif not is_passing(base):
             return
         sources = frozenset(source.after(base, args) for one in variables for source in self.sources.get(id(one), ()))
         for one in result if isinstance(result, (list, tuple)) else [result]:
@@ -82,7 +90,7 @@ class Domains:
                 self.marks[position] |= (
                     {other - offset} if base in ("eq", "ne") else {other - offset - 1, other - offset}
                 )
-        elif isinstance(other, torch.Tensor) and other.dim() and other.numel() and id(variable) in self.sources:
+        elif id(other) in self.positions and other.dim() and other.numel() and id(variable) in self.sources:
             self.limit(variable, int(other.min()) + COUNTING[base], int(other.max()) + COUNTING[base])
 
     def found(self) -> list[dict[str, Any] | None]:

@@ -1,4 +1,4 @@
-"""A user's `.pte` model as a graph, so that it can be exported again with a partitioner."""
+"""A user's `.pte` model as a graph, to export again with a partitioner or to run on a device."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def as_graph(method: pte.Method) -> Graph:
         raise UnsupportedError("only a straight line of kernel calls becomes a module")
     specs = {index: spec for index, spec in enumerate(method.values) if isinstance(spec, pte.TensorSpec)}
     if not specs.keys() >= {*method.inputs, *method.outputs}:
-        raise UnsupportedError("only tensors pass to and from a delegate")
+        raise UnsupportedError("only a method on tensors becomes a graph")
     graph = Graph({}, list(method.inputs), [], list(method.outputs))
     # The exporter makes no call for a view of fixed shape: it only puts it where its base is.
     latest = {}
