@@ -24,6 +24,7 @@ use libtest_mimic::{Arguments, Completion, Trial};
 use crate::backend::{Target, Tools, WORKER_VARIABLE, serve_built_in};
 use crate::define;
 use crate::generate::Suite;
+use crate::run::add_own_operators;
 use crate::support::interrupt;
 use crate::support::text::{printable, printable_lines, to_stderr};
 use crate::tools::subject::{self, Outcome, Settings, Subject};
@@ -143,9 +144,10 @@ impl Tests {
         define::read(&self.definitions, &Tools::from_environment())?;
         let subject =
             Arc::new(Subject { backend: self.backend()?, settings: self.settings.clone() });
-        let operators =
-            if self.settings.cases > 0 { Suite::new(&[], 0)?.operators } else { Vec::new() };
-        let tests = subject::tests(&self.fixtures, &operators)?;
+        let mut suite = Suite::new(&[], 0)?;
+        add_own_operators(&mut suite, &subject.backend);
+        let operators = if self.settings.cases > 0 { &suite.operators[..] } else { &[] };
+        let tests = subject::tests(&self.fixtures, operators)?;
         // nextest skips only what this listing names, and takes any other test that ends well for a pass.
         let skips = match arguments.list && arguments.ignored {
             true => subject.skips(tests.iter().map(|(_, test)| test))?,
@@ -184,6 +186,18 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
+
+    #[test]
+    fn an_operator_that_only_the_scope_asks_for_has_a_test() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let has_test = |tests: Tests| {
+            let trials = tests.trials(&Arguments::default()).unwrap();
+            trials.iter().any(|trial| trial.name() == "operators::linear.out")
+        };
+        std::fs::write(&file, "[scope]\noperators = ['neg', 'linear']").unwrap();
+        assert!(has_test(Tests::named("portable").expect(file.path())));
+        assert!(!has_test(Tests::named("portable")));
+    }
 
     /// The names that nextest is told to skip, for a backend that declines every case.
     #[rstest::rstest]

@@ -41,6 +41,7 @@ static void neg(og_call *call) {
     while (has("stall") && y.count == 6) pause();
     for (int64_t i = 0; i < y.count; i++) store(&y, i, at(&x, &y, i), -at(&x, &y, i));
     static int calls;
+    if (has("deadlock") && ++calls == 100) pause();
     if (has("once") && y.count > 0 && ++calls == 100) *(float *)y.data = 12345;
 }
 

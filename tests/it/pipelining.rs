@@ -14,6 +14,20 @@ fn a_failure_that_does_not_come_again_is_reported() {
     assert_eq!((count(&report, "fail"), text(&findings(&report)[0], "symptom")), (1, "flaky"));
 }
 
+/// Each worker stops at its hundredth call, and so none does on a case alone.
+#[rstest]
+#[case::once(130, 0)]
+#[case::again_and_again(400, 1)]
+fn a_hang_that_does_not_come_again_is_forgiven_once(#[case] cases: u32, #[case] code: i32) {
+    let (sandbox, scope) = (Sandbox::with_plugin(), "[scope]\ndtypes = ['f32']");
+    sandbox.write("e.toml", scope);
+    let run = format!("run --ops neg.out --cases {cases} --jobs 1 --expect e.toml --json r.json");
+    sandbox.with_bugs("deadlock", &format!("{run} --timeout 2")).exits(code);
+    let report = sandbox.json("r.json");
+    assert!(count(&report, "pass") > 100);
+    assert!(findings(&report).iter().all(|it| text(it, "symptom") == "flaky"), "{report}");
+}
+
 /// With `six` the same cases fail, and the worker goes on.
 #[rstest]
 #[case("abort", "crash", "a count of 6")]

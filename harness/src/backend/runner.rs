@@ -44,8 +44,8 @@ pub trait Runner: Send {
         Ok(())
     }
 
-    /// Exports these programs together, ahead of their requests.
-    fn prepare(&mut self, _format: &str, _programs: &[Vec<u8>]) -> Result<()> {
+    /// Exports these graphs together, ahead of their requests.
+    fn prepare(&mut self, _graphs: &[Vec<u8>]) -> Result<()> {
         Ok(())
     }
 
@@ -102,7 +102,7 @@ pub struct Parts {
 pub enum Export {
     /// It may be part of a batch, and steps that have nothing to do are skipped.
     Batched,
-    /// Only the latter.
+    /// It is exported alone, and those steps are skipped.
     Alone,
     Stock,
     /// As a user would with no partitioner.

@@ -1,4 +1,4 @@
-//! What a backend's name means, and what such a backend can do. Nothing else reads the name.
+//! What a backend's name means, and what such a backend can do.
 
 use std::path::PathBuf;
 use std::time::Duration;

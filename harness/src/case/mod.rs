@@ -220,6 +220,10 @@ impl Case {
         shape.is_empty() && matches!(source, Source::Result) && self.nodes.iter().any(gives)
     }
 
+    pub fn has_state(&self) -> bool {
+        self.tensors.iter().any(|it| matches!(it.source, Source::State(_)))
+    }
+
     /// The elements of all its tensors.
     pub fn elements(&self) -> usize {
         self.tensors.iter().map(|it| element_count(&it.shape)).fold(0, usize::saturating_add)

@@ -7,6 +7,11 @@ use crate::bound::{Numerics, Precision};
 use crate::oracle::judge::judge_under;
 use crate::oracle::{Failing, Manner, Problem, Symptom, Verdict};
 
+/// Beyond these, an error is no longer a matter of the last digits.
+const MOST_DIVISION_ULPS: f64 = 16.0;
+const MOST_FUNCTION_ULPS: f64 = 4096.0;
+const MOST_ABSOLUTE_ERROR: f64 = 1e-3;
+
 /// How many other failures a line is tried on, for a quantized graph.
 const MOST_GRAPHS: usize = 12;
 
@@ -19,20 +24,21 @@ fn liberties(base: Numerics, is_quantized: bool) -> Vec<(String, Numerics)> {
         ("flush_to_zero = true".into(), Numerics { flush_to_zero: true, ..base }),
         ("inexact_sums = true".into(), Numerics { inexact_sums: true, ..base }),
     ];
-    // Beyond these, an error is no longer a matter of the last digits.
-    let powers = |most: u32| (0..=most).map(|exponent| f64::from(1 << exponent));
-    lines.extend(powers(4).map(|it| {
+    let powers = |most: f64| {
+        (0..).map(|exponent| f64::from(1 << exponent)).take_while(move |&it| it <= most)
+    };
+    lines.extend(powers(MOST_DIVISION_ULPS).map(|it| {
         (
             format!("division_ulps = {it}"),
             Numerics { division_ulps: it.max(base.division_ulps), ..base },
         )
     }));
     lines.extend(
-        powers(12)
+        powers(MOST_FUNCTION_ULPS)
             .filter(|&it| it > base.function_ulps)
             .map(|it| (format!("function_ulps = {it}"), Numerics { function_ulps: it, ..base })),
     );
-    lines.extend([1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3].map(|it: f64| {
+    lines.extend([1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, MOST_ABSOLUTE_ERROR].map(|it: f64| {
         let function_absolute_error = it.max(base.function_absolute_error);
         (format!("function_absolute_error = {it:e}"), Numerics { function_absolute_error, ..base })
     }));
@@ -71,10 +77,10 @@ fn loosest(base: Numerics) -> Numerics {
         transformed_convolution: true,
         narrow_sums: true,
         precision: if base.precision == Precision::F32 { Precision::F16 } else { base.precision },
-        division_ulps: base.division_ulps.max(16.0),
+        division_ulps: base.division_ulps.max(MOST_DIVISION_ULPS),
         narrow_64_bits: base.narrow_64_bits || base.onnx_rules,
-        function_ulps: base.function_ulps.max(4096.0),
-        function_absolute_error: base.function_absolute_error.max(1e-3),
+        function_ulps: base.function_ulps.max(MOST_FUNCTION_ULPS),
+        function_absolute_error: base.function_absolute_error.max(MOST_ABSOLUTE_ERROR),
         ..base
     }
 }

@@ -119,7 +119,12 @@ impl Execution {
                     ..Failure::new(Symptom::Overrun, near.unwrap_or(last), detail.clone())
                 }
             }
-            (.., Verdict::Fail(failure)) => failure,
+            (stop, _, Verdict::Fail(failure))
+                if failure.symptom != Symptom::ZeroSign
+                    || !matches!(stop, Some(Stop::Crashed(_) | Stop::Hung(_))) =>
+            {
+                failure
+            }
             (None, ..) if case.expects_error() => {
                 let why =
                     invalidity(Context::STRICT, case).unwrap_or("the fixture expects an error");

@@ -5,8 +5,7 @@ use anyhow::Result;
 use super::Checker;
 use crate::backend::Export;
 use crate::case::{Case, Signature};
-use crate::format::graph;
-use crate::oracle::{Forecast, Problem, Verdict, fixture};
+use crate::oracle::{Forecast, LEFT_OUT, Problem, Verdict, fixture};
 
 /// A case of more elements is exported alone.
 const MOST_BATCHED: usize = 1 << 16;
@@ -34,7 +33,7 @@ impl Checker {
             programs
                 .extend([case].into_iter().chain(&exposed).map(|it| self.graph.write(it).to_vec()));
         }
-        self.runner.prepare(graph::NAME, &programs)
+        self.runner.prepare(&programs)
     }
 
     /// What the backend's own quantizer makes of each case, or why that cannot be judged.
@@ -84,7 +83,7 @@ impl Checker {
             _ => "it cannot be judged with no partitioner, so either part may be at fault",
         };
         let mut failure = failure.clone();
-        failure.detail += &format!("; the delegate left out {outside}; {blame}");
+        failure.detail += &format!("{LEFT_OUT} {outside}; {blame}");
         Ok(Verdict::Fail(failure))
     }
 }

@@ -28,7 +28,7 @@ pub use stored::{Checked, SEVERAL, Stored};
 pub use symptom::{model_failure, verdict_if_stopped};
 
 use crate::backend::{Capabilities, Export, Limits, Runner, Target};
-use crate::case::{Case, Placement, Poison, Source};
+use crate::case::{Case, Placement, Poison};
 use crate::expect::Expectations;
 use crate::format::graph::Graph;
 use crate::format::pte::{Pte, StoredPoison};
@@ -38,6 +38,8 @@ use crate::oracle::{Failure, Forecast, Skip, Symptom, Verdict};
 
 /// Once an operator is known to hang, its cases wait only this share of the timeout.
 const IMPATIENCE: u32 = 20;
+/// This many answers that come only at a second try are put down to the machine.
+const FORGIVEN_STALLS: u32 = 1;
 /// Whole pages of padding, which move a guard page away from an input and leave its alignment as it is.
 const FAR: u32 = 1 << 20;
 
@@ -69,6 +71,8 @@ pub struct Checker {
     working: HashSet<usize>,
     /// The operators that have been seen to hang.
     hanging: HashSet<usize>,
+    /// How often a first try got no answer.
+    stalls: u32,
 }
 
 /// A verdict, and the outputs of each step that finished.
@@ -125,6 +129,7 @@ impl Checker {
             suspects: Vec::new(),
             working: HashSet::new(),
             hanging: HashSet::new(),
+            stalls: 0,
         })
     }
 
@@ -208,8 +213,7 @@ impl Checker {
         if !ran.1.is_empty() {
             self.working.extend(case.nodes.iter().map(|node| node.operator.index));
         }
-        let has_state = || case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
-        if self.poison == StoredPoison::Omitted && is_refusal(&ran) && has_state() {
+        if self.poison == StoredPoison::Omitted && is_refusal(&ran) && case.has_state() {
             let why = "the backend loads no program whose buffers have initial data";
             ran.0 = Verdict::Unsupported(Skip::Declined, why.into());
         }
@@ -288,15 +292,25 @@ impl Checker {
         case.nodes.iter().any(|node| self.hanging.contains(&node.operator.index))
     }
 
-    /// The first time that an operator gives no answer, the machine may only have stalled.
+    /// Counts a try that got no answer, and tells whether the machine may only have stalled.
+    pub fn forgives_stall(&mut self) -> bool {
+        self.stalls = self.stalls.saturating_add(1);
+        self.stalls <= FORGIVEN_STALLS
+    }
+
+    /// A hang is tried again, to tell one that comes and goes.
     fn execute_patiently(&mut self, case: &Case, timeout: Duration) -> Result<Execution> {
         if self.may_hang(case) {
             return self.execute(case, timeout / IMPATIENCE);
         }
         let hangs = |execution: &Execution| matches!(execution.reply.stop, Some(Stop::Hung(_)));
-        let mut execution = self.execute(case, timeout)?;
-        if hangs(&execution) {
-            execution = self.execute(case, timeout)?;
+        let first = self.execute(case, timeout)?;
+        if !hangs(&first) {
+            return Ok(first);
+        }
+        let execution = self.execute(case, timeout)?;
+        if !hangs(&execution) && !self.forgives_stall() {
+            return Ok(first);
         }
         if let (true, [node]) = (hangs(&execution), &case.nodes[..]) {
             self.hanging.insert(node.operator.index);

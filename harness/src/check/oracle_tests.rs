@@ -91,6 +91,42 @@ fn an_adaptive_mean_may_divide_by_its_height_and_then_by_its_width() {
     }
 }
 
+fn floats(shape: &[usize], values: &[f64]) -> Array {
+    Array::new(DType::F32, shape, values.iter().map(|&value| Number::Real(value)))
+}
+
+#[rstest::rstest]
+fn each_copy_of_a_repeated_output_is_judged(
+    #[values(-1.0, 7.0)] first: f64,
+    #[values(-1.0, 7.0)] second: f64,
+) {
+    let text = "opgauge 1\ninput x f32[1] = [1]\ny f32[1] = neg.out(x)\noutput y, y";
+    let answers = [first, second].map(|value| floats(&[1], &[value]));
+    let verdict = verdict_on(&fixture::from_text(text).unwrap(), &answers);
+    assert_eq!(verdict == Verdict::Pass, first == -1.0 && second == -1.0);
+}
+
+/// With padding, the middle of three places meets the input.
+#[rstest::rstest]
+#[case::no_padding(0, [f64::INFINITY, 2.0], true)]
+#[case::nothing_to_multiply(0, [f64::NAN, 2.0], false)]
+#[case::its_own_filter(1, [f64::NAN, 2.0], true)]
+#[case::another_filter(1, [f64::INFINITY, f64::NAN], false)]
+fn an_infinite_weight_spoils_only_its_filter_and_only_with_padding(
+    #[case] padding: usize,
+    #[case] middles: [f64; 2],
+    #[case] is_right: bool,
+) {
+    let len = 1 + 2 * padding;
+    let call = format!("convolution.out(x, w, none, [1], [{padding}], [1], false, [0], 1)");
+    let operands = "input x f32[1,1,1] = [1]\ninput w f32[2,1,1] = [inf, 2]";
+    let text = format!("opgauge 1\n{operands}\ny f32[1,2,{len}] = {call}\noutput y");
+    let mut values = vec![0.0; 2 * len];
+    [values[padding], values[len + padding]] = middles;
+    let verdict = verdict_on(&fixture::from_text(&text).unwrap(), &[floats(&[1, 2, len], &values)]);
+    assert_eq!(verdict == Verdict::Pass, is_right);
+}
+
 #[rstest::rstest]
 #[case("bf16", 9e-41, true)]
 #[case("bf16", 1.18e-38, false)]

@@ -62,10 +62,14 @@ impl Checker {
         }
 
         let (start, mut judging) = (Instant::now(), Duration::ZERO);
-        let (mut waiting, mut exposed, mut damaged_from) = (sent.iter().peekable(), None, None);
+        let (mut waiting, mut exposed, mut damaged_from) = (sent.iter(), None, None);
+        let mut hung = None;
         self.runner.run_all(&requests, &mut |reply: Reply| {
-            let (arrived, hangs) = (Instant::now(), matches!(reply.stop, Some(Stop::Hung(_))));
-            let Some(it) = waiting.next_if(|_| !hangs) else { return false };
+            if matches!(reply.stop, Some(Stop::Hung(_))) {
+                hung = Some(reply);
+                return false;
+            }
+            let (arrived, Some(it)) = (Instant::now(), waiting.next()) else { return false };
             if !reply.executions.is_empty() {
                 self.working.extend(it.case.nodes.iter().map(|node| node.operator.index));
             }
@@ -100,7 +104,13 @@ impl Checker {
                 verdict.take_if(|verdict| !(is_valid && *verdict == Verdict::Pass));
             }
         }
-        verdicts.truncate(waiting.next().map_or(usize::MAX, |it| it.position + 1));
+        if let Some(Sent { position, problem, case, guards, .. }) = waiting.next() {
+            verdicts.truncate(position + 1);
+            if let Some(reply) = hung.filter(|_| !self.forgives_stall()) {
+                let (execution, profile) = (guards.inspect(case, reply), self.expectations.profile);
+                verdicts[*position] = Some(execution.verdict(profile, case, &problem.forecast));
+            }
+        }
         Ok(verdicts)
     }
 

@@ -26,7 +26,7 @@ pub fn run(Arguments { findings, into }: Arguments) -> Result<Status> {
     files::check_folder(&into)?;
     for (stem, text) in fixtures {
         // Another fixture of the same name is somebody's test, and stays.
-        let path = files::write_beside(&into, &stem, "case", &text)?;
+        let path = files::write_fixture(&into, &stem, &text)?;
         print(format_args!("{}\n", path.display()))?;
     }
     Ok(Status::Success)

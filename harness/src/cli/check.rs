@@ -48,8 +48,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     arguments.report.files.check()?;
     let backend = arguments.backend.resolve_with(arguments.expect.as_deref())?;
     let limits = arguments.limits.or_timeout(backend.capabilities.timeout);
-    let mut exporter =
-        arguments.report.exporter(&arguments.backend, &backend, limits, Asking::None)?;
+    let mut exporter = arguments.report.exporter(&backend, limits, Asking::None)?;
     let mut checker = Checker::start(&backend, limits)?;
     let mut excuses = Excuses::start(&backend, &operators, &mut checker)?;
     let mut report = Report::new(&backend, checker.runner.description().version.clone(), 0);

@@ -49,8 +49,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
 
     arguments.report.files.check()?;
     let backend = arguments.backend.resolve_with(arguments.expect.as_deref())?;
-    let mut exporter =
-        arguments.report.exporter(&arguments.backend, &backend, limits, Asking::None)?;
+    let mut exporter = arguments.report.exporter(&backend, limits, Asking::None)?;
     let jobs = arguments.jobs.map_or(cores().min(MOST_DEFAULT_JOBS), usize::from);
     let locate =
         Locate { backend: &backend, model: &model, jobs, limits, progress: progress_bar(1) };

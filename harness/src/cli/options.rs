@@ -8,11 +8,11 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 
 use crate::backend::{Limits, Target, Tools};
-use crate::case::Signature;
 use crate::findings::{Asking, Exporter};
 use crate::format::pte::Model;
 use crate::generate::Suite;
 use crate::report::{Report, html, junit, markdown};
+use crate::run::add_own_operators;
 use crate::support::files;
 
 /// How long a stored program, which may be a whole model, may take unless the user says otherwise.
@@ -131,17 +131,11 @@ impl ReportOptions {
     /// `usual` holds without `--export`.
     pub fn exporter<'a>(
         &self,
-        options: &BackendOptions,
         backend: &'a Target,
         limits: Limits,
         usual: Asking,
     ) -> Result<Exporter<'a>> {
-        Exporter::new(
-            backend,
-            options.tools(),
-            limits,
-            if self.export { Asking::All } else { usual },
-        )
+        Exporter::new(backend, limits, if self.export { Asking::All } else { usual })
     }
 }
 
@@ -187,16 +181,12 @@ pub struct SizeOptions {
 }
 
 impl SuiteOptions {
-    /// By default it has the `further` operators too, and the layers if it is for a delegate.
-    pub fn suite_with(
-        &self,
-        further: &[&'static Signature],
-        is_for_delegate: bool,
-    ) -> Result<Suite> {
+    /// By default it has the backend's own operators too.
+    pub fn suite_for(&self, backend: Option<&Target>) -> Result<Suite> {
         let mut suite = Suite::new(&self.ops, self.seed)?;
         if self.ops.is_empty() {
-            suite.include(further.iter().copied());
-            if is_for_delegate || self.quantize || self.models {
+            backend.inspect(|backend| add_own_operators(&mut suite, backend));
+            if self.quantize || self.models {
                 suite.include_layers();
             }
         }
@@ -210,7 +200,7 @@ impl SuiteOptions {
     }
 
     pub fn suite(&self) -> Result<Suite> {
-        self.suite_with(&[], false)
+        self.suite_for(None)
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::options::{BackendOptions, ReportFiles, seconds};
 use super::{Status, conclude, print};
 use crate::generate::Suite;
+use crate::run::add_own_operators;
 use crate::support::files;
 use crate::support::interrupt::Interrupted;
 use crate::tools::kernel;
@@ -53,9 +54,9 @@ pub fn test(
 ) -> Result<Status> {
     let backend = backend.resolve_with(expect.as_deref())?;
     let mut suite = Suite::new(&ops, seed)?;
-    suite.include(
-        backend.expectations.scope.beyond_default.iter().copied().filter(|_| ops.is_empty()),
-    );
+    if ops.is_empty() {
+        add_own_operators(&mut suite, &backend);
+    }
     let tests = subject::tests(&fixtures, if cases > 0 { &suite.operators } else { &[] })?;
     let subject = Subject { backend, settings: Settings { snapshots: None, cases, seed, timeout } };
     let Some(name) = name else {

@@ -12,9 +12,7 @@ use super::options::{
 };
 use super::{Status, conclude, print, progress_bar};
 use crate::findings::Asking;
-use crate::format::onnx;
 use crate::generate::MOST_CASES;
-use crate::ops::Operators;
 use crate::report::{Kind, Report};
 use crate::run::{Budget, Progress, Run, Shard, fit_mix, update};
 use crate::support::text::note;
@@ -71,11 +69,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     to_update.map(files::check_file).transpose()?;
     let to_read = arguments.expect.as_deref().filter(|path| !arguments.update || path.exists());
     let mut backend = arguments.backend.resolve_with(to_read)?;
-    let mut further = backend.expectations.scope.beyond_default.clone();
-    if backend.capabilities.takes_onnx {
-        further.extend(Operators::table().iter().filter(|it| onnx::has(it)));
-    }
-    let mut suite = arguments.suite.suite_with(&further, backend.capabilities.exports())?;
+    let mut suite = arguments.suite.suite_for(Some(&backend))?;
     if let Some(most) = arguments.size.max_elements {
         Arc::make_mut(&mut backend.expectations).scope.limit_elements(most);
     }
@@ -98,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         .unwrap_or(Budget::Usual);
     let limits = arguments.limits.or_timeout(backend.capabilities.timeout);
     let asking = if arguments.no_export { Asking::None } else { Asking::Worst };
-    let mut exporter = arguments.report.exporter(&arguments.backend, &backend, limits, asking)?;
+    let mut exporter = arguments.report.exporter(&backend, limits, asking)?;
     let jobs = backend.jobs(arguments.jobs.map(usize::from))?;
     fit_mix(&mut suite, &backend, budget, budget.jobs(jobs))?;
     let bar = progress_bar(1);

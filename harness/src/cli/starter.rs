@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{Status, print};
-use crate::generate::Suite;
+use crate::ops::Operators;
 use crate::support::files;
 use crate::tensor::dtype::{self, DType};
 use crate::tools::scaffold::kernel::{self, FIXTURE_FOLDER, SOURCE_FILE};
@@ -29,7 +29,7 @@ fn dtype(name: &str) -> Result<DType, &'static str> {
 }
 
 pub fn run(Arguments { operators, out, dtype }: Arguments) -> Result<Status> {
-    let operators = Suite::chosen(&operators).map_err(anyhow::Error::msg)?;
+    let operators = Operators::chosen(&operators).map_err(anyhow::Error::msg)?;
     files::check_folder(&out)?;
     let made = kernel::files(&operators, dtype)?;
     for (path, text) in made.iter().map(|(name, text)| (out.join(name), text)) {

@@ -1,5 +1,6 @@
 //! What a backend declares of itself: its scope, its numeric profile, and its known failures.
 
+mod fields;
 mod groups;
 mod read;
 pub mod record;

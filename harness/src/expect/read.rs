@@ -1,22 +1,21 @@
 //! Reads an expectation file. Each error starts with the file's name and a line.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
-use toml_edit::{Document, Item, TableLike};
+use anyhow::Result;
+use toml_edit::Document;
 
+use super::fields::{Entry, Field, Source, named, one_of, unknown};
 use super::record::Record;
 use super::{Expectations, Known, MAX_FILE_BYTES, Scope, VERSION, example_key};
 use crate::bound::{Numerics, Precision};
 use crate::case::{Set, Signature};
-use crate::generate::Suite;
 use crate::ops::{Operator, Operators};
 use crate::oracle::traits::TraitSet;
 use crate::oracle::{Symptom, condition, fixture};
 use crate::support::files;
-use crate::support::text::suggestion;
 use crate::tensor::Layout;
 use crate::tensor::dtype::{self, ALL, DTypes};
 
@@ -73,141 +72,13 @@ impl Expectations {
     }
 }
 
-struct Source<'a> {
-    path: &'a Path,
-    /// The offset of each line break.
-    breaks: Vec<usize>,
-}
-
-impl Source<'_> {
-    fn line(&self, span: Option<Range<usize>>) -> usize {
-        1 + self.breaks.partition_point(|&at| at < span.as_ref().map_or(0, |span| span.start))
-    }
-
-    fn error(&self, span: Option<Range<usize>>, why: impl std::fmt::Display) -> anyhow::Error {
-        anyhow!("{}:{}: {why}", self.path.display(), self.line(span))
-    }
-}
-
-/// A key and its value.
-struct Field<'a> {
-    source: &'a Source<'a>,
-    name: &'a str,
-    item: &'a Item,
-    at: Option<Range<usize>>,
-}
-
-/// One table of a list of them.
-struct Entry<'a> {
-    source: &'a Source<'a>,
-    table: &'a dyn TableLike,
-    at: Option<Range<usize>>,
-}
-
-impl<'a> Entry<'a> {
-    fn fields(&self, allowed: &[&'a str]) -> Result<Vec<Field<'a>>> {
-        let fields = self.table.iter().map(|(typed, item)| {
-            let at = self.table.key(typed).and_then(|key| key.span());
-            match allowed.iter().find(|name| **name == typed.replace('-', "_")) {
-                Some(name) => Ok(Field { source: self.source, name, item, at }),
-                None => Err(self.source.error(at, unknown("key", typed, allowed.iter().copied()))),
-            }
-        });
-        fields.collect()
-    }
-}
-
-impl<'a> Field<'a> {
-    fn wants(&self, what: &str) -> anyhow::Error {
-        self.source.error(self.at.clone(), format!("{} must be {what}", self.name))
-    }
-
-    fn fields(&self, allowed: &[&'a str]) -> Result<Vec<Field<'a>>> {
-        let table = self.item.as_table_like().ok_or_else(|| self.wants("a table"))?;
-        Entry { source: self.source, table, at: None }.fields(allowed)
-    }
-
-    /// Those of a table whose keys are the user's own.
-    fn items(&self) -> Result<Vec<Field<'a>>> {
-        let table = self.item.as_table_like().ok_or_else(|| self.wants("a table"))?;
-        let at = |name| table.key(name).and_then(|key| key.span());
-        Ok(table
-            .iter()
-            .map(|(name, item)| Field { source: self.source, name, item, at: at(name) })
-            .collect())
-    }
-
-    fn entries(&self) -> Result<Vec<Entry<'a>>> {
-        let entry = |table: &'a dyn TableLike, at| Entry { source: self.source, table, at };
-        let entries = match self.item.as_array_of_tables() {
-            Some(tables) => Some(tables.iter().map(|table| entry(table, table.span())).collect()),
-            None => self.item.as_array().and_then(|values| {
-                values.iter().map(|it| Some(entry(it.as_inline_table()?, it.span()))).collect()
-            }),
-        };
-        entries.ok_or_else(|| self.wants(&format!("tables, each under [[{}]]", self.name)))
-    }
-
-    fn flag(&self) -> Result<bool> {
-        self.item.as_bool().ok_or_else(|| self.wants("true or false"))
-    }
-
-    fn number(&self, most: f64) -> Result<f64> {
-        let number = self.item.as_float().or(self.item.as_integer().map(|whole| whole as f64));
-        number
-            .filter(|number| (0.0..=most).contains(number))
-            .ok_or_else(|| self.wants(&format!("a number from 0 to {most}")))
-    }
-
-    fn whole(&self, range: RangeInclusive<i64>) -> Result<i64> {
-        let is_whole = |number: &f64| number.fract() == 0.0;
-        let number =
-            self.item.as_integer().or(self.item.as_float().filter(is_whole).map(|it| it as i64));
-        let most = Some(range.end()).filter(|&&most| most < i64::MAX);
-        let end = most.map_or(" up".into(), |most| format!(" to {most}"));
-        number
-            .filter(|number| range.contains(number))
-            .ok_or_else(|| self.wants(&format!("a whole number from {}{end}", range.start())))
-    }
-
-    fn text<T>(&self, read: impl Fn(&str) -> Result<T, String>) -> Result<T> {
-        let text = self.item.as_str().ok_or_else(|| self.wants("text in quotes"))?;
-        read(text.trim()).map_err(|why| self.source.error(self.at.clone(), why))
-    }
-
-    /// One text stands for a list of one.
-    fn list<T>(&self, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>> {
-        let Some(values) = self.item.as_array() else { return Ok(vec![self.text(read)?]) };
-        let items = values.iter().map(|value| {
-            let text = value.as_str().ok_or_else(|| self.wants("a list of texts in quotes"))?;
-            read(text.trim()).map_err(|why| self.source.error(value.span(), why))
-        });
-        items.collect()
-    }
-}
-
-fn unknown<'a>(what: &str, typed: &str, names: impl Iterator<Item = &'a str> + Clone) -> String {
-    match suggestion(typed, names.clone()) {
-        hint if hint.is_empty() => {
-            format!("unknown {what} {typed:?}; expected {}", names.collect::<Vec<_>>().join(", "))
-        }
-        hint => format!("unknown {what} {typed:?}{hint}"),
-    }
-}
-
-fn one_of<T: Copy>(what: &str, typed: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let plain = typed.to_ascii_lowercase().replace(['-', ' '], "_");
-    let found = choices.iter().find(|(name, _)| *name == plain).map(|(_, choice)| *choice);
-    found.ok_or_else(|| unknown(what, typed, choices.iter().map(|(name, _)| *name)))
-}
-
 fn dtype(name: &str) -> Result<dtype::DType, String> {
     dtype::parse(name).ok_or_else(|| unknown("dtype", name, ALL.iter().map(|it| it.name())))
 }
 
 fn scope(table: &Field) -> Result<Scope> {
     let (mut scope, mut excepted, mut spelt) = (Scope::default(), Vec::new(), Vec::new());
-    let operators = |field: &Field| field.list(Suite::matching).map(|lists| lists.concat());
+    let operators = |field: &Field| field.list(Operators::matching).map(|lists| lists.concat());
     let keys = [
         "operators",
         "except",
@@ -225,7 +96,7 @@ fn scope(table: &Field) -> Result<Scope> {
                 operators(&field)?.iter().for_each(|operator| chosen[operator.index] = true);
                 let spelt_out = |glob: &str| match glob.contains(['*', '?', '[']) {
                     true => Ok(Vec::new()),
-                    false => Suite::matching(glob),
+                    false => Operators::matching(glob),
                 };
                 spelt = field.list(spelt_out)?.concat();
             }
@@ -235,7 +106,7 @@ fn scope(table: &Field) -> Result<Scope> {
                 let layout = |name: &str| one_of("layout", name, &Layout::NAMED);
                 scope.layouts = Some(field.list(layout)?);
             }
-            "max_rank" => scope.max_rank = Some(field.number(255.0)? as usize),
+            "max_rank" => scope.max_rank = Some(field.whole(0..=255)? as usize),
             "max_elements" => scope.max_elements = Some(field.whole(1..=i64::MAX)? as usize),
             "padding" => scope.padding = Some(field.whole(0..=MOST_PADDING)? as u32),
             _ => {
@@ -315,7 +186,8 @@ fn profile(table: &Field, mut profile: Numerics) -> Result<Numerics> {
             "bf16_scales" => profile.bf16_scales = field.flag()?,
             "narrow_64_bits" => profile.narrow_64_bits = field.flag()?,
             "onnx_rules" => profile.onnx_rules = field.flag()?,
-            _ => profile.finite_only = field.flag()?,
+            "finite_only" => profile.finite_only = field.flag()?,
+            other => unreachable!("{other} is listed and not read"),
         }
     }
     Ok(profile)
@@ -404,10 +276,6 @@ fn attach(examples: &[Field], all: &mut [Known]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn named<'a, 'b>(fields: &'b [Field<'a>], name: &str) -> Option<&'b Field<'a>> {
-    fields.iter().find(|field| field.name == name)
 }
 
 fn operator(name: &str) -> Result<&'static Signature, String> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::enlarge::enlarged;
 use super::{Finding, Harm, group};
-use crate::backend::{Limits, Local, Spec, Target, Tools};
+use crate::backend::{Limits, Local, Spec, Target};
 use crate::case::{Arg, Case, Export, Set};
 use crate::check::Checker;
 use crate::format::graph::Graph;
@@ -122,7 +122,6 @@ pub enum Asking {
 /// ExecuTorch's real exporter. It starts when it is first needed.
 pub struct Exporter<'a> {
     backend: &'a Target,
-    tools: Tools,
     limits: Limits,
     asking: Asking,
     checker: Option<Checker>,
@@ -132,11 +131,11 @@ pub struct Exporter<'a> {
 
 impl<'a> Exporter<'a> {
     /// Fails if all findings are to be asked about, and cannot be.
-    pub fn new(backend: &'a Target, tools: Tools, limits: Limits, asking: Asking) -> Result<Self> {
+    pub fn new(backend: &'a Target, limits: Limits, asking: Asking) -> Result<Self> {
         let must_compare = asking == Asking::All
             && !(backend.capabilities.has_exporter || backend.capabilities.takes_onnx);
-        let comparer = must_compare.then(|| tools.start_export_check()).transpose()?;
-        Ok(Self { backend, tools, limits, asking, checker: None, comparer })
+        let comparer = must_compare.then(|| backend.tools.start_export_check()).transpose()?;
+        Ok(Self { backend, limits, asking, checker: None, comparer })
     }
 
     /// For each of the findings.
@@ -203,7 +202,7 @@ impl<'a> Exporter<'a> {
             return Ok(Reach::by_rule(self.backend, &failing.case));
         }
         if !runs && self.comparer.is_none() {
-            self.comparer = Some(self.tools.start_export_check()?);
+            self.comparer = Some(self.backend.tools.start_export_check()?);
         }
         let checker = match &mut self.checker {
             Some(checker) => checker,
@@ -321,7 +320,7 @@ mod tests {
     #[test]
     #[ignore = "needs ExecuTorch; ci/peers runs it"]
     fn the_rules_say_what_the_exporter_does() {
-        let mut comparer = Tools::from_environment().start_export_check().unwrap();
+        let mut comparer = crate::backend::Tools::from_environment().start_export_check().unwrap();
         let suite = Suite::new(&[], 1).unwrap();
         let cases = suite.small_indices().take(642).map(|index| suite.first_call(index).case);
         let answers =

@@ -11,7 +11,7 @@ use crate::case::{Kind, Signature};
 use crate::ops::{Operator, Operators};
 use crate::oracle::condition::{Alternative, Condition};
 use crate::oracle::traits::*;
-use crate::oracle::{Manner, Symptom, gist};
+use crate::oracle::{LEFT_OUT, Manner, Symptom, gist};
 use crate::tensor::dtype::{DType, DTypes};
 
 /// A fault that needs one of these lies in the handling of programs, whichever operator shows it.
@@ -139,7 +139,7 @@ impl<'a> Sketch<'a> {
     /// What the backend said, or why the call is invalid. A bare signal or error code is no reason.
     pub(super) fn reason(&self) -> Option<&'a str> {
         let is_said = self.is_invalid || matches!(self.symptom, Symptom::Refused | Symptom::Crash);
-        let said = self.detail.split("; the delegate left out").next().filter(|_| is_said)?;
+        let said = self.detail.split(LEFT_OUT).next().filter(|_| is_said)?;
         Some(said.split_once(": ")?.1)
     }
 

@@ -206,7 +206,7 @@ impl<'a> KnownFailures<'a> {
         Ok(Screened::Known(failing))
     }
 
-    /// Counts a case that passed. It is `sampled` if the generators' shares hold for it.
+    /// Counts a case that passed. `is_sampled` says that the generators' shares hold for it.
     pub fn count_pass(&self, case: &Case, is_sampled: bool) {
         let (mut traits, call) = (None, case.first_call());
         for tracked in self.of(case.nodes[call].operator) {

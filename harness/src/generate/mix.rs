@@ -46,7 +46,7 @@ pub enum Quantizer {
 /// By default every case is plain.
 #[derive(Clone, Debug, Default)]
 pub struct Mix {
-    pub is_for_delegate: bool,
+    pub rewrites_graphs: bool,
     /// ONNX has no layouts, and its runtimes rewrite whole formulas.
     pub is_for_onnx: bool,
     pub quantizer: Option<Quantizer>,
@@ -79,7 +79,7 @@ const FOR_ONNX: [(usize, Variant); 5] = [
 
 impl Mix {
     pub fn is_plain(&self) -> bool {
-        !(self.is_for_delegate || self.is_for_onnx || self.has_only_graphs())
+        !(self.rewrites_graphs || self.is_for_onnx || self.has_only_graphs())
             && self.exported == 0.0
     }
 
@@ -102,7 +102,7 @@ impl Mix {
             (true, false) => rng.pick(&[Quantized, QuantizedModel]),
             (false, true) if self.exported > 0.0 => Exported,
             (false, true) => rng.pick(&[Model, QuantizedModel]),
-            _ if self.is_for_delegate => rng.weighted(&FOR_DELEGATES),
+            _ if self.rewrites_graphs => rng.weighted(&FOR_DELEGATES),
             _ if self.is_for_onnx => rng.weighted(&FOR_ONNX),
             _ if rng.unit() < self.exported && is_graph() => Exported,
             _ => Plain,

@@ -17,7 +17,6 @@ use crate::case::{Case, Role, Set, Signature};
 use crate::ops::{Operator, Operators, Scale};
 use crate::oracle::Problem;
 use crate::support::rng::Rng;
-use crate::support::text::suggestion;
 
 /// A digest of `snapshots/generators.snap`. What was recorded of other generators' cases does not apply.
 pub const GENERATORS: u64 = 8891001891332299082;
@@ -92,7 +91,7 @@ pub struct Suite {
 
 impl Suite {
     pub fn new(globs: &[String], seed: u64) -> Result<Self> {
-        let operators = Self::chosen(globs).map_err(|why| anyhow!("--ops: {why}"))?;
+        let operators = Operators::chosen(globs).map_err(|why| anyhow!("--ops: {why}"))?;
         Ok(Self { operators, seed, mix: Mix::default() })
     }
 
@@ -146,48 +145,6 @@ impl Suite {
         let mut all = self.clone();
         all.include(stages);
         all.operators
-    }
-
-    /// The operators that match one of the globs; the standard ones if there are none.
-    pub fn chosen(globs: &[String]) -> Result<Vec<&'static Signature>, String> {
-        let mut operators: Vec<_> = Operators::table()
-            .iter()
-            .filter(|it| globs.is_empty() && matches!(it.set, Set::Portable | Set::Defined))
-            .collect();
-        for glob in globs.iter().map(|glob| glob.trim()).filter(|glob| !glob.is_empty()) {
-            operators.extend(Self::matching(glob)?);
-        }
-        operators.sort_by_key(|operator| operator.index);
-        operators.dedup();
-        if operators.is_empty() { Err("it names no operator".into()) } else { Ok(operators) }
-    }
-
-    /// The operators of a set, or those whose names, with or without namespace or overload, match a glob.
-    ///
-    /// Primitives have names like the tensor operators', so only `primitives`, their namespace or a whole name chooses them.
-    pub fn matching(glob: &str) -> Result<Vec<&'static Signature>, String> {
-        let pattern =
-            glob::Pattern::new(glob).map_err(|error| format!("{glob:?} is not a glob: {error}"))?;
-        let without_overload = |name: &'static str| name.split('.').next().unwrap_or(name);
-        let matches = |operator: &&Signature| {
-            let names = [operator.name, operator.short_name];
-            if let Some(set) = Set::named(glob) {
-                return operator.set == set;
-            }
-            if operator.is_primitive() {
-                return names.contains(&glob)
-                    || (glob.starts_with("executorch_prim::") && pattern.matches(operator.name));
-            }
-            names.into_iter().any(|name| pattern.matches(name) || glob == without_overload(name))
-        };
-        let operators: Vec<_> = Operators::table().iter().filter(matches).collect();
-        if operators.is_empty() {
-            let names = Operators::table().iter().map(|it| it.short_name);
-            let names = names.flat_map(|name| [name, without_overload(name)]);
-            let hint = suggestion(glob.trim_start_matches("aten::"), names);
-            return Err(format!("no operator matches {glob:?}{hint} (`opgauge ops` lists them)"));
-        }
-        Ok(operators)
     }
 
     /// The operator that a case starts from, and which of its cases this is.

@@ -95,7 +95,7 @@ fn every_operator_meets_every_dtype_and_kind_of_input() {
 #[test]
 fn a_case_made_into_layers_keeps_its_calls_and_its_answers() {
     let (plain, mut suite, mut with_weights) = (suite(1), suite(1), 0);
-    suite.mix.is_for_delegate = true;
+    suite.mix.rewrites_graphs = true;
     for index in
         suite.small_indices().filter(|&it| suite.variant(it) == Variant::Layer).take(10_000)
     {
@@ -179,7 +179,7 @@ fn quantized_and_exported_models_have_each_of_their_traits() {
 
 #[test]
 fn a_model_hides_its_results_and_has_only_the_chosen_operators() {
-    let chosen = Suite::chosen(&["convolution".into(), "relu".into(), "cat".into()]).unwrap();
+    let chosen = Operators::chosen(&["convolution".into(), "relu".into(), "cat".into()]).unwrap();
     let mut hidden = 0;
     for Problem { case, .. } in models(|suite| suite.operators = chosen.clone(), 200) {
         assert!(case.nodes.iter().all(|node| chosen.contains(&node.operator)));
@@ -213,7 +213,7 @@ fn each_smaller_graph_of_a_quantized_model_keeps_its_stages_together() {
 #[test]
 fn a_delegates_plain_cases_do_not_depend_on_its_quantizer() {
     let [mut with, mut without] = [suite(1), suite(1)];
-    (with.mix.is_for_delegate, without.mix.is_for_delegate) = (true, true);
+    (with.mix.rewrites_graphs, without.mix.rewrites_graphs) = (true, true);
     with.mix.quantizer = Some(Quantizer::Backends);
     let stable =
         |suite: &Suite| (0..4000).filter(|&index| suite.is_stable(index)).collect::<Vec<_>>();

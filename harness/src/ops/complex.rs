@@ -3,7 +3,6 @@
 //! Libraries differ on infinities, and on steps that overflow or underflow, so those may give anything.
 
 use super::call::{Answer, Call, Rejection, broadcast_shape, fits, same_dtype};
-use super::resample::finite_point;
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::Elements;
@@ -31,7 +30,7 @@ fn zip(c: &Call, element: impl Fn(Arith, Parts, Parts) -> Option<[Bound; 2]>) ->
     for_each_index(&shape, |index| {
         let parts = |x: &Accepted| {
             let start = 2 * x.broadcast_position(index);
-            Some([finite_point(x.data.get(start))?, finite_point(x.data.get(start + 1))?])
+            Some([x.data.get(start).finite_point()?, x.data.get(start + 1).finite_point()?])
         };
         let result = parts(a).zip(parts(b)).and_then(|(a, b)| element(m, a, b));
         data.extend(result.map_or([Cell::Any; 2], |parts| parts.map(Cell::from)));
@@ -46,9 +45,10 @@ pub fn add(c: &Call, sign: f64) -> Answer {
     if !is_number || !fits(Number::Real(alpha), part_dtype(c.tensor(0).dtype)) {
         return Err(Rejection::Undefined("alpha does not suit the dtype"));
     }
+    let scale = c.arith(c.tensor(0).dtype).constant(alpha);
     zip(c, |m, a, b| {
-        let sum = |part: usize| m.add(a[part].into(), m.mul(b[part].into(), m.constant(alpha)));
-        (alpha.abs() * length(b) < m.working.max() / 2.0).then(|| [0, 1].map(sum))
+        let sum = |part: usize| m.add(a[part].into(), m.mul(b[part].into(), scale));
+        (alpha.abs() * length(b) < m.working.max() / 2.0).then(|| [sum(0), sum(1)])
     })
 }
 

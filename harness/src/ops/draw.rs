@@ -1,143 +1,18 @@
 //! What a generator draws its operands and arguments from.
-//!
-//! The kinds of input that trigger bugs are chosen here, once for each case, so they reach every operator.
 
 use std::ops::{Deref, DerefMut, RangeInclusive};
 
-use super::fill::{CLASSES, Fill, SHARP_CLASSES};
-use super::scale::{self, Scale};
+use super::fill::Fill;
+use super::scale::{self};
+use super::style::{Layout, Sizes, Style};
 use crate::case::{Arg, Case, Declared, Source, TensorId};
 use crate::support::rng::Rng;
 use crate::tensor::dtype::{DType, DTypes, REAL, int_range, is_integral};
 use crate::tensor::float::Format;
-use crate::tensor::{
-    Class, Elements, Few, Number, Order, Shape, channels_last, element_count, row_major,
-};
+use crate::tensor::{Class, Elements, Few, Number, Shape, element_count};
 
 pub const ANY_RANK: RangeInclusive<usize> = 0..=6;
 pub const SOME_RANK: RangeInclusive<usize> = 1..=6;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Layout {
-    RowMajor,
-    /// Wherever the rank allows. A refusal of mixed orders can hide a wrong result in this one.
-    ChannelsLast,
-    /// Channels-last or not, tensor by tensor.
-    Mixed,
-    /// One permutation for each rank, the same throughout.
-    Permuted(u64),
-    /// Any permutation, tensor by tensor.
-    Scrambled,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Sizes {
-    Ordinary,
-    /// Many dimensions of size 1.
-    Ones,
-    Empty,
-    /// One length next to a vector width.
-    Vector,
-    /// One length in the hundreds, for accumulation and for blocked loops.
-    Long,
-    /// Every length up to a dozen, for windows and tiles.
-    Roomy,
-    /// With the scale of the first operand.
-    Large(Scale),
-}
-
-/// The kinds of input that one case is made of.
-#[derive(Clone, Copy, Debug)]
-pub struct Style {
-    layout: Layout,
-    sizes: Sizes,
-    /// That of the whole case.
-    scale: Scale,
-    pub class: Class,
-    /// Operands and scalars of other dtypes than the first operand.
-    mixed_dtypes: bool,
-    /// Some operands are weights in the program.
-    constants: bool,
-    /// Arguments off the usual path: negative, large, at the edge of a range.
-    pub odd: bool,
-}
-
-impl Style {
-    pub fn any(rng: &mut Rng, scale: Scale) -> Self {
-        if scale > Scale::Small && rng.percent(50) {
-            let odd = rng.percent(15);
-            return Self { odd, ..Self::plain(rng, scale) }.with_any_class(rng);
-        }
-        let permuted = Layout::Permuted(rng.next());
-        // Transposed matrices are as usual in models as channels-last images.
-        let (usual, unusual) = if scale == Scale::Small { (64, 4) } else { (30, 9) };
-        let layouts = [
-            (usual, Layout::RowMajor),
-            (16, Layout::ChannelsLast),
-            (12, Layout::Mixed),
-            (unusual, permuted),
-            (unusual, Layout::Scrambled),
-        ];
-        let sizes = [
-            (50, Sizes::Ordinary),
-            (16, Sizes::Ones),
-            (6, Sizes::Empty),
-            (12, Sizes::Vector),
-            (8, Sizes::Long),
-            (10, Sizes::Roomy),
-        ];
-        Self {
-            layout: rng.weighted(&layouts),
-            sizes: if scale == Scale::Small { rng.weighted(&sizes) } else { Sizes::Large(scale) },
-            scale,
-            class: Class::Normal,
-            mixed_dtypes: rng.percent(25),
-            constants: rng.percent(15),
-            odd: rng.percent(30),
-        }
-        .with_any_class(rng)
-    }
-
-    /// Ordinary inputs, for cases whose point is something else: a size, a graph, or an invalid call.
-    pub fn plain(rng: &mut Rng, scale: Scale) -> Self {
-        let class =
-            rng.pick(&[Class::Distinct, Class::Exact, Class::Normal, Class::Unit, Class::Positive]);
-        Self {
-            layout: Layout::RowMajor,
-            sizes: if scale == Scale::Small { Sizes::Ordinary } else { Sizes::Large(scale) },
-            scale,
-            class,
-            mixed_dtypes: false,
-            constants: rng.flag(),
-            odd: false,
-        }
-    }
-
-    pub fn with_any_class(self, rng: &mut Rng) -> Self {
-        Self { class: rng.weighted(if self.is_large() { SHARP_CLASSES } else { CLASSES }), ..self }
-    }
-
-    pub fn scale(&self) -> Scale {
-        self.scale
-    }
-
-    pub fn is_large(&self) -> bool {
-        matches!(self.sizes, Sizes::Large(_))
-    }
-
-    /// The dimension order of one tensor.
-    pub fn order(&self, rng: &mut Rng, rank: usize) -> Order {
-        let mut order = row_major(rank);
-        match self.layout {
-            Layout::RowMajor => {}
-            Layout::Mixed if rng.flag() => {}
-            Layout::ChannelsLast | Layout::Mixed => return channels_last(rank).unwrap_or(order),
-            Layout::Permuted(seed) => Rng::new(seed, "", rank as u64).shuffle(&mut order),
-            Layout::Scrambled => rng.shuffle(&mut order),
-        }
-        order
-    }
-}
 
 /// A tensor that a generator has drawn.
 #[derive(Clone, Debug)]
@@ -547,52 +422,4 @@ fn rival(class: Class) -> Option<Class> {
         Class::Needle => Some(Class::Rectified),
         _ => None,
     }
-}
-
-impl From<&Operand> for Arg {
-    fn from(operand: &Operand) -> Self {
-        Self::Tensor(operand.id)
-    }
-}
-
-impl From<Operand> for Arg {
-    fn from(operand: Operand) -> Self {
-        Self::Tensor(operand.id)
-    }
-}
-
-impl From<Vec<Operand>> for Arg {
-    fn from(operands: Vec<Operand>) -> Self {
-        Self::Tensors(operands.iter().map(|operand| Some(operand.id)).collect())
-    }
-}
-
-impl<T: Into<Arg>> From<Option<T>> for Arg {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::None, Into::into)
-    }
-}
-
-macro_rules! conversions {
-    ($($from:ty: $convert:expr;)*) => {
-        $(impl From<$from> for Arg {
-            fn from(value: $from) -> Self {
-                let convert: fn($from) -> Self = $convert;
-                convert(value)
-            }
-        })*
-    };
-}
-
-conversions! {
-    bool: Arg::Bool;
-    i64: |value| Arg::Number(Number::Int(value));
-    i32: |value| i64::from(value).into();
-    usize: |value| (value as i64).into();
-    DType: |dtype| (dtype as i64).into();
-    f64: |value| Arg::Number(Number::Real(value));
-    &'static str: |text| Arg::Text(text.into());
-    Vec<i64>: Arg::Ints;
-    Vec<f64>: Arg::Floats;
-    Shape: |sizes| Arg::Ints(sizes.iter().map(|&size| size as i64).collect());
 }

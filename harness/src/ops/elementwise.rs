@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::call::{Answer, Call, Checked, broadcast_shape};
-use crate::bound::{Accepted, Cell, Cells};
+use crate::bound::{Accepted, Bound, Cell, Cells};
 use crate::case::{Arg, TensorId};
 use crate::tensor::dtype::{DType, is_integral};
 use crate::tensor::{Array, Elements, Number, Packed, Shape, element_count, for_each_offset};
@@ -112,9 +112,10 @@ impl<'a> Call<'a> {
         let strides = operands.map(|operand| operand.broadcast_strides(shape.len()));
         let mut data = Vec::with_capacity(element_count(&shape));
         let strides = strides.each_ref().map(|it| &it[..]);
-        // Given floats get a loop of their own, which need not ask each for its dtype.
+        // Given floats get a loop of their own, in which the compiler sees that both ends of a range are one.
         let singles = operands.map(|operand| operand.data.singles().unwrap_or_default());
-        if singles.iter().all(|values| !values.is_empty()) {
+        let is_nan = |any, &bytes| any | f32::from_le_bytes(bytes).is_nan();
+        if singles.iter().all(|values| !values.is_empty() && !values.iter().fold(false, is_nan)) {
             for_each_offset(
                 &shape,
                 strides,
@@ -123,7 +124,7 @@ impl<'a> Call<'a> {
                     let mut cells = [Cell::Any; N];
                     for at in 0..N {
                         let value = f64::from(f32::from_le_bytes(singles[at][offsets[at]]));
-                        cells[at] = Cell::Real(value.into());
+                        cells[at] = Cell::Real(Bound::range(value, value));
                     }
                     data.push(element(cells));
                 },

@@ -5,7 +5,6 @@ use std::f64::consts::TAU;
 use super::call::{Answer, Call, Checked, defined, size};
 use super::draw::{Draw, SOME_RANK};
 use super::lanes::Lanes;
-use super::resample::finite_point;
 use super::unary::one;
 use super::{Entry, args, op};
 use crate::bound::{Bound, Cell};
@@ -84,7 +83,7 @@ fn transform(c: &Call) -> Answer {
                 turn += at * frequency[dim] * (count / x.shape[dim]);
             }
             let (sin, cos) = turns[turn % count];
-            total = total.zip(finite_point(x.at(&source))).map(|([re, im, size], value)| {
+            total = total.zip(x.at(&source).finite_point()).map(|([re, im, size], value)| {
                 [re + value * cos, im + value * sin, size + value.abs()]
             });
         });
@@ -130,7 +129,7 @@ fn inverse(c: &Call) -> Answer {
                 turn += at * time[dim] * (count / shape[dim]);
             }
             let (at, (sin, cos)) = (2 * flatten(&source, &x.shape), turns[turn % count]);
-            let [re, im] = [at, at + 1].map(|at| finite_point(x.data.get(at)).unwrap_or(f64::NAN));
+            let [re, im] = [at, at + 1].map(|at| x.data.get(at).finite_point().unwrap_or(f64::NAN));
             let times = if (2 * source[last]).is_multiple_of(len) { 1.0 } else { 2.0 };
             (sum, size) =
                 (sum + times * (re * cos - im * sin), size + times * (re.abs() + im.abs()));

@@ -3,7 +3,7 @@
 use super::call::{Answer, Call, defined, same_dtype, valid};
 use super::draw::Draw;
 use super::fill::Fill;
-use super::resample::{Taps, blend, cubic, finite_point};
+use super::resample::{Taps, blend, cubic};
 use super::{Entry, args, op};
 use crate::bound::{Arith, Bound, Cell};
 use crate::case::Arg;
@@ -108,7 +108,8 @@ fn sample(c: &Call) -> Answer {
     );
     let result = c.tabulate(x.dtype, &shape, |index| {
         let coordinate = |part| {
-            finite_point(grid.at(&[index[0], index[2], index[3], part]))
+            grid.at(&[index[0], index[2], index[3], part])
+                .finite_point()
                 .filter(|value| value.abs() < 1e3)
         };
         let Some((y, x_coordinate)) = coordinate(1).zip(coordinate(0)) else { return Cell::Any };

@@ -1,18 +1,16 @@
-//! Matrix products and distances between rows.
+//! Matrix products.
 
-use super::products::{Dot, Factor, Lines, for_each_dot};
-use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
-use super::call::{
-    Answer, Call, Checked, broadcast_shape, broadcasts_to, defined, same_dtype, valid,
-};
+use super::call::{Answer, Call, Checked, broadcasts_to, defined, same_dtype, valid};
+use super::distance::{cdist, draw_cdist, draw_pdist, pdist};
 use super::draw::{Draw, Operand};
+use super::products::{Dot, Factor, Lines, for_each_dot};
 use super::{Entry, args, op};
 use crate::bound::{Accepted, Arith, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, NUMBERS, WIDE_FLOATS};
-use crate::tensor::{Array, Elements, Number, Positions, Shape, element_count};
+use crate::tensor::{Array, Elements, Number, Shape, element_count};
 
 pub const OPERATORS: &[Entry] = &[
     op("mm.out", NUMBERS, |g| factors(g, 2).map(Arg::from).into(), |c| product(c, 2)),
@@ -20,12 +18,7 @@ pub const OPERATORS: &[Entry] = &[
     op("addmm.out", NUMBERS, draw_addmm, addmm),
     op("linear.out", FLOATS, draw_linear, linear),
     op("_cdist_forward.out", WIDE_FLOATS, draw_cdist, cdist),
-    op(
-        "_pdist_forward.out",
-        WIDE_FLOATS,
-        |g| args![g.subject_with(2..=2, few_rows), norm(g)],
-        pdist,
-    ),
+    op("_pdist_forward.out", WIDE_FLOATS, draw_pdist, pdist),
 ];
 
 /// The left factor, and the columns of the product. In a large case either factor, or the product, is the largest.
@@ -68,23 +61,6 @@ fn draw_linear(g: &mut Draw) -> Vec<Arg> {
         g.tensor(x.dtype, &[features, x.size(-1)]),
         g.maybe(60, |g| g.tensor(x.dtype, &[features]))
     ]
-}
-
-fn norm(g: &mut Draw) -> f64 {
-    g.pick(&[2.0, 2.0, 1.0, 0.0, f64::INFINITY, 3.0, 1.5, 0.5])
-}
-
-/// The result grows with the square of the rows.
-fn few_rows(g: &mut Draw, shape: &mut Shape) {
-    let rows = shape.len() - 2;
-    shape[rows] = shape[rows].min(g.limit(33, 300));
-}
-
-fn draw_cdist(g: &mut Draw) -> Vec<Arg> {
-    let a = g.subject_with(2..=4, few_rows);
-    let mut shape = g.partner_shape(&a.shape[..a.rank() - 2]);
-    shape.extend([g.extent(), a.size(-1)]);
-    args![&a, g.tensor(a.dtype, &shape), norm(g), g.maybe(50, |g| g.int(0..=2))]
 }
 
 /// The shape of the product of two matrices or batches of them.
@@ -266,85 +242,4 @@ fn addmm(c: &Call) -> Answer {
             }
         }
     })
-}
-
-fn distance(m: Arith, a: &[Cell], b: &[Cell], p: f64) -> Bound {
-    let gaps = a.iter().zip(b).map(|(a, b)| m.sub(a.real(), b.real()).abs());
-    match p {
-        // PyTorch's ways of counting and of taking a maximum differ in what they make of NaN.
-        0.0 | f64::INFINITY if gaps.clone().any(|gap| gap.nan) => Bound::ANY,
-        0.0 => m.sum().of(gaps.map(|gap| gap.map(|end| f64::from(end != 0.0)))),
-        f64::INFINITY => gaps.fold(Bound::ZERO, Bound::max),
-        1.0 => m.sum().of(gaps),
-        _ => {
-            let total = m.sum().of(gaps.map(|gap| m.pow(gap, m.constant(p))));
-            m.pow(
-                total.within(0.0, f64::INFINITY).or_nan(total.nan),
-                m.div(Bound::ONE, m.constant(p)),
-            )
-        }
-    }
-}
-
-/// The Euclidean distance from `|a|^2 - 2ab + |b|^2`, which cancels where the rows are close.
-fn distance_by_product(m: Arith, a: &[Cell], b: &[Cell]) -> Bound {
-    let mut sum = m.sum();
-    for (a, b) in a.iter().zip(b).map(|(a, b)| (a.real(), b.real())) {
-        [(a, a), (b, b), (m.mul(a, (-2.0).into()), b)]
-            .into_iter()
-            .for_each(|(x, y)| sum.add_product(x, y));
-    }
-    m.sqrt(sum.total().max(Bound::ZERO))
-}
-
-/// What a term of a distance costs.
-const GAP: usize = 256;
-
-fn row(x: &Accepted, number: usize) -> Cow<'_, [Cell]> {
-    let len = x.shape[x.rank() - 1];
-    x.data.slice(number * len..(number + 1) * len)
-}
-
-fn cdist(c: &Call) -> Answer {
-    let (a, b, p, mode) =
-        (c.tensor(0), c.tensor(1), c.float(2), c.optional(3, Call::int).unwrap_or(0));
-    same_dtype(a.dtype, [b])?;
-    defined(p >= 0.0 && (0..=2).contains(&mode), "p is negative, or the mode is unknown")?;
-    valid(
-        a.rank() >= 2 && b.rank() >= 2 && a.shape.last() == b.shape.last(),
-        "the rows differ in length",
-    )?;
-    // Each row's number, in a tensor that broadcasts as the rows do.
-    let numbers = |x: &Accepted, tail: [usize; 2]| {
-        let shape: Shape = x.shape[..x.rank() - 2].iter().copied().chain(tail).collect();
-        Array { dtype: DType::I64, data: Positions((0..shape.iter().product()).collect()), shape }
-    };
-    let (a_rows, b_rows) = (a.shape[a.rank() - 2], b.shape[b.rank() - 2]);
-    let (from, to) = (numbers(a, [a_rows, 1]), numbers(b, [1, b_rows]));
-    let (m, uses_product) =
-        (c.arith(a.dtype), p == 2.0 && (mode == 1 || (mode == 0 && a_rows.max(b_rows) > 25)));
-    let shape = broadcast_shape(&from.shape, &to.shape)?;
-    c.spend(element_count(&shape), GAP * a.shape[a.rank() - 1])?;
-    let result = c.tabulate(a.dtype, &shape, |index| {
-        let (a, b) = (&row(a, from.broadcast_at(index)), &row(b, to.broadcast_at(index)));
-        distance(m, a, b, p)
-            .hull(if uses_product { distance_by_product(m, a, b) } else { Bound::NOTHING })
-            .into()
-    });
-    Ok(vec![result?])
-}
-
-fn pdist(c: &Call) -> Answer {
-    let (x, p) = (c.tensor(0), c.float(1));
-    defined(x.rank() == 2 && p >= 0.0, "the input is not a matrix, or p is negative")?;
-    defined(c.is_contiguous(0), "PyTorch takes only contiguous input")?;
-    let rows = x.shape[0];
-    c.spend(rows * x.len() / 2, GAP)?;
-    let mut pairs =
-        (0..rows).flat_map(|first| (first + 1..rows).map(move |second| (first, second)));
-    let result = c.tabulate(x.dtype, &[rows * rows.saturating_sub(1) / 2], |_| {
-        let (first, second) = pairs.next().expect("there is a pair for each element");
-        distance(c.arith(x.dtype), &row(x, first), &row(x, second), p).into()
-    });
-    Ok(vec![result?])
 }

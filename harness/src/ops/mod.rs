@@ -2,14 +2,18 @@
 //!
 //! Nothing here shares code with the kernels, so a mistake in one shows against the other.
 
+mod arguments;
 mod call;
 mod complex;
+mod distance;
 mod draw;
 mod elementwise;
 mod fill;
+mod globs;
 mod lanes;
 mod products;
 mod scale;
+mod style;
 mod table;
 
 mod attention;
@@ -36,11 +40,13 @@ mod softmax;
 mod unary;
 mod view;
 
+pub(crate) use arguments::args;
 pub use call::{Answer, Call, Context, Notes, Rejection, broadcast_shape};
-pub use draw::{Draw, Operand, Style};
+pub use draw::{Draw, Operand};
 pub use elementwise::{common_dtype, promote};
 pub use fill::{CLASSES, EDGES, Fill};
 pub use scale::Scale;
+pub use style::Style;
 pub use table::{Further, Operator, Operators};
 
 use crate::case::Arg;
@@ -127,9 +133,3 @@ const FAMILIES: [&[Entry]; 25] = [
     unary::OPERATORS,
     view::OPERATORS,
 ];
-
-/// A call's arguments, each converted to an [`Arg`].
-macro_rules! args {
-    ($($arg:expr),* $(,)?) => { vec![$($crate::case::Arg::from($arg)),*] };
-}
-pub(crate) use args;

@@ -2,7 +2,6 @@
 
 use super::call::{Answer, Call, defined, same_dtype, valid};
 use super::draw::Draw;
-use super::resample::finite_point;
 use super::{Entry, Fill, args, op};
 use crate::bound::{Bound, Cell};
 use crate::case::Arg;
@@ -73,7 +72,7 @@ fn gated_delta_rule(c: &Call) -> Answer {
     c.affordable(&shape)?;
     c.spend(batch * heads * steps * width, 16 * depth)?;
     let (m, rates) = (c.arith(q.dtype), if decay.rank() == 4 { depth } else { 1 });
-    let known = |cell| finite_point(cell).unwrap_or(f64::NAN);
+    let known = |cell: Cell| cell.finite_point().unwrap_or(f64::NAN);
     let [q, k, v, decay, beta, before] =
         operands.map(|it| it.data.iter().map(known).collect::<Vec<_>>());
     let rounding = (2.0 * depth as f64 + FURTHER_ROUNDINGS) * m.storage.roundoff();

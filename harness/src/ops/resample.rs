@@ -3,7 +3,7 @@
 use super::call::{Answer, Call, Checked, Rejection, defined, size, valid};
 use super::draw::{Draw, Operand};
 use super::{Entry, args, op};
-use crate::bound::{Accepted, Arith, Bound, Cell};
+use crate::bound::{Accepted, Arith, Bound};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, FLOATS, WIDE_FLOATS};
 use crate::tensor::{Few, Shape, flatten};
@@ -305,9 +305,4 @@ fn antialiased(c: &Call, radius: f64, filter: fn(f64) -> f64) -> Answer {
             })
             .collect()
     })
-}
-
-/// Whether a cell is one finite number.
-pub fn finite_point(cell: Cell) -> Option<f64> {
-    cell.real().point().filter(|value| value.is_finite())
 }

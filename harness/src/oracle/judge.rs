@@ -4,7 +4,7 @@ use opgauge_runtime::Tensor;
 
 use super::{Evidence, Failure, Forecast, Symptom, Values, Verdict, WrongValues, forecast};
 use crate::bound::{Accepted, Bound, Cell, Cells, Numerics};
-use crate::case::{Case, Poison, Source, TensorId};
+use crate::case::{Case, Poison, TensorId};
 use crate::ops::Context;
 use crate::tensor::dtype::{DType, part_dtype, parts};
 use crate::tensor::{Array, Elements, Few, Number, Typed, bracketed, tolerance, unflatten};
@@ -119,14 +119,17 @@ impl<'a> Judge<'a> {
             return Err((case.nodes.len() - 1, Mismatch::new(Symptom::Shape, detail)));
         }
         let mut observed = Few::from_elem(None, case.tensors.len());
-        case.outputs
-            .iter()
-            .zip(outputs)
-            .for_each(|(&id, tensor)| observed[id] = Some(Array::from_tensor(tensor)));
+        for (&id, tensor) in case.outputs.iter().zip(outputs) {
+            let got = Array::from_tensor(tensor);
+            if observed[id].as_ref().is_some_and(|first| *first != got) {
+                let detail = format!("{} is given twice, and the two differ", case.names()[id]);
+                return Err((case.nodes.len() - 1, Mismatch::new(Symptom::Value, detail)));
+            }
+            observed[id] = Some(got);
+        }
         // Then nothing that the backend gave bears on what is accepted, and the forecast will do.
-        let has_state = case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
         let is_simple = case.nodes.len() == 1
-            && (case.steps.len() == 1 || !has_state)
+            && (case.steps.len() == 1 || !case.has_state())
             && !self.forecast.wants_witness;
         let mut values = (!is_simple).then(|| forecast::leaves(case, step, before));
         let mut last_writer = Few::from_elem(None, case.tensors.len());

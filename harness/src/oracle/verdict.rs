@@ -183,6 +183,9 @@ impl Verdict {
     }
 }
 
+/// In a detail, what follows this is about the rest of the graph.
+pub const LEFT_OUT: &str = "; the delegate left out";
+
 /// What tells it from others of its symptom: its guilty pass, or the gist of a refusal's or a crash's message.
 pub fn cause(failure: &Failure) -> String {
     match (&failure.pass, failure.symptom) {

@@ -55,6 +55,7 @@ pub struct Report {
     /// Spent waiting for the backend to start and to answer, over all workers.
     #[serde(default)]
     pub backend_seconds: f64,
+    /// By the user, or by the loss of the backend.
     pub interrupted: bool,
     pub counts: Counts,
     pub operators: BTreeMap<String, Counts>,
@@ -249,13 +250,17 @@ impl Entry {
 
 fn rerun_command(backend: &Target, path: &Path) -> String {
     let quote = |text: &str| shlex::try_quote(text).map_or_else(|_| text.to_owned(), Into::into);
-    let Expectations { path: file, profile, .. } = &*backend.expectations;
+    let Expectations { path: file, profile, scope, .. } = &*backend.expectations;
     let Tools { python, libraries, executorch, .. } = &backend.tools;
     let uses_python = backend.capabilities.uses_python || !define::files().is_empty();
     let options = [
         ("python", python.as_slice(), uses_python),
-        // The file's profile is part of the verdict.
-        ("expect", file.as_slice(), *profile != backend.capabilities.numerics),
+        // The file's profile and padding are part of the verdict.
+        (
+            "expect",
+            file.as_slice(),
+            *profile != backend.capabilities.numerics || scope.padding.is_some(),
+        ),
         ("define", define::files(), true),
         ("load", libraries, true),
         ("executorch", executorch.as_slice(), true),

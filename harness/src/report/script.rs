@@ -133,7 +133,7 @@ fn in_pytorch(case: &Case, step: usize, comment: &str) -> Option<String> {
 }
 
 fn through_exporter(case: &Case, export: Export) -> String {
-    let has_state = case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
+    let has_state = case.has_state();
     let (imports, config) = match has_state {
         true => (
             "from executorch.exir import ExecutorchBackendConfig\nfrom executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass\n",

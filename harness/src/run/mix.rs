@@ -9,6 +9,7 @@ use crate::backend::{Spec, Target};
 use crate::case::Set;
 use crate::format::onnx;
 use crate::generate::{GRAPH_SHARE, Quantizer, Suite};
+use crate::ops::Operators;
 
 /// An export takes as long as ten thousand other cases, and one that fails takes ten more.
 const USUALLY_EXPORTED: f64 = 1.0 / 40_000.0;
@@ -27,10 +28,21 @@ fn exported_share(budget: Budget) -> f64 {
     }
 }
 
+/// Adds the operators that a backend gets beyond the standard ones, where the user has chosen none.
+pub fn add_own_operators(suite: &mut Suite, backend: &Target) {
+    suite.include(backend.expectations.scope.beyond_default.iter().copied());
+    if backend.capabilities.takes_onnx {
+        suite.include(Operators::table().iter().filter(|it| onnx::has(it)));
+    }
+    if backend.capabilities.exports() {
+        suite.include_layers();
+    }
+}
+
 /// Completes the suite's mix, which holds what the user asked for. `jobs` runners will follow.
 pub fn fit_mix(suite: &mut Suite, backend: &Target, budget: Budget, jobs: usize) -> Result<()> {
     let (mix, scope) = (&mut suite.mix, &backend.expectations.scope);
-    mix.is_for_delegate = backend.capabilities.rewrites_graphs;
+    mix.rewrites_graphs = backend.capabilities.rewrites_graphs;
     mix.is_for_onnx = backend.capabilities.takes_onnx;
     mix.unwanted = suite
         .operators
@@ -42,7 +54,7 @@ pub fn fit_mix(suite: &mut Suite, backend: &Target, budget: Budget, jobs: usize)
         _ if backend.has_quantizer(jobs)? => mix.quantizer = Some(Quantizer::Backends),
         _ if mix.is_for_onnx => mix.quantizer = Some(Quantizer::BuiltIn),
         Spec::Delegate(_) => {}
-        _ if mix.is_for_delegate => mix.quantizer = Some(Quantizer::BuiltIn),
+        _ if mix.rewrites_graphs => mix.quantizer = Some(Quantizer::BuiltIn),
         Spec::ExecuTorch if suite.operators.iter().all(|it| it.set == Set::Defined) => {}
         Spec::ExecuTorch if mix.only_models => mix.exported = 1.0,
         // A build of the user's needs no wheel, and so may have no exporter.

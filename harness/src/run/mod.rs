@@ -13,7 +13,7 @@ pub mod update;
 pub use budget::{Budget, USUAL_CASES, USUAL_TIME};
 pub use coverage::{Counts, Coverage, Tile, Unjudged};
 pub use excuses::Excuses;
-pub use mix::fit_mix;
+pub use mix::{add_own_operators, fit_mix};
 pub use shard::Shard;
 
 use std::sync::atomic::{AtomicBool, AtomicU64};

@@ -15,7 +15,7 @@ use crate::oracle::traits::{CallTraits, INVALID, OF_MEMORY};
 use crate::oracle::{Problem, Symptom};
 use crate::support::interrupt::{self, Interrupted};
 use crate::support::share::Share;
-use crate::support::text::printable;
+use crate::support::text::{note, printable};
 use crate::tensor::dtype::DTypes;
 
 /// The failures are run again under the new entries until those excuse them all, at most this often.
@@ -46,7 +46,13 @@ pub fn revise(run: &Run, results: &mut Results, before: &Expectations) -> Result
     let failed: Vec<_> = results.log.iter().filter(|logged| logged.failure.is_some()).collect();
     let indices: Vec<_> = failed.iter().map(|logged| logged.index).collect();
     let mut varying = HashSet::new();
-    for _ in (0..MOST_ROUNDS).take_while(|_| !indices.is_empty()) {
+    for round in (0..=MOST_ROUNDS).take_while(|_| !indices.is_empty()) {
+        if round == MOST_ROUNDS {
+            note(
+                "the failures kept changing, so the last entries are untried; run again to see whether the file holds",
+            );
+            break;
+        }
         let mut trial = Expectations::clone(expectations);
         trial.known = added.iter().chain(kept.iter().flatten()).cloned().collect();
         let mut backend = run.backend.clone();

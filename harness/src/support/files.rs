@@ -64,16 +64,14 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_with(path, |file| file.write_all(bytes))
 }
 
-/// Writes `STEM.EXTENSION` in a folder, with a number after the stem if a file with other contents has that name.
-pub fn write_beside(folder: &Path, stem: &str, extension: &str, bytes: &[u8]) -> Result<PathBuf> {
+/// Writes `STEM.case` in a folder, with a number after the stem if a file with other contents has that name.
+pub fn write_fixture(folder: &Path, stem: &str, bytes: &[u8]) -> Result<PathBuf> {
     let names = [stem.into()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
     let is_free = |path: &PathBuf| {
         !path.exists() || read(path, bytes.len() as u64).is_ok_and(|old| old == bytes)
     };
-    let path = names
-        .map(|name| folder.join(format!("{name}.{extension}")))
-        .find(is_free)
-        .unwrap_or_default();
+    let path =
+        names.map(|name| folder.join(format!("{name}.case"))).find(is_free).unwrap_or_default();
     write(&path, bytes).map(|()| path)
 }
 

@@ -8,7 +8,7 @@ use opgauge_runtime::internal::DEFAULT_MEMORY_LIMIT;
 use opgauge_runtime::internal::plan::{Plan, Value};
 use opgauge_runtime::{Program, Tensor, Verification};
 
-use crate::case::{Case, MAX_FIXTURE_BYTES, Source};
+use crate::case::{Case, MAX_FIXTURE_BYTES};
 use crate::format::pte::bundle::{Bundle, Execution};
 use crate::format::pte::{Model, Pte, StoredPoison, lift};
 use crate::format::{folder, onnx};
@@ -95,8 +95,7 @@ pub fn convert(from: &Path, to: &Path) -> Result<Option<&'static str>> {
                 model = Some(own);
                 executions.push(execution);
             }
-            let keeps_state =
-                |case: Case| case.tensors.iter().any(|it| matches!(it.source, Source::State(_)));
+            let keeps_state = |case: Case| case.has_state();
             let is_series = executions.len() > 1
                 && model
                     .as_ref()

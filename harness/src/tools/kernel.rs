@@ -140,10 +140,5 @@ fn keep(finding: &Finding, folder: &Path) -> Result<PathBuf> {
         finding.symptom().phrase(),
         finding.condition.text(finding.operator())
     );
-    files::write_beside(
-        folder,
-        &stem(finding),
-        "case",
-        finding.failing.case.fixture(&comment).as_bytes(),
-    )
+    files::write_fixture(folder, &stem(finding), finding.failing.case.fixture(&comment).as_bytes())
 }

@@ -184,8 +184,7 @@ impl Subject {
         let run = Run::plain(backend, &suite, self.settings.cases, self.limits());
         let results = run.execute()?;
         let mut report = Report::of_run(&run, &results);
-        let mut exporter =
-            Exporter::new(backend, backend.tools.clone(), self.limits(), Asking::None)?;
+        let mut exporter = Exporter::new(backend, self.limits(), Asking::None)?;
         let written = report.add_findings(
             backend,
             results.findings,

@@ -2,7 +2,7 @@
 
 use std::sync::PoisonError;
 
-use crate::sync::{Arc, Condvar, Mutex, MutexGuard};
+use crate::sync::{Arc, Condvar, Mutex, lock};
 
 /// The work that is under way. Nothing is remembered once it is done.
 pub struct Flights<K, V>(Mutex<Vec<(K, Arc<Flight<V>>)>>);
@@ -17,11 +17,6 @@ enum State<V> {
     Landed(V),
     /// The worker panicked.
     Lost,
-}
-
-/// No code that can panic runs between two changes under these locks, so poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<K: PartialEq, V: Clone> Flights<K, V> {

@@ -1,6 +1,7 @@
 //! What a trace or a rewrite must know of a plan: the operands and results of each call, and where
 //! each value's life ends.
 
+use crate::program::analysis::is_in_place;
 use crate::program::plan::{Instruction, Plan, TensorSpec, Value};
 
 /// Indices of values, with lists taken apart.
@@ -124,8 +125,7 @@ impl Outline {
         call.operands.extend(members(plan, operands));
         call.results.extend(members(plan, results));
         // The result's slot repeats the `out` arguments. An operator that works in place has none.
-        let is_in_place = name.split('.').next().is_some_and(|base| base.ends_with('_'));
-        if !is_in_place && call.operands.ends_with(&call.results) {
+        if !is_in_place(name) && call.operands.ends_with(&call.results) {
             call.operands.truncate(call.operands.len() - call.results.len());
         }
     }

@@ -1,5 +1,6 @@
 //! Program files (`.pte`) and weights files (`.ptd`).
 
+pub(crate) mod analysis;
 mod decode;
 mod external;
 pub mod field;
@@ -120,7 +121,7 @@ impl Program {
     }
 
     /// A program over the same bytes, whose one method follows a rewritten plan.
-    #[cfg(feature = "process")]
+    #[cfg(any(feature = "cpu", feature = "process"))]
     pub(crate) fn with_plan(&self, method: &str, plan: Plan) -> Self {
         Self(Arc::new(Contents {
             bytes: self.0.bytes.clone(),

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use crate::sync::{Arc, Mutex};
+use crate::sync::{Arc, Mutex, lock};
 
 enum State<T> {
     Waiting(Option<Waker>),
@@ -18,7 +18,7 @@ impl<T> Shared<T> {
     /// What `change` takes out is dropped or woken only after the lock is released, as either can
     /// run code that comes back here.
     fn with<R>(&self, change: impl FnOnce(&mut State<T>) -> R) -> R {
-        change(&mut self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner()))
+        change(&mut lock(&self.0))
     }
 
     /// Ends the wait with this state, unless it has ended.

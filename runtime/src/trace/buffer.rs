@@ -7,10 +7,9 @@
 //! The output's lock is taken before a lane, and no lane is held during a write to the destination.
 
 use std::io::{self, BufWriter, Write};
-use std::sync::PoisonError;
 
 use crate::sync::atomic::{AtomicU8, Ordering};
-use crate::sync::{Mutex, MutexGuard, UnsafeCell, thread};
+use crate::sync::{Mutex, MutexGuard, UnsafeCell, lock, thread};
 
 const EMPTY: u8 = 0;
 const FILLED: u8 = 1;
@@ -145,7 +144,7 @@ impl Buffer {
     }
 
     fn output(&self) -> MutexGuard<'_, Output> {
-        self.output.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.output)
     }
 
     /// The output, once it has every packet whose writing happened before this call.

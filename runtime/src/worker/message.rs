@@ -289,9 +289,10 @@ impl<'a> Request<'a> {
                 (request_tag::FENCE, contents) => {
                     let [side, padding] = Reader(contents).number::<[u32; 2]>()?;
                     let side = [Side::Neither, Side::Before, Side::After].get(side as usize);
-                    request.fence = side
-                        .filter(|_| padding <= MOST_PADDING)
-                        .map(|&side| Fence { side, padding });
+                    let side = side.filter(|_| padding <= MOST_PADDING);
+                    let side = *side
+                        .ok_or_else(|| error!(InvalidArgument, "the fence is out of range"))?;
+                    request.fence = Some(Fence { side, padding });
                 }
                 (request_tag::MEMORY_LIMIT, contents) => {
                     request.memory_limit = Reader(contents).number()?

@@ -145,10 +145,10 @@ impl Session {
     }
 
     /// Lowers the sources together. A batch that does not run is split, or each of its cases would be lowered alone.
-    fn lower_batch(&mut self, format: &str, sources: &[&[u8]]) -> Result<()> {
+    fn lower_batch(&mut self, sources: &[&[u8]]) -> Result<()> {
         let mut batches: Vec<(Program, Vec<&[u8]>)> = Vec::new();
         for (answer, &source) in
-            self.backend.exporters.lower(format, sources, Way::QUICK)?.into_iter().zip(sources)
+            self.backend.exporters.lower(graph::NAME, sources, Way::QUICK)?.into_iter().zip(sources)
         {
             let Answer::Lowered { program, .. } = answer else { continue };
             match batches.iter_mut().find(|(other, _)| other.bytes() == program.bytes()) {
@@ -165,7 +165,7 @@ impl Session {
             {
                 members
                     .chunks(members.len().div_ceil(PARTS))
-                    .try_for_each(|part| self.lower_batch(format, part))?;
+                    .try_for_each(|part| self.lower_batch(part))?;
             }
         }
         Ok(())
@@ -339,9 +339,9 @@ impl Runner for Session {
         }
     }
 
-    fn prepare(&mut self, format: &str, programs: &[Vec<u8>]) -> Result<()> {
+    fn prepare(&mut self, programs: &[Vec<u8>]) -> Result<()> {
         self.has_prepared = true;
-        self.lower_batch(format, &self.backend.exporters.uncached(programs, Way::QUICK)?)
+        self.lower_batch(&self.backend.exporters.uncached(programs, Way::QUICK)?)
     }
 
     fn quantize(&mut self, graphs: &[Vec<u8>]) -> Result<Vec<Result<String, String>>> {

@@ -14,7 +14,7 @@ use proto::Dim;
 pub use proto::dtype_code;
 
 use super::{Format, Lowered};
-use crate::case::{Case, Signature, Source, TensorId};
+use crate::case::{Case, Signature, TensorId};
 use crate::oracle::onnx::forbidden;
 use crate::tensor::row_major;
 
@@ -45,9 +45,7 @@ pub fn obstacle(case: &Case) -> Option<&'static str> {
         () if case.expects_error() => {
             Some("ONNX does not say that an invalid call must be refused")
         }
-        () if case.tensors.iter().any(|it| matches!(it.source, Source::State(_))) => {
-            Some("an ONNX model keeps no state")
-        }
+        () if case.has_state() => Some("an ONNX model keeps no state"),
         () if case.tensors.iter().any(|it| it.dtype.is_complex()) => {
             Some("ONNX does not compute with complex numbers")
         }

@@ -30,7 +30,7 @@ pub fn build(net: &mut Net, operator: &'static Signature) -> Option<()> {
         net.case.outputs.push(y.id);
         Some(())
     });
-    if net.case.tensors.iter().any(|tensor| matches!(tensor.source, Source::State(_))) {
+    if net.case.has_state() {
         let steps = [with_fresh_inputs(net), with_fresh_inputs(net)];
         net.case.steps.extend(steps);
     }

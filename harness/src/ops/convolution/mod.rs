@@ -2,6 +2,8 @@
 
 mod draw;
 
+use std::collections::BTreeSet;
+
 use draw::{draw_backward, draw_forward};
 
 use super::call::{Answer, Call, Checked, defined, same_dtype, valid};
@@ -209,7 +211,16 @@ impl Geometry {
                     finish(dot, channel);
             })?;
         }
-        Ok(Array { dtype: source.tensor.dtype, shape: to.clone(), data: data.into() })
+        let mut result = Array { dtype: source.tensor.dtype, shape: to.clone(), data: data.into() };
+        let of_weight = |at: usize| {
+            let (filter, member) = (at / taps / self.weight[1], at / taps % self.weight[1]);
+            if to_far { filter } else { filter / sources * targets + member }
+        };
+        // Towards the near end, a kernel may also fill the gaps between strides with zeros.
+        if !to_far || self.axes.iter().any(|axis| axis.padding > 0) {
+            allow_padding(&mut result, &weight.tensor, [&of_weight, &|at| at / to_area % to[1]]);
+        }
+        Ok(result)
     }
 
     /// The sums for the weight, from the near end and the far one.
@@ -245,7 +256,14 @@ impl Geometry {
                 data[(group * filters + filter) * members * taps + column] = finish(dot, filter);
             })?;
         }
-        Ok(Array { dtype: ends[0].dtype, shape: self.weight.clone(), data: data.into() })
+        let mut result =
+            Array { dtype: ends[0].dtype, shape: self.weight.clone(), data: data.into() };
+        allow_padding(
+            &mut result,
+            ends[1],
+            [&|at| at / far_area % far[1], &|at| at / taps / members],
+        );
+        Ok(result)
     }
 }
 
@@ -287,12 +305,21 @@ fn total(dot: &Dot, dtype: DType, parts: Option<usize>) -> Cell {
     }
 }
 
-/// A kernel may multiply the padding's zeros by `factors`, or skip them. That shows if one is not finite.
-fn allow_padding(mut result: Accepted, factors: &Accepted) -> Accepted {
-    if factors.dtype.is_float() && !factors.data.iter().all(|cell| cell.real().is_finite()) {
-        result.data.to_mut().iter_mut().for_each(|cell| *cell = cell.real().or_nan(true).into());
+/// A kernel may multiply the padding's zeros by `factors`, or skip them. That shows in the channel of one
+/// that is not finite. `channels` gives the channel at a position of the factors, and of the result.
+fn allow_padding(
+    result: &mut Accepted,
+    factors: &Accepted,
+    channels: [&dyn Fn(usize) -> usize; 2],
+) {
+    let unbounded = factors.data.iter().enumerate().filter(|(_, cell)| !cell.real().is_finite());
+    let spoilt: BTreeSet<_> = unbounded.map(|(at, _)| channels[0](at)).collect();
+    if factors.dtype.is_float() && !spoilt.is_empty() {
+        let cells = result.data.to_mut().iter_mut().enumerate();
+        for (_, cell) in cells.filter(|(at, _)| spoilt.contains(&channels[1](*at))) {
+            *cell = cell.real().or_nan(true).into();
+        }
     }
-    result
 }
 
 /// PyTorch's bugs on a CPU with AVX-512. The first `activations` arguments are the input and any gradient.
@@ -317,6 +344,10 @@ fn dispute_avx512(c: &Call, geometry: &Geometry, activations: usize) {
     c.dispute(
         dtype == DType::BF16 && is_backward && geometry.is_cramped(),
         "with AVX-512, the gradient of a bf16 kernel that barely fits is wrong",
+    );
+    c.dispute(
+        dtype == DType::F32 && is_backward && geometry.axes.len() == 3 && geometry.is_cramped(),
+        "with AVX-512, the gradient of a three-dimensional kernel that barely fits is wrong",
     );
 }
 
@@ -350,8 +381,7 @@ fn forward(c: &Call) -> Answer {
         bias.inspect(|bias| dot.add(bias.data.get(filter)));
         total(dot, x.dtype, parts)
     };
-    let mut result =
-        allow_padding(geometry.slide(c, [x, weight], !geometry.transposed, &finish)?, weight);
+    let mut result = geometry.slide(c, [x, weight], !geometry.transposed, &finish)?;
     dispute_amx(c, &geometry, bias.is_some());
     dispute_avx512(c, &geometry, 1);
     if c.context.numerics.transformed_convolution && x.dtype.is_float() {
@@ -444,11 +474,8 @@ fn backward(c: &Call) -> Answer {
         for_bias[position / area % bias_shape[0]].add(cell);
     }
     let for_bias = for_bias.iter().map(|dot| total(dot, dtype, batches)).collect();
-    let mut results = vec![
-        allow_padding(for_input, weight),
-        allow_padding(for_weight, ends[1]),
-        Array { dtype, shape: bias_shape.into(), data: for_bias },
-    ];
+    let mut results =
+        vec![for_input, for_weight, Array { dtype, shape: bias_shape.into(), data: for_bias }];
     // A gradient that was not asked for may hold anything.
     results
         .iter_mut()

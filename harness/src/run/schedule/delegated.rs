@@ -211,7 +211,7 @@ mod tests {
     #[test]
     fn operators_that_are_delegated_only_as_layers_are_reached() {
         let (mut suite, odds) = (Suite::new(&[], 1).unwrap(), Odds::default());
-        suite.mix.is_for_delegate = true;
+        suite.mix.rewrites_graphs = true;
         let layers = ["convolution.out", "addmm.out", "mm.out", "max_pool2d_with_indices.out"];
         let is_taken = |case: &Case| {
             let (node, inputs) = (&case.nodes[0], case.inputs().collect::<Vec<_>>());

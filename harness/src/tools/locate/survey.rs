@@ -71,18 +71,18 @@ pub enum Ran {
     Gave(Vec<Tensor>),
     Unsupported,
     /// It did not finish, or it wrote where it should not.
-    Failed,
+    Failed(Box<Execution>),
 }
 
 pub fn execute(checker: &mut Checker, case: &Case) -> Result<Ran> {
     if checker.intake.skip(case).is_some() {
         return Ok(Ran::Unsupported);
     }
-    let Execution { mut reply, stray } = checker.execute(case, checker.limits.timeout)?;
-    Ok(match (reply.stop, reply.executions.pop()) {
-        (None, Some(outputs)) if stray.is_none() => Ran::Gave(outputs),
-        (Some(Stop::Unsupported(_)), _) => Ran::Unsupported,
-        _ => Ran::Failed,
+    let mut execution = checker.execute(case, checker.limits.timeout)?;
+    Ok(match &execution.reply.stop {
+        None if execution.stray.is_none() => Ran::Gave(execution.reply.executions.remove(0)),
+        Some(Stop::Unsupported(_)) => Ran::Unsupported,
+        _ => Ran::Failed(execution.into()),
     })
 }
 
@@ -141,20 +141,27 @@ impl Locate<'_> {
                         let _ = to_judges.send((call.number, case, results.clone()));
                         return Ok(Some(results.clone()));
                     }
-                    Ran::Failed => match Forecast::of(&case) {
+                    Ran::Failed(first) => match Forecast::of(&case) {
                         Ok(forecast) => {
-                            let verdict = checker.try_case(&case, &forecast)?;
+                            let has_stalled = matches!(first.reply.stop, Some(Stop::Hung(_)));
+                            let verdict = match checker.try_case(&case, &forecast)? {
+                                // What fails only now and then has failed all the same.
+                                Verdict::Pass | Verdict::Undecided
+                                    if !(has_stalled && checker.forgives_stall()) =>
+                                {
+                                    first.verdict(profile, &case, &forecast)
+                                }
+                                again => again,
+                            };
                             (forecast, verdict)
                         }
                         Err(_) => (Forecast::default(), Verdict::Undecided),
                     },
-                    _ => (
-                        Forecast::default(),
-                        Verdict::Unsupported(
-                            Skip::Declined,
-                            "the backend does not take its calls".into(),
-                        ),
-                    ),
+                    _ => {
+                        let why = "the backend does not take its calls";
+                        let declined = || Verdict::Unsupported(Skip::Declined, why.into());
+                        (Forecast::default(), checker.intake.skip(&case).unwrap_or_else(declined))
+                    }
                 };
                 note(call.number, case, forecast, verdict);
                 Ok(if let Ran::Gave(results) = ran { Some(results) } else { None })

@@ -90,7 +90,7 @@ impl Locate<'_> {
             let is_suspect = match execute(checker, &case)? {
                 Ran::Gave(together) => difference(expected, &together, false).is_some(),
                 Ran::Unsupported => false,
-                Ran::Failed => true,
+                Ran::Failed(_) => true,
             };
             if let Some(forecast) = is_suspect.then(|| Forecast::of(&case).ok()).flatten()
                 && let Some(failure) = checker.try_case(&case, &forecast)?.failure()

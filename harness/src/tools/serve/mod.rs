@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 use slots::Slots;
 
 use crate::support::interrupt;
+use crate::support::text::note;
 
 /// What a client may do.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -74,8 +75,4 @@ pub fn serve(entrance: Entrance, settings: Settings) -> Result<()> {
 /// A server goes on when nobody reads its output.
 fn announce(text: std::fmt::Arguments) {
     let _ = writeln!(io::stdout(), "{text}");
-}
-
-fn note(text: std::fmt::Arguments) {
-    let _ = writeln!(io::stderr(), "note: {text}");
 }

@@ -210,7 +210,7 @@ pub const BUGS: &[Bug] = &[
         "input-as-scratch",
         "aten::neg.out",
         "overrun",
-        "the input is overwritten with the result",
+        "the input is overwritten with zeros",
         Direct(input_as_scratch),
     ),
     bug(

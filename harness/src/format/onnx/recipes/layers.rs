@@ -69,7 +69,7 @@ fn linear(c: &Call) -> Value {
     if c.has(2) { c.op("Add", &[product, c.tensor(2)]) } else { product }
 }
 
-/// The weight at `arg` and the bias after it. One that the call lacks is neutral, with an element for each place in `dim`.
+/// The weight at `arg` and the bias after it. One that the call lacks is neutral, of this shape.
 fn affine(c: &Call, arg: usize, shape: &[usize]) -> [Value; 2] {
     [(arg, 1), (arg + 1, 0)].map(|(arg, neutral)| match c.has(arg) {
         true => c.tensor(arg),

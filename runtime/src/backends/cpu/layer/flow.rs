@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::method::outline::{Call, Outline, callee};
+use crate::program::analysis::is_in_place;
 use crate::program::plan::{Instruction, Place, Plan, TensorSpec};
 
 const VIEW: &str = "executorch_prim::et_view.default";
@@ -140,7 +141,7 @@ impl<'a> Flow<'a> {
 fn changes_an_operand(operator: &str) -> bool {
     let base = operator.split('.').next().unwrap_or(operator);
     let is_cache = base.starts_with("llama::") && base.contains("cache");
-    base.ends_with('_') || is_cache || operator == "aten::_native_batch_norm_legit.out"
+    is_in_place(operator) || is_cache || operator == "aten::_native_batch_norm_legit.out"
 }
 
 /// What the instructions so far have written.
