@@ -41,6 +41,9 @@ static void neg(og_call *call) {
     while (has("stall") && y.count == 6) pause();
     for (int64_t i = 0; i < y.count; i++) store(&y, i, at(&x, &y, i), -at(&x, &y, i));
     static int calls;
+    static int is_spoilt;
+    while (is_spoilt) pause();
+    if (has("spoil") && y.count == 6) is_spoilt = ((float *)y.data)[6] = 1;
     if (has("deadlock") && ++calls == 100) pause();
     if (has("once") && y.count > 0 && ++calls == 100) *(float *)y.data = 12345;
 }

@@ -126,6 +126,21 @@ fn a_delegated_program_is_refused_with_advice() {
     sandbox.opgauge(arguments.trim()).complains(&["delegated.pte", "without a partitioner"]);
 }
 
+/// The calls of a model with a branch run alone.
+#[rstest]
+#[case::a_crash("[ -e once ] || { touch once; kill -SEGV $$; }", &["flaky"])]
+#[case::no_initial_data("grep -q '{{{{{{{{' \"$1\" && echo 'not implemented' && exit 1", &[])]
+fn a_first_try_that_fails_counts_unless_its_program_was_another(
+    #[case] line: &str,
+    #[case] symptoms: &[&str],
+) {
+    let sandbox = Sandbox::new();
+    sandbox.script("runner", &format!("{line}\n{FORWARD}"));
+    sandbox.opgauge(&locate("cond-true", "--backend cmd:./runner")).exits(symptoms.len() as i32);
+    let found = sandbox.json("found.json");
+    assert_eq!(Vec::from_iter(findings(&found).iter().map(|it| text(it, "symptom"))), symptoms);
+}
+
 #[rstest]
 #[case("executorch")]
 #[case("torch")]

@@ -28,6 +28,17 @@ fn a_hang_that_does_not_come_again_is_forgiven_once(#[case] cases: u32, #[case] 
     assert!(findings(&report).iter().all(|it| text(it, "symptom") == "flaky"), "{report}");
 }
 
+#[test]
+fn a_hang_after_an_overrun_is_no_finding_of_its_own() {
+    let sandbox = Sandbox::with_plugin();
+    sandbox.write("e.toml", "[scope]\ndtypes = ['f32']");
+    let run = "run --ops neg.out --cases 150 --jobs 1 --expect e.toml --json r.json --timeout 1";
+    sandbox.with_bugs("spoil", run).exits(1);
+    let report = sandbox.json("r.json");
+    assert!(count(&report, "fail") > 2);
+    assert!(findings(&report).iter().all(|it| text(it, "symptom") == "overrun"), "{report}");
+}
+
 /// With `six` the same cases fail, and the worker goes on.
 #[rstest]
 #[case("abort", "crash", "a count of 6")]

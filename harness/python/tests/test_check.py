@@ -189,6 +189,29 @@ def test_indices_are_valid_and_take_the_values_that_the_reference_looks_for():
     check(picked, reference, ["T[rows, n]", "i64[rows] = ints(0, n - 1)"])
 
 
+CAPTURED = torch.arange(64)
+
+
+@pytest.mark.parametrize(
+    "positions",
+    [
+        lambda n: torch.arange(2 * n).split(n)[0],
+        lambda n: torch.zeros(n, dtype=torch.long) + torch.arange(n),
+        lambda n: (torch.arange(n)[:, None] * 4 + torch.arange(4)).flatten()[:n],
+        lambda n: CAPTURED[:n],
+    ],
+)
+def test_a_length_is_valid_however_the_positions_are_made(positions):
+    def reference(x, lengths):
+        return torch.where(positions(x.shape[1]) < lengths[:, None], x, 0)
+
+    def kernel(x, lengths):
+        assert lengths.min() >= 0 and lengths.max() <= x.shape[1]
+        return reference(x, lengths)
+
+    check(kernel, reference, ["T[rows, n]", "i64[rows]"], cases=40)
+
+
 def changed_copy(x):
     y = x * 2
     return y, y[:, :2].contiguous().add_(1)

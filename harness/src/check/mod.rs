@@ -293,9 +293,16 @@ impl Checker {
     }
 
     /// Counts a try that got no answer, and tells whether the machine may only have stalled.
-    pub fn forgives_stall(&mut self) -> bool {
+    fn forgives_stall(&mut self) -> bool {
         self.stalls = self.stalls.saturating_add(1);
         self.stalls <= FORGIVEN_STALLS
+    }
+
+    /// What fails only now and then has failed all the same.
+    pub fn of_both_tries(&mut self, first: Failure, second: Verdict) -> Verdict {
+        let has_passed = matches!(second, Verdict::Pass | Verdict::Undecided);
+        let stands = has_passed && !(first.symptom == Symptom::Hang && self.forgives_stall());
+        if stands { Verdict::Fail(first) } else { second }
     }
 
     /// A hang is tried again, to tell one that comes and goes.

@@ -128,6 +128,22 @@ fn an_infinite_weight_spoils_only_its_filter_and_only_with_padding(
 }
 
 #[rstest::rstest]
+fn gradients_that_meet_no_zero_are_not_nan(
+    #[values(f64::INFINITY, f64::NAN)] of_input: f64,
+    #[values(f64::INFINITY, f64::NAN)] of_weight: f64,
+) {
+    let operands = "input g f32[1,1,1] = [inf]\ninput x f32[1,1,1] = [1]";
+    let call =
+        "convolution_backward.out(g, x, g, [1], [1], [0], [1], false, [0], 1, [true,true,true])";
+    let text = format!(
+        "opgauge 1\n{operands}\na f32[1,1,1], b f32[1,1,1], c f32[1] = {call}\noutput a, b"
+    );
+    let answers = [of_input, of_weight].map(|value| floats(&[1, 1, 1], &[value]));
+    let verdict = verdict_on(&fixture::from_text(&text).unwrap(), &answers);
+    assert_eq!(matches!(verdict, Verdict::Fail(_)), of_input.is_nan() || of_weight.is_nan());
+}
+
+#[rstest::rstest]
 #[case("bf16", 9e-41, true)]
 #[case("bf16", 1.18e-38, false)]
 #[case("f32", 9e-41, false)]

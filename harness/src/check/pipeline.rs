@@ -106,7 +106,7 @@ impl Checker {
         }
         if let Some(Sent { position, problem, case, guards, .. }) = waiting.next() {
             verdicts.truncate(position + 1);
-            if let Some(reply) = hung.filter(|_| !self.forgives_stall()) {
+            if let Some(reply) = hung.filter(|_| damaged_from.is_none()) {
                 let (execution, profile) = (guards.inspect(case, reply), self.expectations.profile);
                 verdicts[*position] = Some(execution.verdict(profile, case, &problem.forecast));
             }
@@ -148,11 +148,10 @@ impl Checker {
     /// Like `try_and_isolate`, given what came of the case in flight.
     pub fn settle(&mut self, problem: &mut Problem, in_flight: Option<Verdict>) -> Result<Verdict> {
         match in_flight {
-            Some(failed @ Verdict::Fail(_)) => Ok(match self.try_and_isolate(problem)? {
-                // What fails only now and then has failed all the same.
-                Verdict::Pass | Verdict::Undecided => failed,
-                alone => alone,
-            }),
+            Some(Verdict::Fail(first)) => {
+                let alone = self.try_and_isolate(problem)?;
+                Ok(self.of_both_tries(first, alone))
+            }
             Some(verdict) => Ok(verdict),
             None => self.try_and_isolate(problem),
         }

@@ -62,9 +62,17 @@ class Domains:
             beyond = [least - 1, least - 9] * (floor >= least) + [most + 1, most + 9] * (ceiling <= most)
             self.clamped[position] |= {one - offset for one in beyond}
 
+    def are_positions(self, constant: Any) -> bool:
+        """An `arange` that the reference has captured shows only in its values."""
+        if not isinstance(constant, torch.Tensor):
+            return False
+        is_row = constant.dim() == 1 and len(constant) > 1 and not constant.is_floating_point()
+        return id(constant) in self.positions or (is_row and constant.equal(torch.arange(len(constant))))
+
     def follow(self, base: str, args: Any, result: Any, variables: list[Any]) -> None:
-        if not variables and (base == "arange" or (is_passing(base) and id(args[0]) in self.positions)):
-            self.positions.add(id(result))
+        if not variables:
+            if base == "arange" or ((is_passing(base) or base == "mul") and any(map(self.are_positions, args))):
+                self.positions.update(map(id, result if isinstance(result, (list, tuple)) else [result]))
         elif base in ("gather", "index_select", "scatter", "scatter_add"):
             self.limit(args[2], 0, args[0].size(args[1]) - 1 if args[0].dim() else 0)
         elif base == "embedding":
@@ -90,7 +98,7 @@ class Domains:
                 self.marks[position] |= (
                     {other - offset} if base in ("eq", "ne") else {other - offset - 1, other - offset}
                 )
-        elif id(other) in self.positions and other.dim() and other.numel() and id(variable) in self.sources:
+        elif self.are_positions(other) and other.dim() and other.numel() and id(variable) in self.sources:
             self.limit(variable, int(other.min()) + COUNTING[base], int(other.max()) + COUNTING[base])
 
     def found(self) -> list[dict[str, Any] | None]:

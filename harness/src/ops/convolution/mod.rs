@@ -123,6 +123,10 @@ impl Geometry {
         if self.transposed { (&self.output, &self.input) } else { (&self.input, &self.output) }
     }
 
+    fn is_padded(&self) -> bool {
+        self.axes.iter().any(|axis| axis.padding > 0)
+    }
+
     /// Whether the kernel fits only thanks to the padding, or has no room for one stride along a row.
     fn is_cramped(&self) -> bool {
         let (near, far) = self.ends();
@@ -216,8 +220,10 @@ impl Geometry {
             let (filter, member) = (at / taps / self.weight[1], at / taps % self.weight[1]);
             if to_far { filter } else { filter / sources * targets + member }
         };
-        // Towards the near end, a kernel may also fill the gaps between strides with zeros.
-        if !to_far || self.axes.iter().any(|axis| axis.padding > 0) {
+        // Towards the near end, a kernel may also put zeros around the source and between its elements.
+        let has_gaps =
+            taps > 1 || self.axes.iter().any(|it| it.stride > 1 || it.output_padding > 0);
+        if self.is_padded() || (!to_far && has_gaps) {
             allow_padding(&mut result, &weight.tensor, [&of_weight, &|at| at / to_area % to[1]]);
         }
         Ok(result)
@@ -258,11 +264,13 @@ impl Geometry {
         }
         let mut result =
             Array { dtype: ends[0].dtype, shape: self.weight.clone(), data: data.into() };
-        allow_padding(
-            &mut result,
-            ends[1],
-            [&|at| at / far_area % far[1], &|at| at / taps / members],
-        );
+        if self.is_padded() {
+            allow_padding(
+                &mut result,
+                ends[1],
+                [&|at| at / far_area % far[1], &|at| at / taps / members],
+            );
+        }
         Ok(result)
     }
 }

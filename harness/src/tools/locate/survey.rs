@@ -86,6 +86,27 @@ pub fn execute(checker: &mut Checker, case: &Case) -> Result<Ran> {
     })
 }
 
+/// The first try counts too, unless it had less time than the second or another form of the program.
+fn try_again(
+    checker: &mut Checker,
+    first: &Execution,
+    case: &Case,
+    forecast: &Forecast,
+) -> Result<Verdict> {
+    let (poison, limits) = (checker.poison, checker.limits);
+    let second = checker.try_case(case, forecast)?;
+    let first = first.verdict(checker.expectations.profile, case, forecast).failure();
+    let had_time = limits.timeout_for(case, forecast) == limits.timeout;
+    Ok(
+        match first
+            .filter(|it| checker.poison == poison && (had_time || it.symptom != Symptom::Hang))
+        {
+            Some(first) => checker.of_both_tries(first, second),
+            None => second,
+        },
+    )
+}
+
 /// A call's results in the run of the whole model, if that showed them all.
 pub fn seen(observed: &Observed, call: &Call) -> Option<Vec<Tensor>> {
     call.written.iter().map(|value| observed.get(value).cloned()).collect()
@@ -143,16 +164,7 @@ impl Locate<'_> {
                     }
                     Ran::Failed(first) => match Forecast::of(&case) {
                         Ok(forecast) => {
-                            let has_stalled = matches!(first.reply.stop, Some(Stop::Hung(_)));
-                            let verdict = match checker.try_case(&case, &forecast)? {
-                                // What fails only now and then has failed all the same.
-                                Verdict::Pass | Verdict::Undecided
-                                    if !(has_stalled && checker.forgives_stall()) =>
-                                {
-                                    first.verdict(profile, &case, &forecast)
-                                }
-                                again => again,
-                            };
+                            let verdict = try_again(checker, first, &case, &forecast)?;
                             (forecast, verdict)
                         }
                         Err(_) => (Forecast::default(), Verdict::Undecided),
