@@ -215,7 +215,8 @@ def declare(
 
     def described(own_name: str, one: Input) -> dict[str, Any]:
         values = {"ints": list(map(encoded, one.ints))} if one.ints else {"reals": one.reals} if one.reals else None
-        shape = one.shape and [encoded(size, dim in one.rounded) for dim, size in enumerate(one.shape)]
+        listed = [encoded(size, dim in one.rounded) for dim, size in enumerate(one.shape or [])]
+        shape = None if one.shape is None else listed
         return {"name": own_name, "dtype": one.dtype, "shape": shape, "values": values}
 
     declaration = {
