@@ -65,7 +65,8 @@ impl Schedule for Delegated<'_> {
             .map(|index| self.intake.case(self.suite, index))
             .filter(|(index, it)| {
                 self.suite.variant(*index).is_model() || self.odds.favour(&it.case, *index)
-            }); // The time is looked at only between batches, so one of graphs has fewer cases.
+            });
+        // The time is looked at only between batches, so one of graphs has fewer cases.
         let (mut batch, mut room) = (Vec::new(), CALLS_FOR_CASE * self.batch_size);
         while room > 0
             && batch.len() < self.batch_size
@@ -121,6 +122,11 @@ fn factors(case: &Case) -> Vec<Factor> {
     operators.chain([Factor::DType(traits.dtype)]).chain(structural.map(Factor::Trait)).collect()
 }
 
+/// The operator of a single call in `f32` that has no other factor.
+fn plain_operator(factors: &[Factor]) -> Option<Factor> {
+    matches!(factors, [_, Factor::DType(DType::F32)]).then(|| factors[0])
+}
+
 fn is_weight(case: &Case, id: TensorId) -> bool {
     matches!(case.tensors[id].source, Source::Constant(_))
 }
@@ -140,6 +146,8 @@ struct Record {
     /// How many of those it did not stand in the way of. Blame is shared, so this has fractions.
     allowed: f64,
     was_delegated: bool,
+    /// For an operator: whether it has had a call with nothing else against it.
+    was_tried_plainly: bool,
 }
 
 impl Record {
@@ -156,8 +164,14 @@ impl Odds {
     /// Nothing is ruled out for good: what was never delegated is only tried ever more rarely.
     fn favour(&self, case: &Case, index: u64) -> bool {
         let records = self.0.lock().expect("no thread panics with the lock");
-        let weights = factors(case).into_iter().map(|factor| {
-            let record = records.get(&factor).copied().unwrap_or_default();
+        let factors = factors(case);
+        let record = |factor| records.get(&factor).copied().unwrap_or_default();
+        // Shared blame could otherwise starve an operator that the partitioner takes.
+        if plain_operator(&factors).is_some_and(|operator| !record(operator).was_tried_plainly) {
+            return true;
+        }
+        let weights = factors.into_iter().map(|factor| {
+            let record = record(factor);
             match factor {
                 Factor::DType(DType::F32) | Factor::Operator(..) if record.tried == 0.0 => 1.0,
                 _ if record.was_delegated => record.chance().sqrt(),
@@ -174,12 +188,13 @@ impl Odds {
         let factors = factors(case);
         let chances = factors.iter().map(|&factor| records.entry(factor).or_default().chance());
         let chances: Vec<_> = chances.collect();
-        let all: f64 = chances.iter().product();
+        let (all, plain): (f64, _) = (chances.iter().product(), plain_operator(&factors));
         for (factor, chance) in factors.into_iter().zip(chances) {
             let record = records.entry(factor).or_default();
             record.tried += 1.0;
             record.allowed += if is_delegated { 1.0 } else { (chance - all) / (1.0 - all) };
             record.was_delegated |= is_delegated;
+            record.was_tried_plainly |= plain == Some(factor);
         }
     }
 }
@@ -206,6 +221,21 @@ mod tests {
         taken.sort_unstable();
         taken.dedup();
         assert!(taken.len() >= 38, "{}", taken.len());
+    }
+
+    #[test]
+    fn an_operator_that_was_turned_down_in_other_dtypes_still_gets_a_plain_call() {
+        let case = |dtype: &str| {
+            let text =
+                format!("opgauge 1\ninput x {dtype}[2] = [1, 4]\ny f32[2] = sqrt.out(x)\noutput y");
+            crate::oracle::fixture::from_text(&text).unwrap().case
+        };
+        let (odds, plain) = (Odds::default(), case("f32"));
+        let favoured = || (0..100).filter(|&index| odds.favour(&plain, index)).count();
+        ["i32", "i64", "u8"].map(case).iter().for_each(|it| odds.learn(it, false));
+        assert_eq!(favoured(), 100);
+        odds.learn(&plain, false);
+        assert!(favoured() < 10);
     }
 
     #[test]
