@@ -106,7 +106,7 @@ fn scope(table: &Field) -> Result<Scope> {
                 let layout = |name: &str| one_of("layout", name, &Layout::NAMED);
                 scope.layouts = Some(field.list(layout)?);
             }
-            "max_rank" => scope.max_rank = Some(field.whole(0..=255)? as usize),
+            "max_rank" => scope.max_rank = Some(field.number(255.0)? as usize),
             "max_elements" => scope.max_elements = Some(field.whole(1..=i64::MAX)? as usize),
             "padding" => scope.padding = Some(field.whole(0..=MOST_PADDING)? as u32),
             _ => {
