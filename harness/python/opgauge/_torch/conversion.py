@@ -10,7 +10,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from opgauge._torch.cases import Case, all_inputs, ancestry, outputs_by_case, side_by_side
 from opgauge._torch.module import Spellings
-from opgauge._torch.recorder import Recorder
+from opgauge._torch.recorder import Recorder, by_name
 from opgauge._worker.protocol import UnsupportedError
 
 aten = torch.ops.aten
@@ -74,16 +74,7 @@ class ConvertedRecorder(Recorder):
             return result
         if name is None:
             raise UnsupportedError(f"the quantizer's graph calls {overload}, which the oracle does not know")
-        written = []
-        for parameter, value in [
-            *zip(overload._schema.arguments, args, strict=False),
-            *((one, options[one.name]) for one in overload._schema.arguments if one.name in options),
-        ]:
-            if str(parameter.type) == "Tensor" and isinstance(value, (int, float)):
-                value = torch.tensor(value, dtype=results[0].dtype)
-            if value is not None or not parameter.has_default_value():
-                written.append(f"{parameter.name}={self.argument(value)}")
-        self.write(results, name, written)
+        self.write(results, name, self.keywords(overload, by_name(overload, args, options), lambda _: results[0].dtype))
         return result
 
     def __torch_dispatch__(self, overload: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -32,6 +32,10 @@ def text_of(value: Any) -> str:
     if isinstance(value, float) and math.isnan(value):
         return "nan"
     return f'"{value}"' if isinstance(value, str) else str(value).removeprefix("torch.").lower()
+
+
+def by_name(overload: Any, args: Any, options: dict[str, Any]) -> dict[str, Any]:
+    return {**{one.name: value for one, value in zip(overload._schema.arguments, args, strict=False)}, **options}
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
@@ -63,6 +67,17 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc, unused-ignore]
         if id(value) not in self.names:
             self.leaf("const", value)
         return self.names[id(value)][0]
+
+    def keywords(self, overload: Any, given: dict[str, Any], dtype_of: Callable[[Any], Any]) -> list[str]:
+        """A call's arguments in the schema's order. A number in a tensor's place becomes a constant of `dtype_of`."""
+        written = []
+        for parameter in (one for one in overload._schema.arguments if one.name in given):
+            value = given[parameter.name]
+            if str(parameter.type) == "Tensor" and isinstance(value, (int, float, complex)):
+                value = torch.tensor(value, dtype=dtype_of(value))
+            if value is not None or not parameter.has_default_value():
+                written.append(f"{parameter.name}={self.argument(value)}")
+        return written
 
     def name_for(self, overload: Any) -> str | None:
         base, _, variant = overload.__name__.partition(".")

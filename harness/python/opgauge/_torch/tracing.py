@@ -17,7 +17,7 @@ from torch._decomp import decomposition_table
 from torch.overrides import TorchFunctionMode
 
 from opgauge._torch.domains import Domains
-from opgauge._torch.recorder import Recorder
+from opgauge._torch.recorder import Recorder, by_name
 from opgauge._torch.rewrites import FUNCTIONS, REWRITES
 from opgauge._torch.tensors import CODES, DTYPES, flattened
 
@@ -89,6 +89,10 @@ def parameters_of(name: str) -> frozenset[str]:
     base, _, overload = name.removeprefix("aten::").partition(".")
     schema = getattr(getattr(aten, base), overload or "default")._schema
     return frozenset(one.name for one in schema.arguments) - IGNORED
+
+
+def exact_dtype(number: Any) -> Any:
+    return torch.float64 if isinstance(number, float) else None
 
 
 class Tracer(Recorder):
@@ -213,16 +217,8 @@ class Tracer(Recorder):
         self.spend(foreseen if base in ("mm", "bmm") else ELEMENT_WORK * sum(one.numel() for one in results), True)
         for odd in (one for one in [*tensors_in(args), *results] if one.dtype not in CODES or one.is_complex()):
             raise Untraceable(f"{here()}: the oracle cannot follow {overload} in {odd.dtype}")
-        parameters = overload._schema.arguments
-        given = {**{one.name: value for one, value in zip(parameters, args, strict=False)}, **options}
-        written = []
-        for parameter in (one for one in parameters if one.name in given and one.name in parameters_of(name)):
-            value = given[parameter.name]
-            if str(parameter.type) == "Tensor" and not isinstance(value, torch.Tensor):
-                value = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
-            if value is not None or not parameter.has_default_value():
-                written.append(f"{parameter.name}={self.argument(value)}")
-        self.write(results, name, written)
+        given = {key: value for key, value in by_name(overload, args, options).items() if key in parameters_of(name)}
+        self.write(results, name, self.keywords(overload, given, exact_dtype))
         self.places.append(here())
         self.variables.update(self.argument(one) for one in results if variables)
         self.domains.follow(name.removeprefix("aten::").partition(".")[0], args, result, variables)
