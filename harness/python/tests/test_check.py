@@ -70,7 +70,8 @@ def hangs(x):
 
 
 def leaves_the_tail(x):
-    y = torch.empty(x.shape)
+    # Over 1 KiB, so that the poison is certain.
+    y = torch.empty(x.numel() + 512)[: x.numel()].view(x.shape)
     y[:, :6] = x[:, :6] * 2
     return y
 
@@ -108,6 +109,7 @@ def writes_beside(x):
 def test_each_way_of_going_wrong_is_a_shrunk_finding(kernel, symptom, shown):
     found = finding(kernel, doubled, **({"timeout": 1, "jobs": 1} if kernel is hangs else {}))
     assert found["symptom"] == symptom and shown in found["fixture"] + found["detail"] + found["stderr"], found
+    # No worker is left.
     with pytest.raises(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
 
