@@ -63,5 +63,6 @@ def compiles():
 
 
 if __name__ == "__main__":
+    # `allclose` is only there for comparison, and has no target.
     parts = {"kernels": lambda: score(by_check), "allclose": lambda: score(by_allclose) or True, "compile": compiles}
     sys.exit(not all([parts[name]() for name in sys.argv[1:] or parts]))
