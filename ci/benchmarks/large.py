@@ -4,7 +4,6 @@ The rate is the geometric mean over four calls, on one thread.
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import PEERS
-from lib.measuring import python, report
+from lib.measuring import pinned_to, python, report
 from lib.rounds import Benchmark, in_turns
 
 # The shapes of the inputs and of the result, and the call. peers/large_case_time.py has the same ones.
@@ -50,12 +49,8 @@ def our_seconds(inputs: list[str], result: str, call: str) -> float:
 
 
 def ours() -> float:
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:1])
-    try:
+    with pinned_to(1):
         return rate("ours", {name: our_seconds(*call) for name, call in CALLS.items()})
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 def peer() -> float:

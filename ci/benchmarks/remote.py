@@ -1,15 +1,13 @@
 """Cases a second on `portable` over `rpc://`, through a relay that adds 5 ms each way, against one that adds none."""
 
 import queue
-import re
 import socket
-import subprocess
 import threading
 import time
 from contextlib import suppress
 from functools import partial
 
-from lib.measuring import opgauge, report
+from lib.measuring import opgauge, report, serving
 from lib.rounds import Benchmark, in_turns
 
 CASES = 30_000
@@ -44,20 +42,14 @@ def relay(listener: socket.socket, port: int, delay: float) -> None:
 
 
 def rate(delay: float) -> float:
-    server = subprocess.Popen([opgauge(), "serve", "--port", "0"], stdout=subprocess.PIPE, text=True)
-    with server, socket.create_server((LOOPBACK, 0)) as listener:
+    with serving([opgauge(), "serve", "--port", "0"]) as port, socket.create_server((LOOPBACK, 0)) as listener:
+        threading.Thread(target=relay, args=(listener, port, delay), daemon=True).start()
+        backend = f"rpc://{LOOPBACK}:{listener.getsockname()[1]}/portable"
+        options = "--backend", backend, "--max-elements", "20000", "--cases", str(CASES)
         try:
-            assert server.stdout
-            port = int(re.findall(r"\d+", server.stdout.readline())[-1])
-            threading.Thread(target=relay, args=(listener, port, delay), daemon=True).start()
-            backend = f"rpc://{LOOPBACK}:{listener.getsockname()[1]}/portable"
-            run, measured = report("run", "--backend", backend, "--max-elements", "20000", "--cases", str(CASES))
+            return CASES / report("run", *options, must_pass=True)[1].seconds
         finally:
-            server.terminate()
             listener.shutdown(socket.SHUT_RDWR)
-    if measured.status != 0:
-        raise RuntimeError(f"the run has findings: {run['counts']}")
-    return CASES / measured.seconds
 
 
 BENCHMARKS = {"remote_case_rate": Benchmark(in_turns(partial(rate, 0.005), partial(rate, 0)), "cases/s", 0.5)}

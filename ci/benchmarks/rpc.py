@@ -1,12 +1,11 @@
 """Calls and copies over TVM RPC on loopback, against TVM's own server and client."""
 
-import re
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import PEERS
-from lib.measuring import ROOT, example, opgauge, python
+from lib.measuring import ROOT, example, opgauge, python, serving
 from lib.rounds import Benchmark, in_turns
 
 Command = list[str | Path]
@@ -29,14 +28,9 @@ def our_client(port: str) -> Command:
 
 
 def rate(server: Command, client: Callable[[str], Command]) -> float:
-    """Each server prints a line that ends in its port, and each client its rate."""
-    with subprocess.Popen(server, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout
-            port = re.findall(r"\d+", process.stdout.readline())[-1]
-            return float(subprocess.check_output(client(port), text=True))
-        finally:
-            process.terminate()
+    """Each client prints its rate."""
+    with serving(server) as port:
+        return float(subprocess.check_output(client(str(port)), text=True))
 
 
 def benchmark(what: str, client: Callable[[str], Command], unit: str, target: float) -> Benchmark:

@@ -3,14 +3,13 @@
 Rates are in items a second for the whole command, so a ratio of 1 means ten times the time.
 """
 
-import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from lib.measuring import ROOT, measure, report
+from lib.measuring import ROOT, measure, pinned_to, report
 from lib.rounds import Benchmark, in_turns
 
 CASES = 100_000
@@ -19,19 +18,15 @@ CHAINS = 20
 
 
 def case_rate(cases: int, cores: int = 2) -> float:
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:cores])
-    try:
-        return cases / report("run", "--cases", str(cases))[1].seconds
-    finally:
-        os.sched_setaffinity(0, allowed)
+    with pinned_to(cores):
+        return cases / report("run", "--cases", str(cases), must_pass=True)[1].seconds
 
 
 def fixture_rate(copies: int) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         for copy in range(copies):
             shutil.copytree(ROOT / "fixtures", Path(scratch, str(copy)))
-        checked, measured = report("check", scratch)
+        checked, measured = report("check", scratch, must_pass=True)
     return float(checked["counts"]["pass"] / measured.seconds)
 
 
@@ -44,14 +39,14 @@ def graph_rate(calls: int) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         for copy in range(CHAINS):
             Path(scratch, f"{copy}.case").write_text(chain(calls))
-        return CHAINS * calls / report("check", scratch)[1].seconds
+        return CHAINS * calls / report("check", scratch, must_pass=True)[1].seconds
 
 
 def trace_rate(calls: int) -> float:
     """Writes the trace of every element of a chain, and then dumps, compares and exports it."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "chain.case").write_text(chain(calls).replace("[8]", "[500]"))
-        run = partial(measure, cwd=Path(scratch))
+        run = partial(measure, cwd=Path(scratch), must_pass=True)
         run("convert", "chain.case", "chain")
         model = "chain/program.pte", "--input", "chain/inputs.safetensors", "--output", "outputs"
         steps = [
