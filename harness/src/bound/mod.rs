@@ -1,6 +1,7 @@
 //! Sets of acceptable values: the number type that oracles are written in.
 
 mod arith;
+mod balls;
 mod cell;
 mod cells;
 mod numerics;
@@ -8,6 +9,7 @@ mod sum;
 pub mod wgsl;
 
 pub use arith::{Arith, relative};
+pub use balls::Balls;
 pub use cell::Cell;
 pub use cells::{Accepted, Cells};
 pub use numerics::{Numerics, Precision};

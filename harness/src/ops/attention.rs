@@ -4,7 +4,7 @@ use super::call::{Answer, Call, Checked, broadcasts_to, defined, known_ints, sam
 use super::draw::{Draw, Operand};
 use super::quantize::{Grid, in_groups};
 use super::{Entry, Fill, args, op};
-use crate::bound::{Accepted, Arith, Bound, Cell};
+use crate::bound::{Accepted, Arith, Balls, Bound, Cell};
 use crate::case::Arg;
 use crate::tensor::dtype::{DType, DTypes, FLOATS, MODEL_FLOATS};
 use crate::tensor::{Array, Class, Elements, Number, Shape};
@@ -146,29 +146,6 @@ fn draw_update(g: &mut Draw, has_indices: bool) -> Vec<Arg> {
     args
 }
 
-/// Midpoints, and how far the values may be from them. NaN stands for one that may not be finite.
-struct Balls {
-    middles: Vec<f64>,
-    radii: Vec<f64>,
-}
-
-impl Balls {
-    fn of(x: &Accepted) -> Self {
-        let ball = |Bound { lo, hi, nan }| match Bound::range(lo, hi).is_finite() && !nan {
-            true => (lo / 2.0 + hi / 2.0, hi / 2.0 - lo / 2.0),
-            false => (f64::NAN, 0.0),
-        };
-        let (middles, radii) = x.data.iter().map(Cell::real).map(ball).unzip();
-        Self { middles, radii }
-    }
-
-    fn row(&self, row: usize, len: usize) -> impl Iterator<Item = (f64, f64)> + Clone {
-        let [middles, radii] =
-            [&self.middles, &self.radii].map(|all| all[row * len..][..len].iter().copied());
-        middles.zip(radii)
-    }
-}
-
 /// Which keys each query sees.
 struct Sight<'a> {
     /// No later key is read.
@@ -214,7 +191,7 @@ fn attend(
     )?;
     c.affordable(&shape)?;
     c.spend(batch * heads * queries * sight.keys, 4 * (depth + width) + 32)?;
-    let [q, k, v] = [q, k, v].map(Balls::of);
+    let [q, k, v] = [q, k, v].map(|it| Balls::of(&it.data));
     let (mut data, mut scores) = (Vec::new(), Vec::new());
     for number in 0..batch * heads * queries {
         let (batch, head, query) =

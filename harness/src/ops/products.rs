@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::call::{Call, Checked};
-use crate::bound::{Accepted, Bound, Cell, Sum, Totals};
+use crate::bound::{Accepted, Balls, Bound, Cell, Sum, Totals};
 use crate::support::vector::widely;
 use crate::tensor::Elements;
 use crate::tensor::dtype::{DType, is_integral};
@@ -72,13 +72,6 @@ pub struct Factor<'a> {
     balls: OnceCell<Balls>,
 }
 
-struct Balls {
-    /// NaN for an element that may not be finite.
-    middles: Vec<f64>,
-    /// Empty if each element has one value.
-    radii: Vec<f64>,
-}
-
 impl<'a> Factor<'a> {
     /// The `bf16` dot-product instructions, which PyTorch uses where the CPU has them, take a
     /// subnormal factor for zero.
@@ -92,31 +85,7 @@ impl<'a> Factor<'a> {
     }
 
     fn balls(&self) -> &Balls {
-        self.balls.get_or_init(|| {
-            let cells = &self.tensor.data;
-            if let Some(singles) = cells.singles() {
-                let values = singles.iter().map(|&bytes| f64::from(f32::from_le_bytes(bytes)));
-                let middles = values.map(|value| if value.is_finite() { value } else { f64::NAN });
-                return Balls { middles: middles.collect(), radii: Vec::new() };
-            }
-            let (mut middles, mut radii) = (Vec::with_capacity(cells.len()), Vec::new());
-            for (position, value) in cells.iter().map(Cell::real).enumerate() {
-                let Bound { lo, hi, .. } = value;
-                middles.push(if !value.is_finite() {
-                    f64::NAN
-                } else if lo == hi {
-                    lo
-                } else {
-                    lo / 2.0 + hi / 2.0
-                });
-                if value.is_finite() && lo < hi {
-                    radii.resize(cells.len(), 0.0);
-                    radii[position] =
-                        (hi - middles[position]).max(middles[position] - lo).next_up();
-                }
-            }
-            Balls { middles, radii }
-        })
+        self.balls.get_or_init(|| Balls::of(&self.tensor.data))
     }
 }
 

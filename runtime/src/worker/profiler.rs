@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::message::{Reply, Request, Stop};
 use super::profile::{Call, MAX_CALLS, MAX_SAMPLES, Profile, Sampling, Site, SourceChoice};
+use super::recorder::Traced;
 use super::stop;
 use crate::counters::clock::monotonic_nanoseconds;
 use crate::counters::{Batch, Stream, StreamOptions, UsageSource};
@@ -13,7 +14,7 @@ use crate::error::{ensure, error};
 use crate::sync::lock;
 use crate::trace::event::name_and_tag_bytes;
 use crate::trace::{Event, EventKind, Level, Tracer};
-use crate::{Backend, Error, Executable, MethodOptions, Program, Result};
+use crate::{Backend, Error, Result};
 
 #[derive(Default)]
 struct Boundaries {
@@ -53,22 +54,6 @@ impl Boundaries {
         self.sites.push(Site { operator: event.tag().into(), result: event.name().into() });
         self.site_numbers.insert(self.key.clone(), number);
         number
-    }
-}
-
-/// A backend whose methods tell their boundaries.
-struct Observed<'a>(&'a mut dyn Backend, Arc<Mutex<Boundaries>>);
-
-impl Backend for Observed<'_> {
-    fn load(
-        &mut self,
-        program: &Program,
-        method: &str,
-        options: MethodOptions,
-    ) -> Result<Box<dyn Executable>> {
-        let boundaries = self.1.clone();
-        let tracer = Tracer::with_handler(move |_, event| lock(&boundaries).note(event));
-        self.0.load(program, method, options.tracer(tracer.level(Level::Operators)))
     }
 }
 
@@ -176,8 +161,11 @@ fn measure(
 ) -> std::result::Result<Reply, Stop> {
     let unsupported = |error: Error| Stop::Unsupported(error.to_string());
     let boundaries = Arc::<Mutex<Boundaries>>::default();
-    let mut executable = super::load(&mut Observed(backend, boundaries.clone()), request)
-        .map_err(|error| stop(error, Stop::NotLoaded))?;
+    let noted = boundaries.clone();
+    let tracer = Tracer::with_handler(move |_, event| lock(&noted).note(event));
+    let mut traced = Traced(backend, Ok(tracer.level(Level::Operators)));
+    let mut executable =
+        super::load(&mut traced, request).map_err(|error| stop(error, Stop::NotLoaded))?;
     let inputs = request.first_inputs();
     let mut outputs = Vec::new();
     let mut execute = |times: u32| {

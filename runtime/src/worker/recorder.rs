@@ -31,7 +31,7 @@ impl Write for Memory {
 }
 
 /// A backend whose methods are given a tracer.
-struct Traced<'a>(&'a mut dyn Backend, Result<Tracer>);
+pub struct Traced<'a>(pub &'a mut dyn Backend, pub Result<Tracer>);
 
 impl Backend for Traced<'_> {
     fn load(
