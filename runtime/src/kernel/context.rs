@@ -45,6 +45,14 @@ impl<'a> KernelContext<'a> {
 
     /// `len` zeroed elements that last until the kernel returns.
     pub fn temp<T: Pod>(&self, len: usize) -> Result<&'a mut [T]> {
+        let block = self.temp_uninit(len)?;
+        block.fill(MaybeUninit::new(T::zeroed()));
+        // SAFETY: every element has just been initialised.
+        Ok(unsafe { std::slice::from_raw_parts_mut(block.as_mut_ptr().cast(), len) })
+    }
+
+    /// Like [`Self::temp`], for a kernel that writes every element itself.
+    pub(crate) fn temp_uninit<T: Pod>(&self, len: usize) -> Result<&'a mut [MaybeUninit<T>]> {
         if len == 0 {
             return Ok(&mut []);
         }
@@ -58,12 +66,10 @@ impl<'a> KernelContext<'a> {
                 size_of::<T>()
             )
         };
-        let block = block.ok_or_else(failed)?;
-        block.fill(MaybeUninit::new(0));
-        // SAFETY: every byte has just been initialised.
-        let bytes =
-            unsafe { std::slice::from_raw_parts_mut(block.as_mut_ptr().cast::<u8>(), block.len()) };
-        bytemuck::try_cast_slice_mut(bytes).map_err(|_| failed())
+        let start = block.map(|block| block.as_mut_ptr().cast::<MaybeUninit<T>>());
+        let start = start.filter(|start| start.is_aligned()).ok_or_else(failed)?;
+        // SAFETY: the block is aligned, has the size of that many elements, and is lent for `'a`.
+        Ok(unsafe { std::slice::from_raw_parts_mut(start, len) })
     }
 
     #[inline]

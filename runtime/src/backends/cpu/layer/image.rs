@@ -189,7 +189,7 @@ impl<'a> Results<'a> {
     /// # Safety
     /// As for `write`, and `T` is the type of the elements.
     #[inline(always)]
-    unsafe fn scatter<T>(
+    unsafe fn scatter<T: Pod>(
         &self,
         pixel: Pixel,
         panel: usize,
@@ -203,16 +203,19 @@ impl<'a> Results<'a> {
         unsafe {
             let start = self.start.cast::<T>().add(first);
             match (count, stride) {
-                (PANEL, 1) => convert_panel(start.cast().as_mut(), values, convert),
+                (PANEL, 1) => start.cast().write(convert_panel(values, convert)),
                 _ => scatter_strided(start, stride, &values[..count], convert),
             }
         }
     }
 }
 
+/// All are read before any is stored, so the compiler need not fear that they overlap.
 #[inline(always)]
-fn convert_panel<T>(target: &mut [T; PANEL], values: &[f32; PANEL], convert: impl Fn(f32) -> T) {
-    target.iter_mut().zip(values).for_each(|(element, &value)| *element = convert(value));
+fn convert_panel<T: Pod>(values: &[f32; PANEL], convert: impl Fn(f32) -> T) -> [T; PANEL] {
+    let mut elements = [T::zeroed(); PANEL];
+    elements.iter_mut().zip(values).for_each(|(element, &value)| *element = convert(value));
+    elements
 }
 
 /// # Safety

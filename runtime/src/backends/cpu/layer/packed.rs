@@ -1,5 +1,6 @@
 //! A convolution or a matrix product whose weights are packed at load.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast, cast_slice, cast_slice_mut};
@@ -182,10 +183,14 @@ impl Packed {
         let ([batch, padded_height, padded_width], [down, across]) = (self.padded, self.slides);
         let Shape { pixels: [_, height, width], channels, .. } = image.shape;
         let (line, is_dense, strides) = (padded_width * channels, image.is_dense(), image.strides);
+        // Zeroing it first would be work for one thread, while the others wait.
+        let len = batch * padded_height * line;
+        let copy = cx.temp_uninit::<T>(len + size_of::<Word>())?;
         // The last word of a run may reach past the image. Its weights there are zero.
-        let copy = cx.temp::<T>(batch * padded_height * line + size_of::<Word>())?;
+        copy[len..].fill(MaybeUninit::zeroed());
+        let encode = move |element| MaybeUninit::new(encode(element));
         let cost = if is_dense { size_of::<T>() / 4 } else { 4 };
-        machine.split(&mut copy[..batch * padded_height * line], line, cost, |position, part| {
+        machine.split(&mut copy[..len], line, cost, |position, part| {
             machine.vectorised(
                 #[inline(always)]
                 move || {
@@ -204,23 +209,24 @@ impl Packed {
                         if is_dense {
                             target
                                 .iter_mut()
-                                .zip(source)
+                                .zip(&source[..width * channels])
                                 .for_each(|(to, &from)| *to = encode(from));
                             continue;
                         }
                         for channel in 0..channels {
-                            let source = source[channel * strides.channel..]
-                                .iter()
-                                .step_by(strides.pixels[2]);
-                            for (pixel, &from) in target.chunks_exact_mut(channels).zip(source) {
-                                pixel[channel] = encode(from);
+                            let source = &source[channel * strides.channel..];
+                            for (column, pixel) in target.chunks_exact_mut(channels).enumerate() {
+                                pixel[channel] = encode(source[column * strides.pixels[2]]);
                             }
                         }
                     }
                 },
             );
         });
-        Ok(cast_slice(copy))
+        // SAFETY: each row has been written whole, and so has the end.
+        Ok(cast_slice::<T, _>(unsafe {
+            std::slice::from_raw_parts(copy.as_ptr().cast(), copy.len())
+        }))
     }
 
     /// Works out the tile that is number `nth` of `count` to use this panel. Meanwhile it asks
