@@ -7,6 +7,7 @@ use super::Locate;
 use super::expose::Observed;
 use super::replay::{Draft, replay};
 use super::survey::{Ran, Suspect, execute, seen};
+use crate::backend::Limits;
 use crate::check::{Checker, verdict_if_stopped};
 use crate::oracle::{Failing, Failure, Forecast, Symptom};
 use crate::tensor::Array;
@@ -49,7 +50,9 @@ impl Locate<'_> {
         checker: &mut Checker,
         outputs: &[Tensor],
     ) -> Result<Option<Failure>> {
-        let reply = self.model.run(&mut *checker.runner, checker.limits)?;
+        // It may need as long as all of its calls did.
+        let timeout = checker.limits.timeout.saturating_add(2 * checker.waited);
+        let reply = self.model.run(&mut *checker.runner, Limits { timeout, ..checker.limits })?;
         let is_repeatable = (self.model.plan.operators.iter())
             .all(|name| !UNREPEATABLE.iter().any(|start| name.starts_with(start)));
         let failed = match verdict_if_stopped(&reply, 0) {
