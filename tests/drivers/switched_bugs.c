@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "opgauge.h"
@@ -29,6 +30,9 @@ static float at(const og_tensor *x, const og_tensor *y, int64_t i) {
     return ((const float *)x->data)[og_offset(x, y, i)];
 }
 
+/* Under `spoil`, a worker that has written out of bounds hangs in its next call of either kernel. */
+static int is_spoilt;
+
 static void neg(og_call *call) {
     og_tensor x = og_input(call, 0);
     if (x.dtype != OG_F32) og_unsupported(call, "only f32");
@@ -38,12 +42,13 @@ static void neg(og_call *call) {
     og_tensor y = og_output(call, 1, x.rank, x.sizes);
     if (has("abort")) fprintf(stderr, "a count of %d\n", (int)y.count);
     if (has("abort") && y.count == 6) abort();
-    while (has("stall") && y.count == 6) pause();
+    while (has("stall") && y.count == 6) mkdir("stalled", 0700), pause();
     for (int64_t i = 0; i < y.count; i++) store(&y, i, at(&x, &y, i), -at(&x, &y, i));
     static int calls;
-    static int is_spoilt;
     while (is_spoilt) pause();
-    if (has("spoil") && y.count == 6) is_spoilt = ((float *)y.data)[6] = 1;
+    if (has("overrun") && y.count == 6) ((float *)y.data)[6] = 1, is_spoilt = has("spoil");
+    /* Only the first worker to get so far sleeps. */
+    if (has("doze") && ++calls == 50 && mkdir("dozed", 0700) == 0) sleep(2);
     if (has("deadlock") && ++calls == 100) pause();
     if (has("once") && y.count > 0 && ++calls == 100) *(float *)y.data = 12345;
 }
@@ -53,6 +58,7 @@ static void mul(og_call *call) {
     if (a.dtype != OG_F32 || b.dtype != OG_F32) og_unsupported(call, "only f32");
     og_broadcast(call, &shape, &b);
     og_tensor y = og_output(call, 2, shape.rank, shape.sizes);
+    while (is_spoilt) pause();
     if (has("square") && a.data == b.data && a.count > 0) abort();
     for (int64_t i = 0; i < y.count; i++) store(&y, i, at(&a, &y, i), at(&a, &y, i) * at(&b, &y, i));
 }

@@ -1,4 +1,4 @@
-//! The backends that users bring (`cmd:`, `python:`, `delegate:`), and the starter for each route.
+//! The adapters: `cmd:`, `python:`, `delegate:` and the C++ worker for ExecuTorch.
 
 use std::process::Command;
 
@@ -6,8 +6,7 @@ use rstest::rstest;
 
 use crate::installed;
 use crate::processes::output_of;
-use crate::starters::{Starter, shell};
-use crate::support::{FORWARD, Sandbox, count, findings, text};
+use crate::support::{FORWARD, Sandbox, count, findings, repository, text};
 
 const NEG: &str = "opgauge 1\ninput x f32[2] = [1, -2]\ny f32[2] = neg.out(x)\noutput y\n";
 
@@ -31,7 +30,7 @@ fn a_wrong_side_result_is_an_output_of_its_finding() {
     sandbox.script("run.sh", &format!("{forward} || exit\n{spoils_the_second}"));
     for seed in 1..=12 {
         let run = "run --backend cmd:run.sh --ops var_mean --cases 1 --json run.json";
-        sandbox.opgauge(&format!("{run} --seed {seed}"));
+        sandbox.opgauge(&format!("{run} --seed {seed}")).exits(1);
         for finding in
             findings(&sandbox.json("run.json")).iter().filter(|it| it["symptom"] == "value")
         {
@@ -66,6 +65,19 @@ fn each_way_for_a_command_to_end_has_its_symptom(
     let [finding] = findings(&report) else { panic!("{report:#}") };
     assert_eq!(text(finding, "symptom"), symptom);
     assert!(text(finding, "detail").starts_with(detail), "{finding:#}");
+}
+
+#[rstest]
+#[case::alone("", "zero_sign")]
+#[case::before_a_crash("step\ninput x = [1]\n", "crash")]
+fn the_sign_of_a_zero_hides_no_crash(#[case] second_step: &str, #[case] symptom: &str) {
+    let sandbox = Sandbox::new();
+    let first_step = "opgauge 1\ninput x f32[1] = [0]\ny f32[1] = neg.out(x)\noutput y\n";
+    sandbox.write("a.case", format!("{first_step}{second_step}"));
+    // The last byte of 1.0 is a question mark.
+    sandbox.script("run.sh", r#"grep -q '?' "$2" && kill -SEGV $$; cp "$2" "$3""#);
+    sandbox.opgauge("check a.case --backend cmd:./run.sh --json r.json").exits(1);
+    assert_eq!(text(&findings(&sandbox.json("r.json"))[0], "symptom"), symptom);
 }
 
 #[test]
@@ -145,128 +157,6 @@ fn tensors_cross_an_adapter_unchanged(#[case] conversion: &str) {
         )
         .exits(0);
     assert!(count(&sandbox.json("run.json"), "pass") > 400);
-}
-
-/// Does as the README says: a first finding, then green checks, which turn red when the bug is mended.
-fn follow_the_starter(route: &str, mend: Option<[&str; 3]>) {
-    let sandbox = Sandbox::new();
-    let advice = sandbox.opgauge(&format!("init {route} mine")).exits(0).stdout;
-    let starter = Starter::read(&sandbox);
-    assert!(advice.contains(&starter.find), "{advice}");
-    let workflow = sandbox.read("mine/.github/workflows/opgauge.yml");
-    for check in &starter.checks {
-        assert!(workflow.contains(&format!("\n      - run: {check}\n")), "{workflow}");
-    }
-    starter.follow();
-    if route == "rust" {
-        the_tests_run_in_parts_from_an_archive(&sandbox);
-    }
-    let Some([file, wrong, right]) = mend else { return };
-    let source = sandbox.read(&format!("mine/{file}"));
-    assert!(source.contains(wrong));
-    sandbox.write(&format!("mine/{file}"), source.replace(wrong, right));
-    starter.build();
-    shell(&sandbox, &starter.find).exits(0);
-    shell(&sandbox, starter.checks.last().unwrap()).exits(1);
-}
-
-fn the_tests_run_in_parts_from_an_archive(sandbox: &Sandbox) {
-    let passed = |options: &str| {
-        let ran = shell(sandbox, &format!("cargo nextest run --color never {options}")).exits(0);
-        let summary = ran.stderr.lines().rfind(|line| line.contains(" run: ")).unwrap().to_owned();
-        summary.split(" run: ").nth(1).unwrap().split(' ').next().unwrap().parse::<u32>().unwrap()
-    };
-    let whole = passed("");
-    shell(sandbox, "cargo nextest archive --archive-file ../tests.tar.zst").exits(0);
-    let archived = "--archive-file ../tests.tar.zst --workspace-remap .";
-    let parts = [1, 2].map(|part| passed(&format!("{archived} --partition count:{part}/2")));
-    assert!(parts[0] + parts[1] == whole && !parts.contains(&0), "{parts:?} of {whole}");
-}
-
-#[test]
-fn the_plugin_starter_works() {
-    follow_the_starter("plugin", Some(["kernels.c", "x > 0 ? x : 0", "x < 0 ? 0 : x"]));
-}
-
-#[test]
-#[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn the_executorch_starter_works() {
-    follow_the_starter(
-        "executorch",
-        Some(["kernels.cpp", "value > 0 ? value : 0", "value < 0 ? 0 : value"]),
-    );
-}
-
-#[test]
-fn the_cmd_starter_works() {
-    follow_the_starter("cmd", None);
-}
-
-#[test]
-#[ignore = "needs Python; ci/peers runs it"]
-fn the_python_starter_works() {
-    let mend = ["backend.py", "value if value > 0 else 0.0", "0.0 if value < 0 else value"];
-    follow_the_starter("python", Some(mend));
-}
-
-#[test]
-#[ignore = "needs ONNX; ci/peers runs it"]
-fn the_onnx_starter_works() {
-    let mend = ["backend.py", "numpy.clip(x, 0, numpy.finfo(x.dtype).max)", "numpy.maximum(x, 0)"];
-    follow_the_starter("onnx", Some(mend));
-}
-
-#[test]
-#[ignore = "needs ExecuTorch; ci/peers runs it"]
-fn the_delegate_starter_works() {
-    follow_the_starter("delegate", None);
-}
-
-#[test]
-#[ignore = "builds opgauge again, which takes minutes; ci/peers runs it"]
-fn the_rust_starter_works() {
-    follow_the_starter("rust", Some(["src/lib.rs", "x.max(0.0)", "if x < 0.0 { 0.0 } else { x }"]));
-}
-
-#[test]
-fn a_workflow_goes_to_the_root_of_its_repository_and_installs_the_vendored_source() {
-    let sandbox = Sandbox::new();
-    sandbox.write(".git/HEAD", "").write(".github/workflows/opgauge.yml", "mine");
-    let said = sandbox.opgauge("init cmd new/../boards/#1").exits(0).stdout;
-    sandbox.opgauge("init plugin .").exits(0);
-    assert!(said.contains(".github/workflows/opgauge-2.yml"), "{said}");
-    assert_eq!(
-        sandbox.list(".github/workflows"),
-        ["opgauge-2.yml", "opgauge-3.yml", "opgauge.yml"]
-    );
-    let [first, below, at_root] =
-        ["", "-2", "-3"].map(|end| sandbox.read(&format!(".github/workflows/opgauge{end}.yml")));
-    assert!(first == "mine" && !at_root.contains("working-directory"));
-    for line in [
-        "working-directory: \"boards/#1\"\n",
-        "path: \"boards/#1/opgauge-out\"\n",
-        "run: pip install ./vendor/opgauge\n",
-    ] {
-        assert!(below.contains(line) && !below.contains("${{"), "{below}");
-    }
-    assert!(!sandbox.path("boards/#1/.github").exists());
-    // `--locked` needs the lock file to agree with the manifests.
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["tree", "--locked", "--edges", "normal"]);
-    assert!(
-        output_of(cargo.current_dir(sandbox.path("boards/#1/vendor/opgauge"))).contains("clap")
-    );
-}
-
-#[test]
-fn init_overwrites_nothing() {
-    let sandbox = Sandbox::new();
-    sandbox.write("mine/expect.toml", "mine").write("other/README.md", "mine");
-    sandbox.opgauge("init python mine").complains(&["mine/expect.toml", "exists already"]);
-    assert_eq!(sandbox.list("mine"), ["expect.toml"]);
-    sandbox.opgauge("init python other").exits(0);
-    assert_eq!(sandbox.read("other/README.md"), "mine");
-    sandbox.opgauge("init python other/README.md").complains(&["is not a folder"]);
 }
 
 /// XNNPACK, but its compiler fails on `abs` and takes `floor` for `ceil`.
@@ -377,6 +267,21 @@ fn cxx_may_have_arguments_and_what_they_bring_in_is_never_stale() {
     assert_eq!(check(), "ExecuTorch 1.6.0");
     sandbox.write("own file.h", "#error changed");
     assert_eq!(check(), "ExecuTorch 1.6.0 (Python bindings)");
+}
+
+/// If the parent answered for its child then, the harness would take that for the rest of the reply.
+#[test]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn a_crash_in_the_middle_of_a_reply_is_a_crash() {
+    let sandbox = Sandbox::new();
+    let (source, library) = (repository("tests/drivers/torn_reply.c"), sandbox.path("torn.so"));
+    output_of(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source));
+    sandbox.write("a.case", NEG.replace("[1, -2]", "fill(1)").replace("[2]", "[50000]"));
+    let check = "check a.case --backend executorch --timeout 20 --json r.json";
+    sandbox.opgauge_with(check, &[("LD_PRELOAD", library.to_str().unwrap())]).exits(1);
+    let report = sandbox.json("r.json");
+    assert_eq!(text(&report, "backend_version"), "ExecuTorch 1.6.0");
+    assert_eq!(text(&findings(&report)[0], "detail"), "killed by SIGSEGV");
 }
 
 #[test]

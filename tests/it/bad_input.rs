@@ -139,7 +139,7 @@ fn bad_usage(#[case] arguments: &str, #[case] message: &str) {
         .complains(&[message]);
 }
 
-#[rstest::rstest]
+#[rstest]
 #[case("run --expect mine --json mine")]
 #[case("check mine --html ./mine")]
 #[case("merge mine --junit mine")]
@@ -157,6 +157,7 @@ fn no_command_writes_over_a_file_that_it_was_given(#[case] arguments: &str) {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /dev/full")]
 fn a_full_disk_under_the_trace_is_no_finding() {
     let full = [("HL_TRACE_FILE", "/dev/full")];
     Sandbox::new()

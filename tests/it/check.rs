@@ -156,6 +156,18 @@ fn a_misnamed_case_is_an_error(#[case] from: &str, #[case] to: &str, #[case] com
     sandbox.opgauge("check cases").complains(&["zz", complaint]);
 }
 
+#[rstest]
+#[case(&[("expected.safetensors", "expected.bin")])]
+#[case(&[("program.pte", "model.pte"), ("inputs.safetensors", "in.safetensors"), ("expected.safetensors", "out.safetensors")])]
+fn a_folder_whose_files_have_other_names_is_refused(#[case] renamed: &[(&str, &str)]) {
+    let sandbox = Sandbox::new();
+    sandbox.write("f/a.case", NEGATE).opgauge("convert f/a.case f/folder").exits(0);
+    let path = |name| sandbox.path("f/folder").join(name);
+    std::fs::remove_file(path("fixture.case")).unwrap();
+    renamed.iter().for_each(|(old, new)| std::fs::rename(path(old), path(new)).unwrap());
+    sandbox.opgauge("check f").complains(&["expected.safetensors"]);
+}
+
 #[test]
 fn a_program_is_not_taken_for_a_damaged_fixture() {
     let sandbox = Sandbox::new();

@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use opgauge_runtime::compile::{CompileError, Compiler, Job};
+use proptest::prelude::*;
 use rstest::rstest;
 use rustix::process::{Pid, Signal};
 
 use crate::installed;
 use crate::processes::{eventually, is_gone};
-use crate::support::{OPGAUGE, Ran, Sandbox};
+use crate::support::{OPGAUGE, Ran, Sandbox, seeded};
 
 pub const C_KERNEL: &str = "float twice(float x) { return 2 * x; }\n";
 
@@ -197,10 +198,10 @@ fn the_compiler_ends_with_the_command(#[values(Signal::INT, Signal::KILL)] signa
     let mut command = Command::new(OPGAUGE);
     command.args(["compile", "k.c", "-o", "k.so", "--no-cache"]).current_dir(sandbox.path(""));
     let mut child = command.env("CC", cc).env("TMPDIR", sandbox.path("temp")).spawn().unwrap();
-    eventually("the processes have ended or begun", || sandbox.path("pid").exists());
+    eventually("the compiler has begun", || sandbox.path("pid").exists());
     rustix::process::kill_process(Pid::from_child(&child), signal).unwrap();
     assert_eq!(child.wait().unwrap().code(), (signal == Signal::INT).then_some(130));
-    eventually("the processes have ended or begun", || {
+    eventually("the compiler and its folder are gone", || {
         is_gone(&sandbox.read("pid")) && sandbox.list("temp") == ["other"]
     });
 }
@@ -258,4 +259,14 @@ fn hiprtc_makes_a_code_object_and_its_crash_is_contained() {
     let ran =
         compile(&sandbox, "k.cu -o out --compiler hiprtc --arch gfx9999", &environment).exits(1);
     assert!(ran.stderr.contains("the compiler crashed: killed by SIGSEGV"), "{}", ran.stderr);
+}
+
+proptest! {
+    #![proptest_config(seeded(12))]
+
+    /// In a process of its own, as the check counts descriptors and children.
+    #[test]
+    fn scripted_exchanges_give_the_bytes_or_the_right_error(seed: u64) {
+        Sandbox::new().opgauge(&format!("fuzz subprocess --seed {seed} --rounds 20")).exits(0);
+    }
 }

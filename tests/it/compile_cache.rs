@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use opgauge_runtime::compile::{Compiler, Job};
-use proptest::prelude::*;
 use rstest::rstest;
 
 use crate::compile::{C_KERNEL, bytes, compile, holds};
 use crate::processes::output_of;
-use crate::support::{Sandbox, seeded};
+use crate::support::Sandbox;
 
 #[test]
 fn the_cache_misses_when_anything_that_matters_changes() {
@@ -224,14 +223,4 @@ fn threads_and_processes_share_one_compile() {
         }
     });
     assert_eq!(sandbox.read("runs").lines().count(), 2);
-}
-
-proptest! {
-    #![proptest_config(seeded(12))]
-
-    /// In a process of its own, as the check counts descriptors and children.
-    #[test]
-    fn scripted_exchanges_give_the_bytes_or_the_right_error(seed: u64) {
-        Sandbox::new().opgauge(&format!("fuzz subprocess --seed {seed} --rounds 20")).exits(0);
-    }
 }

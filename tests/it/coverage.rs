@@ -135,8 +135,11 @@ fn shards_of_different_builds_or_expectations_are_not_joined() {
     sandbox.opgauge("merge 1.json 2.json").complains(&["2.json: its build of the backend"]);
 }
 
-#[test]
-fn a_backend_that_says_it_fell_back_gets_no_credit() {
+#[rstest]
+#[case::command("cmd:./lazy")]
+#[ignore = "needs Python; ci/peers runs it"]
+#[case::python("python:lazy.py")]
+fn a_backend_that_says_it_fell_back_gets_no_credit(#[case] backend: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("a.case", NEGATE).opgauge("convert a.case a").exits(0);
     sandbox.script("lazy", &format!("touch \"$OPGAUGE_FELL_BACK\"\n{FORWARD}"));
@@ -144,13 +147,11 @@ fn a_backend_that_says_it_fell_back_gets_no_credit() {
         "lazy.py",
         "from opgauge_adapter import Tensor\ndef run(program, inputs):\n    program.fell_back = True\n    return [Tensor.of([-1, -2], 'float32', (2,))]\n",
     );
-    for backend in ["cmd:./lazy", "python:lazy.py"] {
-        let ran = sandbox.opgauge(&format!("check a.case --backend {backend}")).exits(2);
-        assert!(ran.stderr.contains("it fell back"), "{}", ran.stderr);
-        let model = format!("a/program.pte --input a/inputs.safetensors --backend {backend}");
-        sandbox.opgauge(&format!("locate {model}")).exits(2);
-        sandbox.opgauge(&format!("exec {model} --output o")).exits(0);
-    }
+    let ran = sandbox.opgauge(&format!("check a.case --backend {backend}")).exits(2);
+    assert!(ran.stderr.contains("it fell back"), "{}", ran.stderr);
+    let model = format!("a/program.pte --input a/inputs.safetensors --backend {backend}");
+    sandbox.opgauge(&format!("locate {model}")).exits(2);
+    sandbox.opgauge(&format!("exec {model} --output o")).exits(0);
 }
 
 #[test]
@@ -169,9 +170,8 @@ fn locate_credits_a_plugin_with_its_own_calls_only() {
 const INVALID_MM: &str =
     "opgauge 1\ninput a f32[1,2] = fill(1)\ny f32[1,2] = mm.out(a, a)\noutput y\nexpect error\n";
 const VALID_NEG: &str = "opgauge 1\ninput x f32[1] = [1]\ny f32[1] = neg.out(x)\noutput y\n";
-const RUNS: &str = "exec $OPGAUGE exec $1 --input $2 --output $3";
 
-#[rstest::rstest]
+#[rstest]
 #[case::lacks_the_operator("exit 1", 0, "unsupported")]
 #[case::crashes_under_python("exit 245", 1, "fail")]
 fn an_invalid_call_is_no_pass_on_a_backend_that(
@@ -180,7 +180,7 @@ fn an_invalid_call_is_no_pass_on_a_backend_that(
     #[case] counted: &str,
 ) {
     let sandbox = Sandbox::new();
-    sandbox.script("run.sh", &format!("grep -q aten::mm $1 && {on_mm}\n{RUNS}"));
+    sandbox.script("run.sh", &format!("grep -q aten::mm $1 && {on_mm}\n{FORWARD}"));
     sandbox.write("f/a.case", VALID_NEG).write("f/b.case", INVALID_MM);
     sandbox.opgauge("check f --backend cmd:./run.sh --json r.json").exits(code);
     assert_eq!(sandbox.json("r.json")["operators"]["aten::mm.out"][counted], 1);
@@ -189,7 +189,7 @@ fn an_invalid_call_is_no_pass_on_a_backend_that(
 #[test]
 fn a_program_that_fell_back_gets_no_credit_without_its_fixture_either() {
     let sandbox = Sandbox::new();
-    sandbox.script("run.sh", &format!("touch $OPGAUGE_FELL_BACK\n{RUNS}"));
+    sandbox.script("run.sh", &format!("touch $OPGAUGE_FELL_BACK\n{FORWARD}"));
     sandbox.write("a.case", VALID_NEG).opgauge("convert a.case folder").exits(0);
     std::fs::remove_file(sandbox.path("folder/fixture.case")).unwrap();
     assert!(
@@ -204,7 +204,7 @@ fn a_program_that_fell_back_gets_no_credit_without_its_fixture_either() {
 #[test]
 fn a_check_fails_once_a_recorded_operator_is_wholly_declined() {
     let sandbox = Sandbox::new();
-    sandbox.script("run.sh", &format!("grep -q aten::abs $1 && exit 77\n{RUNS}"));
+    sandbox.script("run.sh", &format!("grep -q aten::abs $1 && exit 77\n{FORWARD}"));
     sandbox.write("f/a.case", VALID_NEG).write("f/b.case", VALID_NEG.replace("neg", "abs"));
     sandbox.opgauge("check f --backend cmd:./run.sh").exits(0);
     sandbox.write("e.toml", "[recorded]\n'abs.out' = { judged = '9 of 9' }");
@@ -222,24 +222,11 @@ fn a_default_run_takes_in_an_operator_that_only_the_scope_names() {
 #[test]
 fn shards_of_plugins_whose_headers_differ_are_not_merged() {
     let sandbox = Sandbox::new();
-    let source =
-        std::fs::read_to_string(crate::support::repository("tests/drivers/switched_bugs.c"));
-    sandbox.write("k.c", format!("#include \"tuning.h\"\n{}", source.unwrap()));
+    let source = include_str!("../drivers/switched_bugs.c");
+    sandbox.write("k.c", format!("#include \"tuning.h\"\n{source}"));
     for shard in [1, 2] {
         sandbox.write("tuning.h", format!("#define TILE {shard}\n"));
         sandbox.opgauge(&format!("run --backend plugin:k.c --ops neg --cases 99 --shard {shard}/2 --json {shard}.json")).exits(0);
     }
     sandbox.opgauge("merge 1.json 2.json").complains(&["build of the backend"]);
-}
-
-#[rstest::rstest]
-#[case(&[("expected.safetensors", "expected.bin")])]
-#[case(&[("program.pte", "model.pte"), ("inputs.safetensors", "in.safetensors"), ("expected.safetensors", "out.safetensors")])]
-fn a_folder_whose_files_have_other_names_is_refused(#[case] renamed: &[(&str, &str)]) {
-    let sandbox = Sandbox::new();
-    sandbox.write("f/a.case", VALID_NEG).opgauge("convert f/a.case f/folder").exits(0);
-    let path = |name| sandbox.path("f/folder").join(name);
-    std::fs::remove_file(path("fixture.case")).unwrap();
-    renamed.iter().for_each(|(old, new)| std::fs::rename(path(old), path(new)).unwrap());
-    sandbox.opgauge("check f").complains(&["expected.safetensors"]);
 }

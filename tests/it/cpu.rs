@@ -26,7 +26,8 @@ fn generated_cases_pass_on_every_tuned_operator(#[case] setting: &str) {
     for operator in &operators {
         // Each also has cases in dtypes that are left to the portable kernels.
         let counts = &report["operators"][operator];
-        assert!(counts["pass"] != 0 && counts["unsupported"] != 0, "{operator}: {counts}");
+        let has = |outcome: &str| counts[outcome].as_u64() > Some(0);
+        assert!(has("pass") && has("unsupported"), "{operator}: {counts}");
     }
 }
 

@@ -76,8 +76,8 @@ fn cases_out_of_scope_are_replaced(#[case] limit: &str) {
 fn a_file_as_people_write_it_means_the_same_as_a_clean_one() {
     let clean = "[scope]\noperators = ['flip.out']\ndtypes = ['f32', 'f16']\n[[known]]\noperator = 'flip.out'\nsymptom = 'value'\ncondition = 'f32|f16: channels-last input'\nreason = 'x'\n";
     let messy = "\u{feff}\r\n[scope]\r\n\toperators\t= ['aten::flip.out',]\r\n\r\n\tdtypes = [\r\n'float32',\r\n'torch.half',\r\n]\r\n[[known]]\r\noperator = 'aten::flip.out'\r\nsymptom = 'Value'\r\ncondition = 'float32, float16 :\tchannels_last input,'\r\nreason = 'x'";
-    let sandbox = Sandbox::new();
     let [clean, messy] = [clean, messy].map(|text| {
+        let sandbox = Sandbox::new();
         sandbox.write("e.toml", text);
         sandbox.opgauge(
             "run --backend faulty --ops flip,neg --cases 600 --expect e.toml --json r.json",

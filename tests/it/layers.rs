@@ -39,7 +39,9 @@ fn the_harness_imports_only_what_a_case_has_passed_already() {
 #[test]
 fn no_tool_imports_another() {
     let tools = repository("harness/src/tools");
-    for file in rust_files(&tools) {
+    let files = rust_files(&tools);
+    assert!(!files.is_empty());
+    for file in files {
         let own = file.strip_prefix(&tools).unwrap().iter().next().unwrap().to_str().unwrap();
         let source = fs::read_to_string(&file).unwrap();
         let mut paths = source.split("crate::tools::").skip(1);
@@ -62,7 +64,10 @@ fn the_oracle_takes_only_plain_types_from_the_runtime() {
     let files: Vec<_> = patterns
         .iter()
         .flat_map(|pattern| {
-            glob::glob(repository("harness/src").join(pattern).to_str().unwrap()).unwrap()
+            let path = repository("harness/src").join(pattern);
+            let found: Vec<_> = glob::glob(path.to_str().unwrap()).unwrap().collect();
+            assert!(!found.is_empty(), "no file is like {pattern}");
+            found
         })
         .collect();
     assert!(files.len() > 25);

@@ -3,12 +3,12 @@
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
 use rstest::rstest;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::check::NEGATE;
+use crate::processes::{eventually, is_gone};
 use crate::support::{OPGAUGE, Sandbox, findings};
 
 #[rstest]
@@ -66,6 +66,7 @@ fn a_replaced_file_keeps_its_mode(#[values(0o600, 0o664)] mode: u32) {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /dev/full")]
 fn what_cannot_be_written_costs_nothing_else() {
     let sandbox = Sandbox::new();
     // The backend puts a file where the findings' folders are to go.
@@ -82,10 +83,11 @@ fn what_cannot_be_written_costs_nothing_else() {
 }
 
 #[rstest]
-#[case("check a.case --backend cmd:./declines --json r.json", 2)]
-#[case("check a.case --json r.json", 2)]
-#[case("exec a/program.pte --input a/inputs.safetensors --output r.json --backend faulty", 2)]
-fn full_streams_cause_no_panic_and_lose_no_file(#[case] command: &str, #[case] code: i32) {
+#[case("check a.case --backend cmd:./declines --json r.json")]
+#[case("check a.case --json r.json")]
+#[case("exec a/program.pte --input a/inputs.safetensors --output r.json --backend faulty")]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /dev/full")]
+fn full_streams_cause_no_panic_and_lose_no_file(#[case] command: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("a.case", "opgauge 1\ninput x f32[1] = [1]\ny f32[1] = sin.out(x)\noutput y");
     sandbox.opgauge("convert a.case a").exits(0);
@@ -93,16 +95,8 @@ fn full_streams_cause_no_panic_and_lose_no_file(#[case] command: &str, #[case] c
     let full = || File::create("/dev/full").unwrap();
     let mut opgauge = Command::new(OPGAUGE);
     opgauge.args(command.split(' ')).current_dir(sandbox.path("")).stdout(full()).stderr(full());
-    assert_eq!(opgauge.status().unwrap().code(), Some(code));
+    assert_eq!(opgauge.status().unwrap().code(), Some(2));
     assert!(sandbox.path("r.json").exists());
-}
-
-fn eventually(what: &str, holds: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(60), "{what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 #[rstest]
@@ -129,7 +123,7 @@ fn a_signal_leaves_no_child_and_no_temporary_folder(#[case] command: &str, #[cas
     eventually("the backend starts", || sandbox.path("pid").exists());
     kill_process(Pid::from_child(&child), signal).unwrap();
     assert!(!child.wait().unwrap().success());
-    eventually("its child ends", || crate::processes::is_gone(&sandbox.read("pid")));
+    eventually("its child ends", || is_gone(&sandbox.read("pid")));
     eventually("its folder goes", || sandbox.list("tmp").is_empty());
 }
 

@@ -15,6 +15,7 @@ mod exec;
 mod expectations;
 mod generate;
 mod installed;
+mod jit;
 mod kernels;
 mod known_failures;
 mod known_groups;

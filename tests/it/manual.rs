@@ -143,9 +143,9 @@ fn the_commands_of_a_page_do_what_it_shows(
 }
 
 #[test]
-#[ignore = "needs ci/peers"]
+#[ignore = "needs ExecuTorch and other peers; ci/peers runs it"]
 fn peers_do_what_the_pages_show() {
-    assert!(std::env::var_os("OPGAUGE_PYTHON").is_some(), "OPGAUGE_PYTHON names the interpreter");
+    crate::installed::executorch();
     for (_, page) in pages().iter().filter(|(_, page)| page.contains("```console peers")) {
         Reader::new().follow(page, "console peers");
     }

@@ -6,9 +6,8 @@ use rstest::rstest;
 use serde_json::Value;
 
 use crate::installed::python;
+use crate::plugins::RELU;
 use crate::support::{Ran, Sandbox, count, findings, repository, text};
-
-const RELU: &str = "opgauge 1\ninput x f32[2] = [-1, 2]\ny f32[2] = relu.out(x)\noutput y\n";
 
 fn with_runtimes(sandbox: &Sandbox, arguments: &str) -> Ran {
     sandbox.opgauge_with(arguments, &[("OPGAUGE_PYTHON", &python("onnx"))])
@@ -74,7 +73,9 @@ fn each_known_failure_fails_and_is_right_on_portable(
     let report = sandbox.json("r.json");
     let fixtures = std::fs::read_dir(repository(&folder)).unwrap().count();
     assert_eq!(count(&report, "fail"), fixtures as u64);
-    for finding in findings(&report).iter().filter(|it| text(it, "folder").contains("/pass-")) {
+    let of_passes = findings(&report).iter().filter(|it| text(it, "folder").contains("/pass-"));
+    assert_eq!(of_passes.clone().count() > 0, backend == "onnxruntime");
+    for finding in of_passes {
         let fixture = std::fs::read_to_string(text(finding, "folder")).unwrap();
         assert!(
             fixture.contains(&format!("needs {}", text(finding, "pass").trim_end_matches("L1"))),

@@ -20,7 +20,7 @@ fn fixtures_in(folder: &str) -> u64 {
     std::fs::read_dir(repository(folder)).unwrap().count() as u64
 }
 
-#[rstest::rstest]
+#[rstest]
 #[case::small(Sandbox::new(), 150_000)]
 #[case::of_all_sizes(Sandbox::full_size(), 30_000)]
 #[ignore = "needs PyTorch; ci/peers runs it"]

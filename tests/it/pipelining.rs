@@ -28,15 +28,35 @@ fn a_hang_that_does_not_come_again_is_forgiven_once(#[case] cases: u32, #[case] 
     assert!(findings(&report).iter().all(|it| text(it, "symptom") == "flaky"), "{report}");
 }
 
+const SINGLE_CALLS: &str =
+    "[scope]\ndtypes = ['f32']\nwithout = ['several operators', 'invalid call', 'empty tensor']";
+
+/// `neg` overruns, and with `spoil` the `mul` that follows it hangs.
 #[test]
 fn a_hang_after_an_overrun_is_no_finding_of_its_own() {
+    let run = "run --ops neg.out,mul.out --cases 300 --jobs 1 --expect e.toml --json r.json";
+    let [sound, spoilt] = ["overrun", "overrun spoil"].map(|bugs| {
+        let sandbox = Sandbox::with_plugin();
+        sandbox
+            .write("e.toml", SINGLE_CALLS)
+            .with_bugs(bugs, &format!("{run} --timeout 1"))
+            .exits(1);
+        sandbox.json("r.json")
+    });
+    // One hang would be forgiven anyway.
+    assert!(count(&sound, "fail") > 2);
+    assert_eq!(spoilt["operators"], sound["operators"]);
+    assert!(findings(&spoilt).iter().all(|it| text(it, "symptom") == "overrun"), "{spoilt}");
+}
+
+/// Every case fails, and the fiftieth call sleeps until the time is over. A shard's first batch is a full one.
+#[test]
+fn up_to_32_failures_in_flight_count_when_the_time_is_over() {
     let sandbox = Sandbox::with_plugin();
-    sandbox.write("e.toml", "[scope]\ndtypes = ['f32']");
-    let run = "run --ops neg.out --cases 150 --jobs 1 --expect e.toml --json r.json --timeout 1";
-    sandbox.with_bugs("spoil", run).exits(1);
-    let report = sandbox.json("r.json");
-    assert!(count(&report, "fail") > 2);
-    assert!(findings(&report).iter().all(|it| text(it, "symptom") == "overrun"), "{report}");
+    let run = "run --ops neg.out --time 2 --shard 1/2 --jobs 1 --timeout 60 --expect e.toml --json r.json";
+    sandbox.write("e.toml", SINGLE_CALLS).with_bugs("always doze", run).exits(1);
+    // The first case runs alone, and the second is counted before the clock is read again.
+    assert_eq!(count(&sandbox.json("r.json"), "fail"), 2 + 32);
 }
 
 /// With `six` the same cases fail, and the worker goes on.

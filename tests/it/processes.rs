@@ -17,15 +17,20 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
-/// A page as headless Chromium has it once its scripts have run.
-pub fn rendered(sandbox: &Sandbox, page: &str) -> String {
-    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
-                 --disable-background-networking --disable-component-update --dump-dom";
+/// Headless Chromium, with its profile in the sandbox.
+pub fn browser(sandbox: &Sandbox) -> Command {
+    let flags = "--headless --disable-quic --no-first-run --disable-sync \
+                 --disable-background-networking --disable-component-update";
     let is_root = std::fs::metadata(sandbox.path(".")).unwrap().uid() == 0;
     let mut browser = Command::new(installed::chromium());
     browser.args(flags.split(' ')).args(is_root.then_some("--no-sandbox"));
     browser.arg(format!("--user-data-dir={}", sandbox.path("browser").display()));
-    output_of(browser.arg(sandbox.path(page)))
+    browser
+}
+
+/// A page as the browser has it once its scripts have run.
+pub fn rendered(sandbox: &Sandbox, page: &str) -> String {
+    output_of(browser(sandbox).args(["--disable-gpu", "--dump-dom"]).arg(sandbox.path(page)))
 }
 
 /// Polls until `probe` gives something. The limit is only there to end a test that has failed.
@@ -52,4 +57,13 @@ pub fn is_gone(process: &str) -> bool {
     let id = Pid::from_raw(process.trim().parse().unwrap()).unwrap();
     let stat = std::fs::read_to_string(format!("/proc/{id}/stat"));
     test_kill_process(id).is_err() || stat.is_ok_and(|stat| stat.contains(") Z "))
+}
+
+pub fn bytes_written(process: &str) -> u64 {
+    let io = std::fs::read_to_string(format!("/proc/{process}/io")).unwrap_or_default();
+    io.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok()).unwrap_or(0)
+}
+
+pub fn signal(name: &str, process: &str) {
+    assert!(Command::new("kill").args(["-s", name, process]).status().unwrap().success());
 }

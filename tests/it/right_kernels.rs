@@ -92,7 +92,6 @@ fn a_loss_of_accuracy_names_the_line_that_accepts_it(
     );
 }
 
-/// The new liberties must not hide what is plainly wrong.
 #[test]
 fn planted_bugs_are_still_found_under_both_liberties() {
     let sandbox = Sandbox::new();

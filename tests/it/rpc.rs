@@ -15,11 +15,11 @@ use opgauge_runtime::internal::codec::Value;
 use opgauge_runtime::rpc::client::{Client, Failure};
 use serde_json::json;
 
-use crate::processes::{children, eventually};
+use crate::processes::{bytes_written, children, eventually, signal};
 use crate::support::{OPGAUGE, Sandbox, findings};
 
 /// A process on loopback, which ends with the test.
-struct Service {
+pub struct Service {
     process: Child,
     stdout: BufReader<ChildStdout>,
     /// The first line that it printed.
@@ -36,7 +36,7 @@ impl Service {
     }
 
     /// `opgauge serve` with these space-separated arguments, and its sessions' folders in `sessions`.
-    fn serve(sandbox: &Sandbox, arguments: &str) -> Self {
+    pub fn serve(sandbox: &Sandbox, arguments: &str) -> Self {
         std::fs::create_dir_all(sandbox.path("sessions")).unwrap();
         let mut command = Command::new(OPGAUGE);
         command.arg("serve").args(arguments.split(' ')).current_dir(sandbox.path("."));
@@ -55,7 +55,7 @@ impl Service {
         rest.split(' ').next().unwrap().parse().unwrap()
     }
 
-    fn port(&self) -> u16 {
+    pub fn port(&self) -> u16 {
         self.number_after(if self.greeting.starts_with("READY") { "port=" } else { "127.0.0.1:" })
     }
 
@@ -87,10 +87,6 @@ impl Drop for Service {
             self.process.wait().unwrap();
         }
     }
-}
-
-fn signal(name: &str, process: &str) {
-    assert!(Command::new("kill").args(["-s", name, process]).status().unwrap().success());
 }
 
 fn call<'a>(
@@ -131,14 +127,8 @@ fn compare_homes(tracker: u16, cases: &str) {
         assert!(server.line().starts_with("offered as farm"));
         server
     });
-    let is_at_work = |server: &Service| {
-        server.sessions().iter().any(|session| {
-            let io = std::fs::read_to_string(format!("/proc/{session}/io")).unwrap_or_default();
-            io.lines()
-                .filter_map(|line| line.strip_prefix("wchar: ")?.parse().ok())
-                .any(|bytes: u64| bytes > 50_000)
-        })
-    };
+    let is_at_work =
+        |server: &Service| server.sessions().iter().any(|it| bytes_written(it) > 50_000);
     let (on_farm, stderr) = std::thread::scope(|scope| {
         let run = scope.spawn(|| {
             faulty_run(&sandbox, &format!("tracker://127.0.0.1:{tracker}/farm/faulty"), cases)

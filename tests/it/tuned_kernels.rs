@@ -121,6 +121,16 @@ fn a_declaration_allows_just_what_it_says(
     opgauge(&with_lines(line), bug, "run --ops neg --cases 500").exits(code);
 }
 
+#[rstest]
+#[case("", false)]
+#[case("padding = 8", true)]
+fn a_rerun_names_the_file_if_that_declares_padding(#[case] line: &str, #[case] is_named: bool) {
+    let sandbox = with_lines(line);
+    opgauge(&sandbox, "reads_after", "run --ops neg --cases 100 --max-elements 100").exits(1);
+    let found = &sandbox.json("r.json")["findings"][0];
+    assert_eq!(text(found, "rerun").contains("--expect e.toml"), is_named, "{found:#}");
+}
+
 #[test]
 fn max_elements_keeps_the_count_of_cases() {
     let sandbox = with_lines("");
@@ -138,6 +148,20 @@ fn a_slow_kernel_gets_more_time_for_a_large_case() {
     sandbox.write("a.case", format!("opgauge 1\n{call}\noutput y\n"));
     // The kernel sleeps for two seconds.
     opgauge(&sandbox, "slow", "check a.case --timeout 1").exits(0);
+}
+
+/// The kernel sleeps for a second in each call. There are two, as one stall would be forgiven anyway.
+#[test]
+fn locate_blames_no_large_call_that_only_needs_more_time() {
+    let sandbox = with_lines("");
+    let calls = "a f32[2000000] = neg.out(x)\ny f32[2000000] = neg.out(a)";
+    sandbox
+        .write("a.case", format!("opgauge 1\ninput x f32[2000000] = fill(1)\n{calls}\noutput y"));
+    sandbox.opgauge("convert a.case a").exits(0);
+    let locate = "locate a/program.pte --input a/inputs.safetensors --timeout 0.5";
+    opgauge(&sandbox, "slow", locate).exits(0);
+    let report = sandbox.json("r.json");
+    assert_eq!((count(&report, "pass"), count(&report, "fail")), (2, 0));
 }
 
 #[test]

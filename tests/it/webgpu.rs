@@ -7,6 +7,7 @@ use rstest::rstest;
 use serde_json::Value;
 
 use crate::installed;
+use crate::processes::browser;
 use crate::support::{
     Sandbox, count, findings, floats, read_tensors, repository, tensor_file, text,
 };
@@ -48,21 +49,10 @@ impl Home {
         let port =
             |name| ready.split_whitespace().find_map(|word| word.strip_prefix(name)).unwrap();
 
-        let (sandbox, mut chromium) = (Sandbox::new(), Command::new(installed::chromium()));
-        chromium.args([
-            "--headless",
-            "--enable-unsafe-webgpu",
-            "--no-first-run",
-            "--disable-quic",
-            "--disable-sync",
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        ]);
-        if Command::new("id").arg("-u").output().unwrap().stdout == b"0\n" {
-            chromium.arg("--no-sandbox");
-        }
-        chromium.arg(format!("--user-data-dir={}", sandbox.path("chromium").display()));
+        let sandbox = Sandbox::new();
+        let mut chromium = browser(&sandbox);
+        chromium.arg("--enable-unsafe-webgpu");
+        chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
         chromium.arg(format!("http://127.0.0.1:{}/index.html?key=page", port("ws=")));
         let chromium =
             Running(chromium.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());

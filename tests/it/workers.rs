@@ -1,14 +1,18 @@
-//! Worker processes that crash, hang, or outlive their welcome.
+//! Worker processes that crash, hang, outlive their welcome, or get a bad request.
 
 use std::io::Read;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
-use crate::processes::{children, is_gone, wait_for};
+use opgauge_runtime::internal::worker::{Fence, File, Request, Side};
+use rstest::rstest;
+
+use crate::processes::{bytes_written, children, eventually, is_gone, signal, wait_for};
 use crate::support::{OPGAUGE, Sandbox, count, findings, text};
 
-const HANG: &str = "opgauge 1\ninput x f32[0] = []\ny f32[0] = roll.out(x, shifts=[1])\noutput y\n";
-const CRASH: &str = "opgauge 1\ninput x f32[0] = []\ny f32[0] = cat.out([x])\noutput y\n";
+/// On `faulty`, as is the next.
+pub const HANG: &str =
+    "opgauge 1\ninput x f32[0] = []\ny f32[0] = roll.out(x, shifts=[1])\noutput y\n";
+pub const CRASH: &str = "opgauge 1\ninput x f32[0] = []\ny f32[0] = cat.out([x])\noutput y\n";
 const PRINT: &str = "opgauge 1\ninput x f32[1] = [0]\ny f32[1] = sin.out(x)\noutput y\n";
 
 #[test]
@@ -30,34 +34,29 @@ fn a_crash_or_a_hang_costs_one_case_and_printing_none() {
     assert_eq!((text(hang, "symptom"), text(hang, "stderr")), ("hang", ""));
 }
 
+/// The plugin, if it is the backend, stalls.
 fn start(sandbox: &Sandbox, arguments: &str) -> Child {
     Command::new(OPGAUGE)
         .args(arguments.split(' '))
         .current_dir(sandbox.path("."))
+        .env("OPGAUGE_CACHE", sandbox.path("cache"))
+        .env("BUGS", "stall")
         .stdout(Stdio::piped())
         .spawn()
         .unwrap()
 }
 
-fn bytes_written(process: &str) -> u64 {
-    let io = std::fs::read_to_string(format!("/proc/{process}/io")).unwrap_or_default();
-    io.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok()).unwrap_or(0)
-}
-
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
 fn a_hung_worker_does_not_outlive_a_killed_harness() {
-    let sandbox = Sandbox::new();
-    let mut harness =
-        start(sandbox.write("a.case", HANG), "check a.case --backend faulty --timeout 1000");
-    // Its list of operators is the last thing that it writes before the case.
-    let worker = wait_for("the worker has described itself", || {
-        children(harness.id()).into_iter().find(|worker| bytes_written(worker) > 1000)
-    });
-    std::thread::sleep(Duration::from_millis(100));
+    let sandbox = Sandbox::with_plugin();
+    sandbox.write("a.case", "opgauge 1\ninput x f32[6] = fill(1)\ny f32[6] = neg.out(x)\noutput y");
+    let mut harness = start(&sandbox, "check a.case --backend plugin:bugs.c --timeout 1000");
+    eventually("the kernel hangs", || sandbox.path("stalled").exists());
+    let [worker] = &children(harness.id())[..] else { panic!("there is not one worker") };
     harness.kill().unwrap();
     harness.wait().unwrap();
-    wait_for("the worker is gone", || is_gone(&worker).then_some(()));
+    eventually("the worker is gone", || is_gone(worker));
 }
 
 #[test]
@@ -71,9 +70,7 @@ fn ctrl_c_keeps_the_findings_so_far() {
     let worker = wait_for("many cases have run", || {
         children(harness.id()).into_iter().find(|worker| bytes_written(worker) > 1_000_000)
     });
-    assert!(
-        Command::new("kill").args(["-INT", &harness.id().to_string()]).status().unwrap().success()
-    );
+    signal("INT", &harness.id().to_string());
     let mut summary = String::new();
     harness.stdout.take().unwrap().read_to_string(&mut summary).unwrap();
     assert_eq!(harness.wait().unwrap().code(), Some(1));
@@ -95,4 +92,22 @@ fn a_backend_that_is_lost_midway_leaves_its_findings_so_far() {
     let report = sandbox.json("run.json");
     assert!(count(&report, "pass") > 0 && report["interrupted"] == true);
     assert!(findings(&report).iter().any(|finding| finding["symptom"] == "crash"), "{report:#}");
+}
+
+/// To run it without its fence would pass a kernel that reads past its input.
+#[rstest]
+#[case::at_the_limits(2, 4 << 20, true)]
+#[case::too_much_padding(2, (4 << 20) + 1, false)]
+#[case::no_such_side(3, 0, false)]
+fn a_request_whose_fence_is_out_of_range_is_refused(
+    #[case] side: u32,
+    #[case] padding: u32,
+    #[case] is_valid: bool,
+) {
+    let (fence, mut bytes) = (Some(Fence { side: Side::After, padding }), Vec::new());
+    Request { fence, ..Request::new(File::Bytes(&[]), &[]) }.encode(&mut bytes);
+    // With no inputs, the side and the padding come last.
+    bytes.last_chunk_mut::<8>().unwrap()[..4].copy_from_slice(&side.to_le_bytes());
+    let read = Request::decode(&bytes).map(|it| it.fence).map_err(|it| it.message().to_owned());
+    assert_eq!(read, if is_valid { Ok(fence) } else { Err("the fence is out of range".into()) });
 }

@@ -1,13 +1,13 @@
 //! `opgauge profile`
 
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rstest::rstest;
 use serde_json::Value;
 
 use crate::installed;
 use crate::processes::{output_of, rendered};
+use crate::rpc::Service;
 use crate::support::{FORWARD, OPGAUGE, Sandbox, repository, text};
 
 const CONVNET: &str = "profile @tests/programs/models/convnet/program.pte \
@@ -64,30 +64,23 @@ fn the_table_the_report_and_the_timeline_agree(
 }
 
 #[test]
+#[ignore = "needs perf_event_open, which containers deny; ci/peers runs it"]
 fn the_threads_of_parallel_kernels_are_sampled_from_the_first_execution() {
     let sandbox = Sandbox::new();
     let product = "input x f32[256,256] = draw(normal)\ny f32[256,256] = mm.out(x, x)";
     sandbox.write("a.case", format!("opgauge 1\n{product}\noutput y\n"));
     sandbox.opgauge("convert a.case a").exits(0);
-    let command = "profile a/program.pte --input a/inputs.safetensors --backend cpu";
+    let command = "profile a/program.pte --input a/inputs.safetensors --backend cpu --source perf";
     let ran = sandbox.opgauge_with(command, &[("RAYON_NUM_THREADS", "3")]).exits(0);
     assert!(!ran.stdout.contains("were not sampled"), "{}", ran.stdout);
 }
 
 #[test]
 fn a_profile_comes_back_from_a_server() {
-    let mut server = Command::new(OPGAUGE);
-    server.args(["serve", "--host", "127.0.0.1", "--port", "0"]).stdout(Stdio::piped());
-    let (mut server, mut line, sandbox) = (server.spawn().unwrap(), String::new(), Sandbox::new());
-    let mut announcements = BufReader::new(server.stdout.take().unwrap());
-    announcements.read_line(&mut line).unwrap();
-    let address = line.split_once("127.0.0.1:").map_or("", |(_, rest)| rest);
-    let port: String = address.chars().take_while(char::is_ascii_digit).collect();
-    let ran = sandbox.opgauge(&format!(
-        "{CONVNET} --backend rpc://127.0.0.1:{port}/portable --json report.json"
-    ));
-    server.kill().and_then(|()| server.wait()).unwrap();
-    ran.exits(0);
+    let sandbox = Sandbox::new();
+    let server = Service::serve(&sandbox, "--port 0");
+    let backend = format!("rpc://127.0.0.1:{}/portable", server.port());
+    sandbox.opgauge(&format!("{CONVNET} --backend {backend} --json report.json")).exits(0);
     let report = sandbox.json("report.json");
     assert!(convolutions(&report)["calls"] == 2 && report["samples"].as_u64().unwrap() >= 2);
 }

@@ -17,9 +17,8 @@ use serde_json::json;
 
 use super::{Service, assert_raises, compare_homes};
 use crate::support::{Sandbox, count, findings, read_tensors, repository, text};
+use crate::workers::{CRASH, HANG};
 
-const HANG: &str = "opgauge 1\ninput x f32[0] = []\ny f32[0] = roll.out(x, shifts=[1])\noutput y\n";
-const CRASH: &str = "opgauge 1\ninput x f32[0] = []\ny f32[0] = cat.out([x])\noutput y\n";
 const FINE: &str = "opgauge 1\ninput x f32[1] = [0]\ny f32[1] = abs.out(x)\noutput y\n";
 
 /// Answers each connection to a loopback port on a thread of its own, until the test ends.
@@ -208,8 +207,9 @@ fn a_case_that_stops_an_unsupervised_device_is_a_finding(
     #[case] detail: &str,
 ) {
     let (sandbox, port) = (Sandbox::new(), page(run));
+    let timeout = if symptom == "hang" { "0.1" } else { "60" };
     let arguments = format!(
-        "check a.case --backend rpc://127.0.0.1:{port}/portable --timeout 0.1 --json check.json"
+        "check a.case --backend rpc://127.0.0.1:{port}/portable --timeout {timeout} --json check.json"
     );
     sandbox.write("a.case", FINE).opgauge(&arguments).exits(1);
     let report = sandbox.json("check.json");

@@ -10,8 +10,8 @@ use opgauge_runtime::rpc::client::{Client, Failure};
 use opgauge_runtime::rpc::{DataType, Device};
 use rstest::rstest;
 
-use super::{Service, assert_raises, call, children, eventually, signal};
-use crate::processes::is_gone;
+use super::{Service, assert_raises, call};
+use crate::processes::{children, eventually, is_gone, signal};
 use crate::support::{Sandbox, feature_path};
 
 fn run(client: &mut Client<TcpStream>, request: &Request) -> Result<Reply, Failure> {

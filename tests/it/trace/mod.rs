@@ -4,6 +4,7 @@ mod buffer;
 mod commands;
 mod executor;
 mod peers;
+mod recording;
 mod snapshots;
 
 use std::io::{self, Write};
@@ -11,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, floats, tensor_file};
 
 /// A destination that the test can look into.
 #[derive(Clone, Default)]
@@ -52,4 +53,11 @@ fn events(sandbox: &Sandbox, file: &str) -> Vec<Value> {
 fn exec(model: &str) -> String {
     let folder = format!("@tests/programs/models/{model}");
     format!("exec {folder}/program.pte --input {folder}/inputs.safetensors --output out")
+}
+
+const ADD: &str = "exec @tests/programs/features/add.pte --input in --output out";
+
+fn with_inputs(sandbox: &Sandbox, last: f32) -> &Sandbox {
+    let (a, b) = (floats(&[2, 2], &[1.0, 2.0, 3.0, 4.0]), floats(&[2, 2], &[0.0, 0.0, 0.0, last]));
+    sandbox.write("in", tensor_file(&[("0", a), ("1", b)]))
 }

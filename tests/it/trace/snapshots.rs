@@ -1,4 +1,4 @@
-//! `trace snapshot` on folders: the daily loop without Rust.
+//! `trace snapshot`: the daily loop without Rust.
 
 use crate::support::Sandbox;
 
@@ -87,4 +87,17 @@ fn the_snapshots_of_rust_tests_are_the_same_files() {
     let ran =
         Sandbox::new().opgauge("trace snapshot @fixtures/examples --snapshots @snapshots").exits(0);
     assert!(ran.stdout.starts_with("5 unchanged"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_snapshot_rounds_only_what_machines_may_round_differently() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "exp.case",
+        "opgauge 1\ninput x f32[2] = [1.0000001, -inf]\ny f32[2] = exp.out(x)\noutput y\n",
+    );
+    let snapshot = sandbox.opgauge("trace snapshot exp.case").exits(0).stdout;
+    assert!(snapshot.contains("Load x = [1.0000001, -inf]\n    Store y = [~2.718, "), "{snapshot}");
+    sandbox.write("rand.case", "opgauge 1\ny f32[2] = rand.out(size=[2])\noutput y\n");
+    sandbox.opgauge("trace snapshot rand.case").complains(&["rand.case", "not deterministic"]);
 }

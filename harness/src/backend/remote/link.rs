@@ -198,3 +198,48 @@ fn reply_in(result: Result<Value, Failure>, is_supervised: bool) -> Result<Reply
         Err(failure) => Err(failure.into()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::{TcpListener, TcpStream};
+    use std::sync::mpsc;
+
+    use opgauge_runtime::internal::worker::{File, Request};
+
+    use super::*;
+
+    /// Only to end a test that has failed.
+    const LONG: Duration = Duration::from_secs(30);
+
+    #[test]
+    fn a_panic_over_a_reply_ends_a_writer_that_the_device_holds_up() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let mut link = Link {
+            client: Client::new(Timed::new(stream, LONG).unwrap()),
+            run: 1,
+            renew: None,
+            slack: LONG,
+            is_used: false,
+            is_supervised: true,
+            description: Description::default(),
+            sessions: None,
+            place: String::new(),
+        };
+        let (ended, end) = mpsc::channel();
+        thread::spawn(move || {
+            // More than the sockets' buffers hold.
+            let request = Queued::new(&Request::new(File::Bytes(&vec![0; 64 << 20]), &[]), LONG);
+            let run = || link.run_all(&[request], &mut |_| panic!("in the judge"));
+            ended.send(catch_unwind(AssertUnwindSafe(run)).is_err())
+        });
+
+        // The device answers at the first byte, and reads no more.
+        let (mut device, mut reply) = (listener.accept().unwrap().0, Vec::new());
+        device.read_exact(&mut [0]).unwrap();
+        Packet::Return(vec![Value::None, Value::Bytes(&[])]).encode(&mut reply);
+        device.write_all(&reply).unwrap();
+        assert_eq!(end.recv_timeout(LONG), Ok(true));
+    }
+}
