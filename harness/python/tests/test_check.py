@@ -227,6 +227,15 @@ def by_blocks(x, scales):
     return x * scales.repeat_interleave(8)[: len(x)]
 
 
+def wrapped(t, i):
+    return t.gather(0, torch.where(i < 0, i + len(t), i))
+
+
+def in_two_tables(t, i):
+    n = len(t)
+    return torch.where(i < n, t.gather(0, i.clamp(max=n - 1)), -t.gather(0, (i - n).clamp(min=0)))
+
+
 TABLE, ATTENTION = ["T[v]", "i64[n]"], [*["T[1, s, d]"] * 3, "bool[s, s]"]
 
 
@@ -236,6 +245,11 @@ TABLE, ATTENTION = ["T[v]", "i64[n]"], [*["T[1, s, d]"] * 3, "bool[s, s]"]
         (lambda x, w: x * torch.nn.Parameter(w), lambda x, w: 0 * x, ROWS * 2),
         (lambda t, q: t[q.long() + 128], lambda t, q: t[q.long().clamp(min=0) + 128], ["T[256]", "i8[n]"]),
         (lambda t, i: t[i.clamp(0, len(t) - 1)], lambda t, i: t[i % len(t)], TABLE),
+        (lambda t, i: t[i.clamp(0, len(t) - 1)] * (i != 0), lambda t, i: t[i % len(t)] * (i != 0), TABLE),
+        (wrapped, lambda t, i: wrapped(t, i.clamp(max=0)), TABLE),
+        (wrapped, lambda t, i: wrapped(t, i.clamp(min=-1)), TABLE),
+        (in_two_tables, lambda t, i: in_two_tables(t, i.clamp(min=len(t) - 1)), TABLE),
+        (in_two_tables, lambda t, i: in_two_tables(t, i.clamp(max=len(t))), TABLE),
         (lambda t, i: t.gather(0, i - 1), lambda t, i: t.gather(0, i % len(t)), TABLE),
         (attended, lambda *given: attended(*given) + ~given[3].any(-1, keepdim=True), ATTENTION),
         (lambda a: (a.double() @ a.double()).int(), lambda a: a.int() @ a.int() // 2 * 2, ["i8[n, n]"]),
