@@ -8,7 +8,7 @@ import itertools
 import math
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opgauge._formats import pte
@@ -135,11 +135,23 @@ class Program(bytes):
             raise NotImplementedError(f"there is no kernel for {name}")
         if len(plan.chains) != 1 or any(tag != pte.KERNEL for tag, _, _ in plan.chains[0]):
             raise NotImplementedError("only a straight line of kernel calls is interpreted")
-        values = [_constant(value) for value in plan.values]
+        values, views = [_constant(value) for value in plan.values], _views(plan)
+
+        def store(slot: int, tensor: Tensor) -> None:
+            values[slot] = tensor
+            for view in views.get(plan.values[slot].place, []):
+                if (values[view].dtype, len(values[view].data)) == (tensor.dtype, len(tensor.data)):
+                    values[view] = replace(values[view], data=tensor.data)
+
+        for slot, value in enumerate(plan.values):
+            if isinstance(value, pte.TensorSpec) and value.data:
+                store(slot, values[slot])
         passed = [slot for slot in plan.inputs if isinstance(plan.values[slot], (pte.TensorSpec, int, float))]
         for position, slot in enumerate(passed):
-            is_tensor = isinstance(plan.values[slot], pte.TensorSpec)
-            values[slot] = inputs[position] if is_tensor else inputs[position].values()[0]
+            if isinstance(plan.values[slot], pte.TensorSpec):
+                store(slot, inputs[position])
+            else:
+                values[slot] = inputs[position].values()[0]
 
         for _, operator, slots in plan.chains[0]:
             arguments, written = plan.split_call(slots)
@@ -148,14 +160,26 @@ class Program(bytes):
             if len(results) != len(written):
                 raise ValueError(f"{plan.operators[operator]} has {len(written)} results, not {len(results)}")
             for position, slot in enumerate(written):
-                is_tensor = isinstance(plan.values[slot], pte.TensorSpec)
-                values[slot] = from_wire(to_wire(results[position])) if is_tensor else results[position]
+                if isinstance(plan.values[slot], pte.TensorSpec):
+                    store(slot, from_wire(to_wire(results[position])))
+                else:
+                    values[slot] = results[position]
         return [values[slot] for slot in plan.outputs if isinstance(values[slot], (Tensor, int, float))]
 
 
 def _constant(value: Any) -> Any:
     if not isinstance(value, pte.TensorSpec):
         return value
-    file, start = value.data or (b"", 0)
     size = byte_len(value.dtype, value.sizes)
+    file, start = value.data or (bytes(size), 0)
     return Tensor(NAMES[value.dtype], value.sizes, value.dim_order, file[start : start + size])
+
+
+def _views(plan: pte.Method) -> dict[tuple[int, int], list[int]]:
+    """By their place. A view of fixed shape has no call: it is planned on its base, and nothing writes it."""
+    filled = {*plan.inputs, *(slot for _, _, slots in plan.chains[0] for slot in plan.split_call(slots)[1])}
+    views: dict[tuple[int, int], list[int]] = {}
+    for slot, value in enumerate(plan.values):
+        if isinstance(value, pte.TensorSpec) and value.place and not value.data and slot not in filled:
+            views.setdefault(value.place, []).append(slot)
+    return views

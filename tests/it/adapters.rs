@@ -200,6 +200,29 @@ fn a_delegate_is_told_what_fails_to_lower_and_what_is_wrong() {
     sandbox.opgauge_with(&check, &[("MENDED", "1")]).exits(0);
 }
 
+const FLAWED_PASS: &str = r#"
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner as partitioner
+
+def transform_passes():
+    def fail(module):
+        if "neg" in str(module.graph):
+            raise KeyError("no rule for neg")
+    return [fail]
+"#;
+
+#[test]
+#[ignore = "needs ExecuTorch; ci/peers runs it"]
+fn an_error_in_the_users_pass_is_a_failure_to_lower() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine.py", FLAWED_PASS).write("neg.case", NEG);
+    sandbox.write("abs.case", NEG.replace("neg", "abs"));
+    sandbox.opgauge("check neg.case abs.case --backend delegate:mine.py --json r.json").exits(1);
+    let report = sandbox.json("r.json");
+    let [only] = findings(&report) else { panic!("{report:#}") };
+    assert_eq!(text(only, "detail"), "lowering failed: KeyError: 'no rule for neg'");
+    assert_eq!(report["counts"]["pass"], 1);
+}
+
 /// XNNPACK with a device that, like CUDA, works only in the process that first opened it.
 const DEVICE_PARTITIONER: &str = r#"
 import os

@@ -12,7 +12,7 @@ from opgauge._torch.interpreter import GraphInterpreter
 from opgauge._torch.lift import as_graph
 from opgauge._torch.module import as_module
 from opgauge._worker.protocol import UnsupportedError
-from opgauge_adapter import Tensor, from_wire, to_wire
+from opgauge_adapter import Program, Tensor, from_wire, to_wire
 
 MODELS = Path(__file__).parents[3] / "tests/programs/models"
 
@@ -56,6 +56,30 @@ def test_a_model_lifted_to_a_graph_gives_its_recorded_answer(name):
     torch.testing.assert_close(
         list(outputs), [expected[key] for key in sorted(expected, key=int)], atol=1e-4, rtol=1e-4
     )
+
+
+def test_an_interpreted_model_reads_its_views_and_gives_its_recorded_answer():
+    def plain(value):
+        if isinstance(value, list):
+            return [plain(one) for one in value]
+        return value.torch() if isinstance(value, Tensor) else value
+
+    def kernel(base):
+        special = {
+            "addmm": lambda bias, a, b, beta, alpha: torch.addmm(bias, a, b, beta=beta, alpha=alpha),
+            "add": lambda a, b, alpha: torch.add(a, b, alpha=alpha),
+            "full": lambda size, value: torch.full(size, float(value)),
+        }
+        return lambda *arguments: special.get(base, getattr(torch.ops.aten, base))(*plain(list(arguments)))
+
+    model = Program((MODELS / "lstm/program.pte").read_bytes())
+    model.method, model.weights = "forward", None
+    inputs, expected = (load_file(MODELS / f"lstm/{kind}.safetensors") for kind in ("inputs", "expected"))
+    given = [from_wire(to_wire(inputs[key])) for key in sorted(inputs, key=int)]
+    outputs = model.interpret(
+        {name: kernel(name.removeprefix("aten::").partition(".")[0]) for name in model.operators}, given
+    )
+    torch.testing.assert_close([one.torch() for one in outputs], [expected[key] for key in sorted(expected, key=int)])
 
 
 def test_control_flow_is_not_lifted():

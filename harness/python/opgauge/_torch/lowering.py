@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
-from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir import EdgeCompileConfig, EdgeProgramManager, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.backend.partitioner import Partitioner
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 
@@ -102,6 +102,17 @@ def partitioning(partitioner: Any, cases: list[Case], is_model: bool, lowered: L
         yield
 
 
+def transforming(lowered: Lowered) -> Any:
+    """The user's passes run before the partitioner, and are part of the backend too."""
+    transform = EdgeProgramManager.transform
+
+    def noted(*arguments: Any, **options: Any) -> Any:
+        lowered.reached_backend = True
+        return transform(*arguments, **options)
+
+    return mock.patch.object(EdgeProgramManager, "transform", noted)
+
+
 def lower(settings: Any, cases: list[Case], how: str, marks: dict[str, Any]) -> Lowered:
     """`settings` is the user's module. `marks` is what its quantizer leaves on the calls that it has quantized."""
     lowered = Lowered()
@@ -120,6 +131,8 @@ def lower(settings: Any, cases: list[Case], how: str, marks: dict[str, Any]) -> 
                 options["partitioner"] = [partitioner]
                 options |= {hook: getattr(settings, hook)() for hook in OPTIONS if hasattr(settings, hook)}
                 patches.enter_context(partitioning(partitioner, cases, how == "model", lowered))
+                if "transform_passes" in options:
+                    patches.enter_context(transforming(lowered))
                 kept_whole = partitioner.ops_to_not_decompose(forward)[0]
             if how in WITHOUT_SHORTCUTS:
                 patches.enter_context(shortcuts(forward, kept_whole, cases[0].graph.export is not None))
