@@ -109,6 +109,32 @@ fn a_model_that_fails_only_as_a_whole_is_not_passed() {
 }
 
 #[test]
+fn a_crash_with_every_result_as_an_output_is_not_passed() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .script("run.sh", &format!("[ -e once ] || {{ touch once; kill -SEGV $$; }}\n{FORWARD}"));
+    sandbox.opgauge(&locate("convnet", "--backend cmd:run.sh")).exits(1);
+    assert_eq!(located(&sandbox), [": (several operators) crash x1"]);
+}
+
+#[test]
+fn a_model_that_is_declined_as_a_whole_is_counted_as_unsupported() {
+    let sandbox = Sandbox::new();
+    sandbox.script("run.sh", &format!(r#"[ -L "$1" ] && exit 77; {FORWARD}"#));
+    let said = sandbox.opgauge(&locate("convnet", "--backend cmd:run.sh")).exits(0).stderr;
+    assert!(said.contains("does not take the whole model"), "{said}");
+    let report = sandbox.json("found.json");
+    assert_eq!((count(&report, "pass"), count(&report, "unsupported")), (6, 1));
+}
+
+#[test]
+fn the_whole_model_may_take_longer_than_its_first_run() {
+    let sandbox = Sandbox::new();
+    sandbox.script("run.sh", &format!(r#"sleep 1; [ -L "$1" ] && sleep 1.5; {FORWARD}"#));
+    sandbox.opgauge(&locate("convnet", "--backend cmd:run.sh --timeout 2")).exits(0);
+}
+
+#[test]
 fn a_delegated_program_is_refused_with_advice() {
     let sandbox = Sandbox::new();
     let arguments = locate("convnet", "")

@@ -10,7 +10,7 @@ use super::options::{BackendOptions, LimitOptions, ModelOptions, PROGRAM_TIMEOUT
 use super::{Status, conclude, print, progress_bar};
 use crate::check::SEVERAL;
 use crate::findings::Asking;
-use crate::oracle::Skip;
+use crate::oracle::{Skip, Verdict};
 use crate::report::{Entry, Report};
 use crate::run::{Counts, Unjudged};
 use crate::support::files;
@@ -53,7 +53,7 @@ pub fn run(arguments: Arguments) -> Result<Status> {
     let jobs = arguments.jobs.map_or(cores().min(MOST_DEFAULT_JOBS), usize::from);
     let locate =
         Locate { backend: &backend, model: &model, jobs, limits, progress: progress_bar(1) };
-    let Located { version, survey, findings, unexplained, poison } = locate.execute()?;
+    let Located { version, survey, findings, whole, poison } = locate.execute()?;
 
     let mut report = Report::new(&backend, version, 0);
     report.cover(&survey.coverage);
@@ -62,12 +62,19 @@ pub fn run(arguments: Arguments) -> Result<Status> {
         report.unjudged.insert(operator.clone(), reason);
         report.count(operator, Counts { undecided, ..Counts::default() });
     }
+    if let Some(Verdict::Unsupported(kind, why)) = whole.clone() {
+        let why =
+            format!("the backend does not take the whole model, so fusion is untested: {why}");
+        note(&why);
+        report.unjudged.insert(SEVERAL.into(), Unjudged { kind, why });
+        report.count(SEVERAL, Counts { unsupported: 1, ..Counts::default() });
+    }
     // Before the findings are added, as it would put them in another order than the model's.
     report.finish(start.elapsed().as_secs_f64());
     report.stopped =
         survey.stopped.map(|why| format!("{}: not followed beyond {why}", model.path.display()));
     let written = report.add_findings(&backend, findings, poison, &arguments.out, &mut exporter);
-    if let Some(failure) = unexplained {
+    if let Some(Verdict::Fail(failure)) = whole {
         let entry = Entry::stored(&backend, &model.path, SEVERAL.into(), failure, None);
         let words: Vec<_> = std::env::args_os().skip(1).collect();
         let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();

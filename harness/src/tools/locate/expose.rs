@@ -8,16 +8,17 @@ use std::ops::Range;
 use anyhow::Result;
 use opgauge_runtime::internal::field;
 use opgauge_runtime::internal::plan::{Instruction, Place, Plan, Value};
-use opgauge_runtime::internal::worker::{File, Request};
+use opgauge_runtime::internal::worker::{File, Request, Stop};
 use opgauge_runtime::{OwnKernels, Tensor};
 
 use crate::backend::{Limits, Runner};
-use crate::case::Poison;
-use crate::case::Signature;
+use crate::case::{Poison, Signature};
+use crate::check::verdict_if_stopped;
 use crate::format::pte::Model;
 use crate::format::pte::calls::{spread, tensor_index, written};
 use crate::format::pte::patch::Flat;
 use crate::ops::Operators;
+use crate::oracle::{Failure, Symptom, Verdict};
 
 /// Untouched bytes on both sides of each tensor, which also keep it aligned.
 const GUARD: u64 = 64;
@@ -28,12 +29,20 @@ const POISON: u8 = Poison::Huge as u8;
 /// What the backend gave, by the index of the value.
 pub type Observed = HashMap<usize, Tensor>;
 
-/// `None` if the method branches, needs too much memory, falls back, does not finish, or writes where it should not.
-pub fn observe(model: &Model, runner: &mut dyn Runner, limits: Limits) -> Result<Option<Observed>> {
+/// What came of the run with every result as an output.
+#[derive(Default)]
+pub struct Exposure {
+    /// Empty if the method branches, needs too much memory, falls back, does not finish, or writes where it should not.
+    pub observed: Observed,
+    /// A crash or a stray write. A refusal or a hang may be due to the further memory and outputs.
+    pub failure: Option<Failure>,
+}
+
+pub fn observe(model: &Model, runner: &mut dyn Runner, limits: Limits) -> Result<Exposure> {
     let layout = Layout::of(&model.plan).filter(|it| it.sizes.iter().sum::<u64>() <= limits.memory);
-    let Some(layout) = layout else { return Ok(None) };
     let method = model.program.method_names().position(|name| name == model.method);
-    let Some(program) = method.and_then(|at| layout.rewrite(model, at)) else { return Ok(None) };
+    let rewritten = layout.zip(method).and_then(|(it, at)| Some((it.rewrite(model, at)?, it)));
+    let Some((program, layout)) = rewritten else { return Ok(Exposure::default()) };
     let poison = Some(POISON).filter(|_| !layout.reads_blank_memory);
     // The run cannot tell which calls fell back, so if any did, each must be run alone.
     let request = Request {
@@ -43,15 +52,18 @@ pub fn observe(model: &Model, runner: &mut dyn Runner, limits: Limits) -> Result
         ..model.request(limits.memory)
     };
     let mut reply = runner.run(&request, limits.timeout)?;
-    Ok(match (reply.stop, reply.executions.pop()) {
-        (None, Some(outputs))
-            if outputs.len() == layout.outputs.len()
-                && reply.memory.as_ref().is_none_or(|arena| layout.guards_hold(arena)) =>
-        {
-            Some(layout.outputs.into_iter().zip(outputs).collect())
+    let arena = reply.memory.as_ref().filter(|_| poison.is_some());
+    let failure = match &reply.stop {
+        Some(Stop::Crashed(_)) => verdict_if_stopped(&reply, 0).and_then(Verdict::failure),
+        None if arena.is_some_and(|arena| !layout.guards_hold(arena)) => {
+            Some(Failure::new(Symptom::Overrun, 0, "it wrote between two tensors".into()))
         }
         _ => None,
-    })
+    };
+    let is_sound = reply.stop.is_none() && failure.is_none();
+    let outputs = reply.executions.pop().filter(|it| is_sound && it.len() == layout.outputs.len());
+    let observed = layout.outputs.into_iter().zip(outputs.into_iter().flatten()).collect();
+    Ok(Exposure { observed, failure })
 }
 
 /// A memory plan in which nothing is reused.

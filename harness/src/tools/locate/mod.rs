@@ -9,7 +9,7 @@ mod whole;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use expose::{Observed, observe};
+use expose::{Exposure, Observed, observe};
 use indicatif::ProgressBar;
 use replay::replay;
 pub use survey::Survey;
@@ -22,7 +22,7 @@ use crate::findings::Finding;
 use crate::findings::shrink::{Shrinker, Shrunk};
 use crate::format::pte::{Model, StoredPoison};
 use crate::ops::Operators;
-use crate::oracle::{Failing, Failure, Symptom, cause};
+use crate::oracle::{Failing, Failure, Symptom, Verdict, cause};
 use crate::support::interrupt::Interrupted;
 
 /// How long one call is shrunk. The oracle takes up to a second for each try at its first size.
@@ -44,8 +44,8 @@ pub struct Located {
     pub survey: Survey,
     /// In the order of their first calls.
     pub findings: Vec<Finding>,
-    /// A failure of the whole model that could be pinned on no operator.
-    pub unexplained: Option<Failure>,
+    /// What came of the whole model, if no operator was found at fault.
+    pub whole: Option<Verdict>,
     pub poison: StoredPoison,
 }
 
@@ -58,12 +58,16 @@ impl Locate<'_> {
         );
         let checker = &mut Checker::start(self.backend, self.limits)?;
         self.progress.set_length(self.model.plan.instructions.len() as u64);
-        let (mut observed, portably) = match checker.capabilities.exports() {
-            true => (Observed::new(), Some(self.lower_ahead(checker)?)),
-            false => {
-                (observe(self.model, &mut *checker.runner, self.limits)?.unwrap_or_default(), None)
-            }
-        };
+        let (Exposure { mut observed, failure: of_exposed }, portably) =
+            match checker.capabilities.exports() {
+                true => (Exposure::default(), Some(self.lower_ahead(checker)?)),
+                false => {
+                    let start = Instant::now();
+                    let exposure = observe(self.model, &mut *checker.runner, self.limits)?;
+                    checker.waited += start.elapsed();
+                    (exposure, None)
+                }
+            };
         let mut survey = self.survey(checker, &observed)?;
         if let Some(portably) = portably.filter(|_| self.is_quantized()) {
             self.try_layers(checker, &portably, &mut survey)?;
@@ -78,21 +82,34 @@ impl Locate<'_> {
                 (survey, findings) = (alone, culprits);
             }
         }
-        let mut unexplained = match survey.outputs.as_ref().filter(|_| findings.is_empty()) {
-            Some(outputs) => self.try_whole(checker, outputs)?,
+        // Several calls may need as long as all of them did.
+        let further = Duration::from_secs_f64((2 * checker.waited).as_secs_f64().ceil());
+        checker.limits.timeout = self.limits.timeout.saturating_add(further);
+        let mut whole = match survey.outputs.as_ref().filter(|_| findings.is_empty()) {
+            Some(outputs) => Some(self.try_whole(checker, outputs)?),
             None => None,
         };
-        if unexplained.is_some()
+        if let Some(mut failure) = of_exposed
+            && findings.is_empty()
+            && !matches!(whole, Some(Verdict::Fail(_)))
+        {
+            failure.detail = format!(
+                "no call fails alone, but with every result as an output: {}",
+                failure.detail
+            );
+            whole = Some(Verdict::Fail(failure));
+        }
+        if matches!(whole, Some(Verdict::Fail(_)))
             && let Some(suspect) = self.try_pairs(checker, &observed)?
         {
-            (findings, unexplained) = (self.explain(checker, vec![suspect], survey.calls)?, None);
+            (findings, whole) = (self.explain(checker, vec![suspect], survey.calls)?, None);
         }
         self.progress.finish_and_clear();
         Ok(Located {
             version: checker.runner.description().version.clone(),
             survey,
             findings,
-            unexplained,
+            whole,
             poison: checker.poison,
         })
     }
@@ -101,7 +118,7 @@ impl Locate<'_> {
     /// It gives what `portable` made of the model.
     fn lower_ahead(&self, checker: &mut Checker) -> Result<Observed> {
         let portable = &mut *Target::named("portable", &Tools::default())?.start()?;
-        let observed = observe(self.model, portable, self.limits)?.unwrap_or_default();
+        let observed = observe(self.model, portable, self.limits)?.observed;
         let mut cases = Vec::new();
         let _ = replay(self.model, |state, call| {
             cases.extend(state.case(call));

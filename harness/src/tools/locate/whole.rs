@@ -7,9 +7,8 @@ use super::Locate;
 use super::expose::Observed;
 use super::replay::{Draft, replay};
 use super::survey::{Ran, Suspect, execute, seen};
-use crate::backend::Limits;
 use crate::check::{Checker, verdict_if_stopped};
-use crate::oracle::{Failing, Failure, Forecast, Symptom};
+use crate::oracle::{Failing, Failure, Forecast, Symptom, Verdict};
 use crate::tensor::Array;
 use crate::tensor::Elements;
 use crate::tensor::dtype::DType;
@@ -45,25 +44,20 @@ fn difference(ours: &[Tensor], theirs: &[Tensor], is_quantized: bool) -> Option<
 
 impl Locate<'_> {
     /// Runs the program as it is, and compares with `outputs`, which its calls gave one by one.
-    pub(super) fn try_whole(
-        &self,
-        checker: &mut Checker,
-        outputs: &[Tensor],
-    ) -> Result<Option<Failure>> {
-        // It may need as long as all of its calls did.
-        let timeout = checker.limits.timeout.saturating_add(2 * checker.waited);
-        let reply = self.model.run(&mut *checker.runner, Limits { timeout, ..checker.limits })?;
+    pub(super) fn try_whole(&self, checker: &mut Checker, outputs: &[Tensor]) -> Result<Verdict> {
+        let reply = self.model.run(&mut *checker.runner, checker.limits)?;
         let is_repeatable = (self.model.plan.operators.iter())
             .all(|name| !UNREPEATABLE.iter().any(|start| name.starts_with(start)));
         let failed = match verdict_if_stopped(&reply, 0) {
             None => difference(outputs, &reply.executions[0], self.is_quantized())
                 .filter(|_| is_repeatable)
                 .map(|how| (Symptom::Value, how)),
-            Some(verdict) => verdict.failure().map(|failure| (failure.symptom, failure.detail)),
+            Some(Verdict::Fail(failure)) => Some((failure.symptom, failure.detail)),
+            Some(declined) => return Ok(declined),
         };
-        Ok(failed.map(|(symptom, detail)| {
+        Ok(failed.map_or(Verdict::Pass, |(symptom, detail)| {
             let detail = format!("no call fails alone, but in the whole model {detail}");
-            Failure { stderr: reply.stderr, ..Failure::new(symptom, 0, detail) }
+            Verdict::Fail(Failure { stderr: reply.stderr, ..Failure::new(symptom, 0, detail) })
         }))
     }
 
