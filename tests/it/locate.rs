@@ -127,10 +127,11 @@ fn a_model_that_is_declined_as_a_whole_is_counted_as_unsupported() {
     assert_eq!((count(&report, "pass"), count(&report, "unsupported")), (6, 1));
 }
 
+/// It needs more than the timeout and the one second that any run adds.
 #[test]
 fn the_whole_model_may_take_longer_than_its_first_run() {
     let sandbox = Sandbox::new();
-    sandbox.script("run.sh", &format!(r#"sleep 1; [ -L "$1" ] && sleep 1.5; {FORWARD}"#));
+    sandbox.script("run.sh", &format!(r#"sleep 1; [ -L "$1" ] && sleep 2.2; {FORWARD}"#));
     sandbox.opgauge(&locate("convnet", "--backend cmd:run.sh --timeout 2")).exits(0);
 }
 
